@@ -1,0 +1,30 @@
+set positional-arguments
+
+# List the recipes
+default:
+    @just --list
+
+# Unit and integration tests
+test *args:
+    scripts/test "$@"
+
+# Tests on live schedulers (needs root)
+test-lab *args:
+    scripts/test-lab "$@"
+
+# ruff, mypy and import-linter
+check:
+    scripts/lint
+
+# The services on a local NATS and Redis, with no Docker
+up *config:
+    scripts/up "$@"
+
+# Run one benchmark of tests/benchmarks, by name
+measure name *args:
+    #!/usr/bin/env bash
+    source scripts/env && python -m "tests.benchmarks.$1" "${@:2}"
+
+# Pin the dependencies again (needs uv)
+lock:
+    uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate pyproject.toml -o requirements.lock
