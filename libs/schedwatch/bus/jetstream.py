@@ -1,0 +1,219 @@
+"""The bus on NATS JetStream, through FastStream.
+
+A message is acknowledged after its handler returns. An outage makes it come again; any other
+failure moves it to the dead-letter stream, so that it blocks nothing.
+"""
+
+import asyncio
+import ssl
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, cast
+
+import nats.errors
+import structlog
+from faststream import AckPolicy
+from faststream.nats import JStream, NatsBroker, PullSub
+from faststream.security import BaseSecurity
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js import JetStreamContext
+from nats.js.errors import NotFoundError
+
+from schedwatch.bus import EventT, Handler, Topic
+from schedwatch.bus.layout import ACK_SECONDS, DEAD, SHARDS, Layout
+from schedwatch.model.codec import UnreadableError
+from schedwatch.model.errors import ConfigError, OutageError
+from schedwatch.model.notice import Notice
+from schedwatch.model.words import clip
+from schedwatch.telemetry.loops import forever
+
+log = structlog.get_logger()
+
+OBJECT_HEADER = "Schedwatch-Object"
+ERROR_HEADER = "Schedwatch-Error"
+# A body near the server's limit makes it drop the connection once headers are added.
+_INLINE_SHARE = 0.5
+_REQUEST_SECONDS = 5
+_REPAIR_SECONDS = 10
+
+
+@contextmanager
+def as_outage() -> Iterator[None]:
+    try:
+        yield
+    except (nats.errors.Error, OSError) as error:
+        raise OutageError(f"NATS: {str(error) or 'no answer'}") from None
+
+
+async def _raw_message(message: Any) -> Any:
+    return message.raw_message
+
+
+class JetStreamBus:
+    def __init__(self, servers: Sequence[str], layout: Layout, tls: ssl.SSLContext | None = None) -> None:
+        self.layout = layout
+        self._client: Client | None = None
+        self._groups: list[tuple[str, str]] = []
+        self._repairing: asyncio.Task[None] | None = None
+        self._last_error = ""
+        try:
+            self._broker = NatsBroker(
+                list(servers),
+                security=BaseSecurity(ssl_context=tls) if tls else None,
+                name="schedwatch",
+                # When reconnects run out, FastStream's pull loop spins and ignores SIGTERM.
+                max_reconnect_attempts=-1,
+                reconnect_time_wait=1,
+                ping_interval=10,
+                error_cb=self._report,
+                graceful_timeout=3,
+                apply_types=False,
+                serializer=None,
+                logger=None,
+            )
+        except ValueError:
+            raise ConfigError("nats_url must look like nats://HOST:4222 or tls://HOST:4222") from None
+
+    @property
+    def connected(self) -> bool:
+        return self._client is not None and self._client.is_connected
+
+    @property
+    def jetstream(self) -> JetStreamContext:
+        if self._client is None or not self._client.is_connected:
+            raise OutageError("NATS: not connected")
+        return self._client.jetstream(timeout=_REQUEST_SECONDS)
+
+    def subscribe(self, topic: Topic[EventT], group: str, handler: Handler[EventT]) -> None:
+        async def consume(message: Msg) -> None:
+            await self._consume(topic, handler, message)
+
+        self._groups.append((topic.name, group))
+        for shard in range(SHARDS):
+            config = self.layout.consumer(topic.name, group, shard)
+            self._broker.subscriber(
+                cast(str, config.filter_subject),
+                stream=JStream(self.layout.stream(topic.name), declare=False),
+                durable=config.durable_name,
+                config=config,
+                pull_sub=PullSub(batch_size=1, timeout=ACK_SECONDS),
+                ack_policy=AckPolicy.MANUAL,
+                decoder=_raw_message,
+                no_reply=True,
+            )(consume)
+
+    async def start(self) -> None:
+        """Waits for as long as NATS is away."""
+        try:
+            self._client = await self._broker.connect()
+        except (nats.errors.Error, ValueError) as error:
+            raise ConfigError(f"cannot use nats_url ({type(error).__name__}); write nats://HOST:4222") from None
+        while True:
+            try:
+                await self._declare()
+                with as_outage():
+                    await self._broker.start()
+                break
+            except OutageError as error:
+                await self._report(OutageError(f"{error}; is JetStream on (nats-server -js), with 1 GiB to spare?"))
+                await asyncio.sleep(1)
+        self._repairing = asyncio.create_task(forever("declare streams", self._declare))
+
+    async def close(self) -> None:
+        if self._repairing:
+            self._repairing.cancel()
+        with suppress(nats.errors.Error, OSError):
+            async with asyncio.timeout(_REQUEST_SECONDS):
+                await self._broker.stop()
+        if self._client and not self._client.is_closed:
+            with suppress(nats.errors.Error, OSError):
+                await self._client.close()
+
+    async def publish(self, topic: Topic[EventT], event: EventT, encoded: bytes | None = None) -> None:
+        body, jetstream = encoded or topic.encode(event), self.jetstream
+        subject = self.layout.subject(topic.name, event.cluster)
+        headers = {"Nats-Msg-Id": event.id} if isinstance(event, Notice) and not event.replayed else {}
+        assert self._client
+        with as_outage():
+            if len(body) > self._client.max_payload * _INLINE_SHARE:
+                headers[OBJECT_HEADER] = name = uuid.uuid4().hex
+                await (await jetstream.object_store(self.layout.bucket)).put(name, body)
+                body = b""
+            stream = self.layout.stream(topic.name)
+            await self._broker.publish(body, subject, headers=headers, stream=stream, timeout=_REQUEST_SECONDS)
+
+    async def body_of(self, data: bytes, headers: dict[str, str] | None) -> bytes:
+        name = (headers or {}).get(OBJECT_HEADER)
+        if not name:
+            return data
+        with as_outage():
+            try:
+                async with asyncio.timeout(6 * _REQUEST_SECONDS):
+                    return (await (await self.jetstream.object_store(self.layout.bucket)).get(name)).data or b""
+            except NotFoundError:
+                raise UnreadableError("its body has left the object store") from None
+
+    async def _declare(self) -> float:
+        """Also repairs: a subscription whose consumer was deleted stalls without a word."""
+        jetstream = self.jetstream
+        with as_outage():
+            for stream in self.layout.streams():
+                try:
+                    await jetstream.stream_info(cast(str, stream.name))
+                except NotFoundError:
+                    await jetstream.add_stream(stream)
+            for topic, group in self._groups:
+                name = self.layout.stream(topic)
+                existing = {consumer.name for consumer in await jetstream.consumers_info(name)}
+                for config in map(partial(self.layout.consumer, topic, group), range(SHARDS)):
+                    if config.durable_name not in existing:
+                        await jetstream.add_consumer(name, config)
+        self._last_error = ""
+        return _REPAIR_SECONDS
+
+    async def _consume(self, topic: Topic[EventT], handler: Handler[EventT], message: Msg) -> None:
+        extending = asyncio.create_task(_extend_deadline(message))
+        try:
+            try:
+                await handler(topic.decode(await self.body_of(message.data, message.headers)))
+            except OutageError:
+                raise
+            except Exception as error:
+                await self._set_aside(message, error)
+            with as_outage():
+                await message.ack()
+        except OutageError as error:
+            await self._report(error)
+            with suppress(nats.errors.Error):
+                await message.nak(delay=1)
+        finally:
+            extending.cancel()
+
+    async def _set_aside(self, message: Msg, error: Exception) -> None:
+        cause = clip(str(error) or repr(error), 300)
+        expected = isinstance(error, UnreadableError)
+        log.error("dead letter", subject=message.subject, error=cause, exc_info=not expected)
+        headers = {ERROR_HEADER: cause}
+        if name := (message.headers or {}).get(OBJECT_HEADER):
+            headers[OBJECT_HEADER] = name
+        subject = message.subject.replace(".", f".{DEAD}.", 1)
+        assert self._client
+        fits = len(message.data) <= self._client.max_payload * _INLINE_SHARE
+        with as_outage():
+            await self.jetstream.publish(subject, message.data if fits else b"", headers=headers)
+
+    async def _report(self, error: Exception) -> None:
+        text = str(error) or type(error).__name__
+        if text != self._last_error:
+            self._last_error = text
+            log.warning("waiting out an outage", task="bus", error=text)
+
+
+async def _extend_deadline(message: Msg) -> None:
+    while True:
+        await asyncio.sleep(ACK_SECONDS / 3)
+        with suppress(nats.errors.Error):
+            await message.in_progress()

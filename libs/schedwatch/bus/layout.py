@@ -1,0 +1,71 @@
+"""The subjects, streams and consumers of one namespace on NATS."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from urllib.parse import quote
+from zlib import crc32
+
+from nats.js.api import AckPolicy, ConsumerConfig, DiscardPolicy, StreamConfig
+
+from schedwatch.bus import NOTICES, OBSERVATIONS, SNAPSHOTS
+
+SHARDS = 16
+ACK_SECONDS = 5
+DEAD = "dead"
+_DEAD_AGE, _DEAD_BYTES = timedelta(days=14), 32 * 2**20
+_LARGE_BYTES = 256 * 2**20
+
+
+def shard_of(cluster: str) -> int:
+    return crc32(cluster.encode()) % SHARDS
+
+
+@dataclass(frozen=True)
+class Layout:
+    namespace: str
+    replicas: int = 1
+
+    def stream(self, topic: str) -> str:
+        return f"{self.namespace}_{topic}"
+
+    @property
+    def bucket(self) -> str:
+        """The object store, for messages that are too large to publish."""
+        return self.stream("large")
+
+    def subject(self, topic: str, cluster: str) -> str:
+        token = quote(cluster, safe="").replace(".", "%2E")
+        return f"{self.namespace}.{topic}.{shard_of(cluster)}.{token}"
+
+    def consumer(self, topic: str, group: str, shard: int) -> ConsumerConfig:
+        return ConsumerConfig(
+            durable_name=f"{group}-{shard}",
+            filter_subject=f"{self.namespace}.{topic}.{shard}.*",
+            ack_policy=AckPolicy.EXPLICIT,
+            ack_wait=ACK_SECONDS,
+            # One at a time keeps a cluster's messages in order across replicas.
+            max_ack_pending=1,
+        )
+
+    def streams(self) -> list[StreamConfig]:
+        bounds = [(topic.name, topic.max_age, topic.max_bytes) for topic in (OBSERVATIONS, SNAPSHOTS, NOTICES)]
+        streams = [
+            self._bounded(self.stream(name), [f"{self.namespace}.{name}.>"], age, size)
+            for name, age, size in (*bounds, (DEAD, _DEAD_AGE, _DEAD_BYTES))
+        ]
+        # Declared by hand: an object store as the client makes it refuses new objects once it is full.
+        subjects = [f"$O.{self.bucket}.C.>", f"$O.{self.bucket}.M.>"]
+        large = self._bounded(f"OBJ_{self.bucket}", subjects, OBSERVATIONS.max_age, _LARGE_BYTES)
+        large.allow_rollup_hdrs = True
+        return [*streams, large]
+
+    def _bounded(self, name: str, subjects: list[str], age: timedelta, size: int) -> StreamConfig:
+        return StreamConfig(
+            name=name,
+            subjects=subjects,
+            max_age=age.total_seconds(),
+            max_bytes=size,
+            discard=DiscardPolicy.OLD,
+            num_replicas=self.replicas,
+            duplicate_window=120,
+        )

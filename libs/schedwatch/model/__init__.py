@@ -1,0 +1,1 @@
+"""The events that services exchange, and the vocabulary that they share. No I/O."""

@@ -1,0 +1,42 @@
+"""Job ids for people to read: the tasks of an array folded into one id."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from schedwatch.model.hostlist import fold_numbers
+from schedwatch.model.observation import Job
+
+_SINGLE_TASK = re.compile(r"(_?)\[?([0-9]{1,9})\]?")
+_NUMBER = re.compile(r"([0-9]{1,30})")
+
+
+def id_order(job_id: str) -> list[str | int]:
+    """Sorts 9 before 10."""
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(_NUMBER.split(job_id))]
+
+
+def by_array(jobs: Iterable[Job]) -> list[list[Job]]:
+    groups: dict[str, list[Job]] = defaultdict(list)
+    for job in jobs:
+        groups[job.array or job.id].append(job)
+    return list(groups.values())
+
+
+def fold_tasks(members: Sequence[Job]) -> str:
+    """`16[0-4]` or `88240_[0-9]`, for the records of one array."""
+    if len(members) == 1:
+        return members[0].id
+    indices: dict[str, list[str]] = defaultdict(list)
+    ids = []
+    for job in members:
+        if match := _SINGLE_TASK.fullmatch(job.id.removeprefix(job.array)):
+            indices[job.array + match[1]].append(match[2])
+        else:
+            ids.append(job.id)
+    ids += [f"{prefix}[{fold_numbers(found)}]" for prefix, found in indices.items()]
+    return ",".join(sorted(ids))
+
+
+def fold_ids(jobs: Iterable[Job]) -> list[str]:
+    return sorted(map(fold_tasks, by_array(jobs)), key=id_order)

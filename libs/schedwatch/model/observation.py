@@ -1,0 +1,199 @@
+"""One whole look at one cluster, in terms that fit every scheduler."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from schedwatch.model.reasons import Cause, Reason
+
+Whole = Annotated[int, Meta(ge=0, le=2**62)]
+Amount = Whole | Annotated[float, Meta(ge=0, le=2.0**62)]
+Signed = Annotated[int, Meta(ge=-(2**62), le=2**62)]
+Instant = Annotated[datetime, Meta(tz=True)]
+# By name: cpu, memory (bytes), gpu and others. "gpu:a100" is a kind of gpu, and is part of "gpu" too.
+Resources = dict[str, Amount]
+
+NodeState = Literal[
+    "up", "draining", "drained", "down", "unresponsive", "maintenance", "powered_off", "starting", "unknown"
+]
+UNHEALTHY: frozenset[NodeState] = frozenset({"draining", "drained", "down", "unresponsive"})
+
+JobState = Literal["pending", "running", "suspended", "completed", "failed", "cancelled", "timed_out", "preempted"]
+ENDED: frozenset[JobState] = frozenset({"completed", "failed", "cancelled", "timed_out", "preempted"})
+
+QueueState = Literal["open", "draining", "closed", "unknown"]
+Failure = Literal["node_failure", "out_of_memory"]
+
+
+class Record(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Records share their dicts with each other and with earlier looks: never change one in place."""
+
+
+class Node(Record, frozen=True, kw_only=True):
+    name: str
+    state: NodeState = "unknown"
+    reason: str = ""
+    reason_by: str = ""
+    reason_at: Instant | None = None
+    queues: tuple[str, ...] = ()
+    capacity: Resources = {}
+    allocated: Resources = {}
+    load: float | None = None
+    features: tuple[str, ...] = ()
+    hardware: str = ""
+    # Up, but not free: a reservation has it, or the scheduler keeps it for a job that is to come.
+    reserved: bool = False
+    planned: bool = False
+
+
+class Queue(Record, frozen=True, kw_only=True):
+    """A limit of None is no limit."""
+
+    name: str
+    state: QueueState = "open"
+    max_seconds: Whole | None = None
+    max_nodes: Whole | None = None
+    max_cpus_per_node: Whole | None = None
+    qos: str = ""
+    # Empty lets everyone in.
+    allowed_qos: tuple[str, ...] = ()
+    allowed_accounts: tuple[str, ...] = ()
+    # Whether the site lets its nodes hold more than they have. None: the policy cannot be read.
+    oversubscribe: bool | None = False
+
+
+class Needs(Record, frozen=True, kw_only=True):
+    """How a job's request must be laid out on nodes."""
+
+    nodes: Whole = 1
+    may_spread: bool = False
+    per_node: Resources = {}
+    exclusive: bool = False
+    required_nodes: str = ""
+    excluded_nodes: str = ""
+    # A node qualifies if it has all the features of any one entry.
+    features: tuple[tuple[str, ...], ...] = ()
+    reservation: str = ""
+    # A further condition that this model cannot express, in words.
+    unmodelled: str = ""
+
+
+class Job(Record, frozen=True, kw_only=True):
+    id: str
+    state: JobState
+    queue: str = ""
+    other_queues: tuple[str, ...] = ()
+    name: str = ""
+    user: str = ""
+    account: str = ""
+    qos: str = ""
+    priority: Signed = 0
+    # The id of its array, and how many tasks this one record stands for.
+    array: str = ""
+    tasks: Whole = 1
+    tasks_at_least: bool = False
+    submitted_at: Instant | None = None
+    eligible_at: Instant | None = None
+    # When the scheduler expects to start it.
+    planned_at: Instant | None = None
+    started_at: Instant | None = None
+    ended_at: Instant | None = None
+    time_limit_seconds: Annotated[int, Meta(ge=0, le=2**40)] | None = None
+    # Of one task, over all its nodes.
+    request: Resources = {}
+    needs: Needs = Needs()
+    reason: Reason | None = None
+    # By node. A share is empty where the scheduler does not say how the request was split.
+    placement: dict[str, Resources] = {}
+    exit_code: Signed | None = None
+    signal: Signed | None = None
+    failure: Failure | None = None
+
+    @property
+    def queues(self) -> tuple[str, ...]:
+        return (self.queue, *self.other_queues)
+
+    @property
+    def waiting_since(self) -> datetime | None:
+        return self.eligible_at or self.submitted_at
+
+    @property
+    def log_key(self) -> str:
+        # The id of a pending array changes whenever one of its tasks starts.
+        return self.array if self.tasks > 1 and self.array else self.id
+
+
+class Reservation(Record, frozen=True, kw_only=True):
+    name: str
+    nodes: str = ""
+    starts_at: Instant
+    ends_at: Instant
+    maintenance: bool = False
+
+
+class ReasonEntry(Struct, frozen=True, array_like=True, gc=False):
+    """One distinct reason in a job's log.
+
+    The current entry has `since_look` in place of `last_at`, so that it stays the same record for as
+    long as the reason holds.
+    """
+
+    reason: Reason | None
+    first_at: Instant
+    count: int = 0
+    since_look: int | None = None
+    last_at: Instant | None = None
+
+    def closed(self, last_seen: "Observation") -> "ReasonEntry":
+        if self.since_look is None:
+            return self
+        count = self.count + last_seen.look - self.since_look + 1
+        return ReasonEntry(self.reason, self.first_at, count, last_at=last_seen.at)
+
+
+class Hints(Record, frozen=True, kw_only=True):
+    """Commands that a notice suggests next. A scheduler may name its own."""
+
+    nodes: str = "schedwatch nodes"
+    queue: str = "schedwatch queues {}"
+    queue_nodes: str = "schedwatch queues {}"
+    exits: str = "schedwatch status"
+    scheduler: str = "schedwatch status"
+
+    def for_cause(self, cause: Cause) -> str:
+        """Empty if the cause is not an operator's to fix. `{}` stands for the queue."""
+        fixable = {"nodes_unhealthy": self.queue_nodes, "queue_closed": self.queue, "not_started": self.scheduler}
+        return fixable.get(cause, "")
+
+
+class Observation(Struct, frozen=True, kw_only=True, gc=False):
+    version: int = 1
+    cluster: str
+    at: Instant
+    scheduler: str = ""
+    # Set if the poll failed; the observation then says nothing else about the cluster.
+    error: str | None = None
+    nodes: dict[str, Node] = {}
+    queues: dict[str, Queue] = {}
+    jobs: dict[str, Job] = {}
+    # None: they cannot be read.
+    reservations: dict[str, Reservation] | None = None
+    diagnostics: dict[str, Amount] = {}
+    hints: Hints = Hints()
+    # Records that could not be read, and the error of the first.
+    refused: int = 0
+    refusal: str = ""
+    # What this look could not read, in words.
+    gaps: tuple[str, ...] = ()
+    # Placement rules that the scheduler may apply and its reader cannot see.
+    unseen_rules: tuple[str, ...] = ()
+
+    # Carried forward by ingest. `look` numbers the good polls.
+    look: int = 0
+    reason_logs: dict[str, tuple[ReasonEntry, ...]] = {}
+    earlier_exits: dict[str, Job] = {}
+
+    def reason_log(self, job: Job) -> list[ReasonEntry]:
+        """Oldest first, each entry with its last time and count."""
+        return [entry.closed(self) for entry in self.reason_logs.get(job.log_key, ())]

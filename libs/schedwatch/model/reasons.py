@@ -1,0 +1,92 @@
+"""Why a job waits: what the scheduler says (a reason), and what the cluster shows (a cause)."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from schedwatch.model.severity import Severity
+
+ReasonCode = Literal[
+    "bad_resreq",
+    "no_resource",
+    "match_fail",
+    "limit_global",
+    "limit_host",
+    "queue_closed",
+    "queue_draining",
+    "time_window",
+    "host_unavail",
+    "priority",
+    "license",
+    "reservation",
+    "limit_user",
+    "held",
+    "dependency",
+    "deferred",
+    "throttled",
+    "unknown",
+]
+
+SENTENCES: dict[ReasonCode, str] = {
+    "bad_resreq": "its request is invalid or can never be met",
+    "no_resource": "there is not enough free capacity",
+    "match_fail": "no node meets its selection condition",
+    "limit_global": "a cluster, queue or group quota is used up",
+    "limit_host": "a per-node quota is used up",
+    "queue_closed": "its queue is closed",
+    "queue_draining": "its queue is draining",
+    "time_window": "its queue's dispatch window is shut",
+    "host_unavail": "a node it needs is unavailable",
+    "priority": "others are ahead of it",
+    "license": "a licence is in use",
+    "reservation": "of a reservation",
+    "limit_user": "its owner's own quota is used up",
+    "held": "someone holds it",
+    "dependency": "it depends on another job",
+    "deferred": "it asked to start later",
+    "throttled": "its array limits itself",
+    "unknown": "of something that schedwatch does not know",
+}
+
+# Waits that someone chose. They are listed, and never stall by default.
+EXPECTED_CODES: frozenset[ReasonCode] = frozenset({"limit_user", "held", "dependency", "deferred", "throttled"})
+
+
+class Reason(Struct, frozen=True, omit_defaults=True, gc=False):
+    code: ReasonCode
+    raw: str = ""
+    inferred: bool = False
+    maintenance: bool = False
+
+    def describe(self) -> str:
+        notes = [f'"{self.raw}"'] if self.raw and self.raw != self.code else []
+        if self.inferred:
+            notes.append("inferred")
+        sentence = "of maintenance" if self.maintenance else SENTENCES[self.code]
+        return f"{sentence} ({', '.join(notes)})" if notes else sentence
+
+
+Cause = Literal[
+    "not_started",
+    "nodes_unhealthy",
+    "queue_closed",
+    "never_fits",
+    "bad_request",
+    "fragmented",
+    "full",
+    "backfill",
+    "reserved",
+    "quota",
+    "license",
+    "time_window",
+    "cannot_tell",
+    "maintenance",
+    "chosen",
+]
+
+
+def severity_of(cause: Cause, *, proven: bool = False) -> Severity:
+    """A warning is something that an operator can fix."""
+    if cause == "not_started":
+        return "critical" if proven else "warning"
+    return "warning" if cause in ("nodes_unhealthy", "queue_closed") else "info"

@@ -1,0 +1,181 @@
+"""What detect needs of an observation, in a few KiB. Sets of nodes are folded host lists."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from schedwatch.model.observation import Amount, Hints, NodeState, QueueState, Resources
+from schedwatch.model.reasons import Cause, Reason
+
+
+class Part(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Usage(Part, frozen=True):
+    total: Amount
+    allocated: Amount
+
+
+class NodeGroup(Part, frozen=True, kw_only=True):
+    """Unhealthy nodes that share a state and a reason."""
+
+    nodes: str
+    state: NodeState
+    reason: str = ""
+    by: str = ""
+    since: datetime | None = None
+    # Out, with a reason, for so long that operators know.
+    known: bool = False
+
+
+class Nodes(Part, frozen=True, kw_only=True):
+    total: int
+    by_state: dict[NodeState, int]
+    unhealthy: tuple[NodeGroup, ...] = ()
+    # In maintenance, starting or unknown: neither failed nor recovered.
+    unjudged: str = ""
+
+
+class StarvedJob(Part, frozen=True, kw_only=True):
+    id: str
+    queue: str
+    user: str
+    tasks: int
+    request: str
+    waited_seconds: int
+    reason: Reason | None
+    cause: Cause
+
+
+class Pending(Part, frozen=True, kw_only=True):
+    """`jobs` counts an array once; every other figure counts its tasks."""
+
+    jobs: int
+    tasks: int
+    stalled: int
+    most_starved: tuple[StarvedJob, ...]
+    by_reason: dict[str, int]
+    tasks_at_least: bool = False
+
+
+class Stall(Part, frozen=True, kw_only=True):
+    """The stalled tasks of one queue that share a cause."""
+
+    cause: Cause
+    tasks: int
+    waited_seconds: int
+    proven: bool = False
+    # The diagnosis of the longest waiter, and the nodes that it blames. Only a queue's first stalls have them.
+    why: str = ""
+    nodes: str = ""
+
+
+class Skew(Part, frozen=True, kw_only=True):
+    # A resource, or "load".
+    measure: str
+    hot: int
+    cold: int
+    of: int
+    hot_nodes: str
+    cold_nodes: str
+    hash: str
+
+
+class QueueSummary(Part, frozen=True, kw_only=True):
+    name: str
+    state: QueueState
+    limits: dict[str, int] = {}
+    nodes: dict[NodeState, int] = {}
+    resources: dict[str, Usage] = {}
+    buckets: dict[str, list[int]] = {}
+    # The capacity of its unhealthy nodes, and those nodes if it has no others.
+    lost: Resources = {}
+    stranded_by: str = ""
+    running: int = 0
+    pending: int = 0
+    behind_maintenance: bool = False
+    # Worst first.
+    stalls: tuple[Stall, ...] = ()
+    stall_hash: str = ""
+    longest: tuple[StarvedJob, ...] = ()
+    # Whether a job started or ended here just now, and a hash of the room that is open to waiting jobs.
+    moving: bool = False
+    room_hash: str = ""
+    skew: Skew | None = None
+
+
+BurstCause = Literal["node", "user", "array", "exit_code", "cluster", "cannot_tell"]
+
+
+class Attribution(Part, frozen=True, kw_only=True):
+    cause: BurstCause
+    # The nodes, user, array or exit status that is blamed.
+    culprit: str = ""
+    why: str
+
+
+class Exits(Part, frozen=True, kw_only=True):
+    """Jobs that ended within the window."""
+
+    window_seconds: int
+    ended: int
+    failed: int
+    users: int = 0
+    by_status: dict[str, int] = {}
+    # Failures by fixed slices of time, so that overlapping windows can be added up.
+    slices: dict[int, int] = {}
+    latest: tuple[str, ...] = ()
+    hash: str = ""
+    attribution: Attribution | None = None
+
+
+class Excess(Part, frozen=True, kw_only=True):
+    node: str
+    resource: str
+    held: Amount
+    capacity: Amount
+    jobs: str
+
+
+class Overcommit(Part, frozen=True, kw_only=True):
+    nodes: str = ""
+    worst: tuple[Excess, ...] = ()
+    # Nodes that seem to hold too much, but whose state does not allow a verdict.
+    unjudged: str = ""
+
+
+class HiddenJobs(Part, frozen=True, kw_only=True):
+    allocated_cpu: Amount
+    explained_cpu: Amount
+
+
+class ClusterState(Part, frozen=True, kw_only=True):
+    nodes: Nodes
+    resources: dict[str, Usage]
+    running: int
+    pending: Pending
+    queues: tuple[QueueSummary, ...]
+    exits: Exits
+    overcommit: Overcommit
+    diagnostics: dict[str, Amount]
+    hidden_jobs: HiddenJobs | None = None
+    refused: int = 0
+    refusal: str = ""
+    gaps: tuple[str, ...] = ()
+
+    @property
+    def sees_all(self) -> bool:
+        """Whether finding nothing means that nothing is there."""
+        return self.hidden_jobs is None and not self.refused
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    version: int = 1
+    cluster: str
+    at: datetime
+    # One of these two is set.
+    error: str | None = None
+    state: ClusterState | None = None
+    hints: Hints = Hints()

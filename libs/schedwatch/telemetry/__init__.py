@@ -1,0 +1,1 @@
+"""Logs, and the health of a process."""
