@@ -1,0 +1,1 @@
+"""Reads schedulers into observations."""

@@ -1,0 +1,57 @@
+"""Runs a scheduler's command, and leaves nothing behind if the poll times out."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Mapping, Sequence
+from subprocess import DEVNULL, PIPE
+
+import structlog
+
+from schedwatch.ingest.source import MAX_REPLY_BYTES
+from schedwatch.model.errors import PollError
+from schedwatch.model.words import clip
+
+log = structlog.get_logger()
+
+_CHUNK = 2**20
+
+
+async def run_command(
+    argv: Sequence[str], *, label: str, if_missing: str, if_failed: str, environment: Mapping[str, str] | None = None
+) -> str:
+    started = time.monotonic()
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *argv, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, env=environment, start_new_session=True, limit=_CHUNK
+        )
+    except OSError as error:
+        raise PollError(f"cannot run {argv[0]} ({error.strerror}); {if_missing}") from None
+    assert process.stdout
+    assert process.stderr
+    try:
+        output, complaint = await asyncio.gather(_drain(process.stdout, label), _drain(process.stderr, label))
+        status = await process.wait()
+    except BaseException:
+        # Its own group, so that what a prefix such as ssh has started ends too.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
+        raise
+    finally:
+        log.debug("ran command", command=label, seconds=round(time.monotonic() - started, 3))
+    if status:
+        last_line = (complaint.strip() or f"exit status {status}").splitlines()[-1]
+        raise PollError(f"{label} failed: {clip(last_line, 200)}; {if_failed}")
+    return output
+
+
+async def _drain(stream: asyncio.StreamReader, label: str) -> str:
+    output = bytearray()
+    while chunk := await stream.read(_CHUNK):
+        output += chunk
+        if len(output) > MAX_REPLY_BYTES:
+            raise PollError(f"{label} printed more than {MAX_REPLY_BYTES >> 30} GiB, which is the limit")
+    return output.decode(errors="replace")

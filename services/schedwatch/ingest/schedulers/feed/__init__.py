@@ -1,0 +1,1 @@
+"""The feed: JSON Lines from any scheduler. Recordings and imports use the same format."""

@@ -1,0 +1,55 @@
+"""Cuts a stream of bytes, plain or zstd, into lines."""
+
+from collections.abc import Iterator
+
+import zstandard
+
+from schedwatch.model.codec import UnreadableError
+
+MAX_LINE_BYTES = 256 * 2**20
+# Small steps bound what one step can unpack to.
+_PACKED_STEP = 2048
+
+
+class LineSplitter:
+    def __init__(self) -> None:
+        self._packed: bool | None = None
+        self._frame: zstandard.ZstdDecompressionObj | None = None
+        self._partial = bytearray()
+
+    @property
+    def rest(self) -> bytes:
+        """What has come since the last line end."""
+        return bytes(self._partial)
+
+    @property
+    def in_frame(self) -> bool:
+        """Whether the writer of a zstd stream has yet to close it."""
+        return self._frame is not None
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        if self._packed is None:
+            self._packed = chunk.startswith(zstandard.FRAME_HEADER)
+        for text in self._unpack(chunk) if self._packed else (chunk,):
+            first, *others = text.split(b"\n")
+            self._partial += first
+            if len(self._partial) > MAX_LINE_BYTES:
+                raise UnreadableError(f"it is longer than {MAX_LINE_BYTES >> 20} MiB, which is the limit")
+            if others:
+                whole, self._partial = bytes(self._partial), bytearray(others.pop())
+                yield whole
+                yield from others
+
+    def _unpack(self, chunk: bytes) -> Iterator[bytes]:
+        for start in range(0, len(chunk), _PACKED_STEP):
+            step = chunk[start : start + _PACKED_STEP]
+            while step:
+                frame = self._frame = self._frame or zstandard.ZstdDecompressor().decompressobj()
+                try:
+                    text = frame.decompress(step)
+                except zstandard.ZstdError as error:
+                    raise UnreadableError(f"the zstd data is damaged ({error})") from None
+                step = frame.unused_data
+                if frame.eof:
+                    self._frame = None
+                yield text

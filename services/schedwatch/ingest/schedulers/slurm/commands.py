@@ -1,0 +1,88 @@
+"""Reads Slurm through its text commands, which cost the controller a hundredth of what JSON does."""
+
+import os
+import secrets
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import TypeVar
+
+import structlog
+
+from schedwatch.ingest.process import run_command
+from schedwatch.ingest.schedulers.slurm import text
+from schedwatch.ingest.schedulers.slurm.records import build_observation
+from schedwatch.ingest.source import Refusals, Reuse
+from schedwatch.model.errors import PollError
+from schedwatch.model.observation import Observation
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+_SETTINGS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+# A login's profile may set these, and they would filter or reshape the output.
+_FILTERS = (
+    *(f"SQUEUE_{name}" for name in ("ACCOUNT", "ARRAY", "FEDERATION", "FORMAT", "FORMAT2", "LICENSES")),
+    *(f"SQUEUE_{name}" for name in ("NAMES", "PARTITION", "PRIORITY", "QOS", "SIB", "SIBLING", "SORT")),
+    *("SQUEUE_STATES", "SQUEUE_USERS", "SINFO_FEDERATION", "SINFO_FORMAT", "SINFO_PARTITION", "SINFO_SORT"),
+    *("SLURM_CLUSTERS", "SLURM_JSON", "SLURM_YAML"),
+)
+
+
+class CommandSource:
+    def __init__(self, prefix: Sequence[str]) -> None:
+        # Names can hold any byte, so a record ends with something that no user can guess.
+        self._record_end = f"\x1e{secrets.token_hex(4)}"
+        self._environment = {key: value for key, value in os.environ.items() if key not in _FILTERS} | _SETTINGS
+        # ssh passes on no environment. No argument needs quoting, so any prefix will do.
+        remote = [*(f"-u{name}" for name in _FILTERS), *(f"{key}={value}" for key, value in _SETTINGS.items())]
+        self._prefix = [*prefix, "env", *remote] if prefix else []
+        self._jobs = Reuse("job", text.parse_job)
+        self._nodes = Reuse("node", text.parse_node)
+
+    async def read(self, cluster: str, at: datetime) -> Observation:
+        # Nodes come first: a job that ends in between is still listed, and explains what they held.
+        node_lines = await self._records(text.NODE_FIELDS, "sinfo", "-N")
+        job_lines = await self._records(text.JOB_FIELDS, "squeue", "-t", "all")
+        refusals = Refusals()
+        return build_observation(
+            cluster,
+            at,
+            self._nodes.convert(text.group_node_lines(node_lines), refusals),
+            self._jobs.convert(job_lines, refusals),
+            await self._optional(text.parse_partitions, "scontrol", "-a", "-o", "show", "partition"),
+            await self._optional(text.parse_reservations, "scontrol", "-o", "show", "reservation"),
+            await self._optional(text.parse_diagnostics, "sdiag"),
+            refusals,
+        )
+
+    async def close(self) -> None:
+        pass
+
+    async def _records(self, fields: Sequence[str], *command: str) -> list[str]:
+        layout = f":{text.FIELD_END},".join(fields) + f":{self._record_end}"
+        output = await self._run(*command, "-a", "-h", "--noconvert", "-O", layout)
+        *lines, rest = output.split(f"{self._record_end}\n")
+        if rest.strip():
+            raise PollError(f"the output of {command[0]} is cut short or is not Slurm's; run it by hand to see")
+        return lines
+
+    async def _optional(self, parse: Callable[[str], T], *command: str) -> T | None:
+        try:
+            return parse(await self._run(*command))
+        except (PollError, ValueError) as error:
+            log.debug("optional reply is missing", command=" ".join(command), error=str(error))
+            return None
+
+    async def _run(self, *command: str) -> str:
+        missing = (
+            "correct this cluster's command_prefix"
+            if self._prefix
+            else "install Slurm's client commands, or give a slurmrestd URL or a command_prefix"
+        )
+        return await run_command(
+            [*self._prefix, *command],
+            label=command[0],
+            environment=self._environment,
+            if_missing=missing,
+            if_failed="check that `scontrol ping` works for this user",
+        )

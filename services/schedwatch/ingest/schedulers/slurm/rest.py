@@ -1,0 +1,117 @@
+"""Reads Slurm through slurmrestd."""
+
+import base64
+import json
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, TypeVar
+
+import structlog
+
+from schedwatch.ingest.http import Body, HttpClient
+from schedwatch.ingest.schedulers.slurm import replies
+from schedwatch.ingest.schedulers.slurm.records import build_observation
+from schedwatch.ingest.source import Refusals
+from schedwatch.model.errors import PollError
+from schedwatch.model.observation import Node, Observation
+
+if TYPE_CHECKING:
+    from schedwatch.ingest.schedulers.slurm import SlurmSettings
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+
+class NotServedError(PollError):
+    pass
+
+
+class RestSource:
+    def __init__(self, settings: "SlurmSettings", versions: Sequence[str]) -> None:
+        self._settings = settings
+        self._http = HttpClient(settings.url, settings.ca_file)
+        self._versions = versions
+        self._version = versions[0]
+
+    async def read(self, cluster: str, at: datetime) -> Observation:
+        refusals = Refusals()
+        # Nodes come first: a job that ends in between is still listed, and explains what they held.
+        return build_observation(
+            cluster,
+            at,
+            await self._nodes_by_newest_version(refusals),
+            await self._get("jobs", replies.read_jobs, refusals),
+            await self._optional("partitions", replies.read_partitions),
+            await self._optional("reservations", replies.read_reservations),
+            await self._optional("diag", replies.read_diagnostics),
+            refusals,
+        )
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def _nodes_by_newest_version(self, refusals: Refusals) -> list[Node | None]:
+        # The version that answered last comes first; an upgrade of Slurm may have removed it.
+        for version in dict.fromkeys((self._version, *self._versions)):
+            self._version = version
+            try:
+                return await self._get("nodes", replies.read_nodes, refusals)
+            except NotServedError:
+                continue
+        self._version = self._versions[0]
+        if self._settings.api_version:
+            raise PollError(f"{self._http.url} does not serve {self._version}; check url, or leave api_version out")
+        raise PollError(
+            f"{self._http.url} serves no Slurm API from {self._versions[-1]} to {self._versions[0]}; "
+            "give slurmrestd's address, without /slurm"
+        )
+
+    async def _optional(self, route: str, read: Callable[[Body, Refusals], T]) -> T | None:
+        refusals = Refusals()
+        try:
+            found = await self._get(route, read, refusals)
+        except (PollError, ValueError) as error:
+            refusals.add(str(error))
+        if refusals.count:
+            log.debug("optional reply is missing", route=route, error=refusals.first)
+            return None
+        return found
+
+    async def _get(self, route: str, read: Callable[[Body, Refusals], T], refusals: Refusals) -> T:
+        status, body = await self._http.get(f"/slurm/{self._version}/{route}", self._headers())
+        if status == 200:
+            return read(body, refusals)
+        complaint = replies.read_complaint(body)
+        problem = f"{self._http.url} answered {status} for {route}" + (f" ({complaint})" if complaint else "")
+        if status == 404:
+            raise NotServedError(f"{problem}; check the URL")
+        if status in (401, 403, 511) or "authentication" in complaint.lower():
+            raise PollError(f"{problem}; {self._token_advice()}")
+        if "Unable to contact" in complaint:
+            raise PollError(f"{problem}; check that slurmctld is running")
+        # Old releases give the same answer for a dead controller and for a bad token.
+        raise PollError(f"{problem}; check that slurmctld and slurmdbd are running, then {self._token_advice()}")
+
+    def _token_advice(self) -> str:
+        if token := self._settings.token:
+            return f"renew the token in {token.origin} with `scontrol token`"
+        return "get a token with `scontrol token`, and give it as token_env (for `check URL`, in SLURM_JWT)"
+
+    def _headers(self) -> dict[str, str]:
+        if not self._settings.token:
+            return {}
+        token = self._settings.token.reveal().removeprefix("SLURM_JWT=")
+        if not (token.isascii() and token.isprintable()):
+            raise PollError(f"{self._settings.token.origin} does not hold a token; {self._token_advice()}")
+        # 22.05 refuses a token that comes without its user's name.
+        user = self._settings.user or _user_of(token)
+        return {"X-SLURM-USER-TOKEN": token} | ({"X-SLURM-USER-NAME": user} if user else {})
+
+
+def _user_of(token: str) -> str:
+    try:
+        claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+        user = str(claims.get("sun") or claims.get("username") or "")
+    except (ValueError, IndexError, AttributeError):
+        return ""
+    return user if user.isprintable() else ""

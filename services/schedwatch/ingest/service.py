@@ -1,0 +1,108 @@
+"""Polls each cluster, and publishes an observation for every poll, good or failed.
+
+A lease makes one replica the poller. The write that stamps an observation checks that lease, so a
+replica that was paused past it publishes nothing.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from datetime import timedelta
+
+import msgspec
+import structlog
+from msgspec.structs import replace
+
+from schedwatch.bus import OBSERVATIONS, Bus
+from schedwatch.ingest.carry import carry
+from schedwatch.ingest.source import ClusterSettings, observe
+from schedwatch.model.codec import pack_observation, unpack_observation
+from schedwatch.model.observation import Observation
+from schedwatch.store import Change, Store, polls
+from schedwatch.store.lease import Lease
+from schedwatch.store.records import load, load_with
+from schedwatch.telemetry.loops import forever
+
+log = structlog.get_logger()
+
+# A slow scheduler rests for at least as long as it worked.
+_SLOW_FACTOR = 2
+_LEASE_POLLS = 1.5
+_SHORTEST_LEASE = timedelta(seconds=3)
+
+
+class Poller:
+    def __init__(self, cluster: ClusterSettings, exit_window: timedelta, bus: Bus, store: Store) -> None:
+        self._cluster, self._exit_window, self._bus, self._store = cluster, exit_window, bus, store
+        self._source = cluster.open()
+        self._lease = Lease(store, polls.lease_key(cluster.name), _lease_for(cluster.poll))
+        # The last good observation, which is current for as long as the store holds our stamp.
+        self._previous: Observation | None = None
+        self._own_stamp: bytes | None = None
+        self._last_error: str | None = None
+
+    async def run(self) -> None:
+        structlog.contextvars.bind_contextvars(cluster=self._cluster.name)
+        try:
+            await forever("poll", self._step)
+        finally:
+            await self._lease.release()
+            await self._source.close()
+
+    async def _step(self) -> float:
+        if not await self._lease.acquire():
+            self._previous = self._own_stamp = None
+            return self._cluster.poll.total_seconds() / 4
+        started = time.monotonic()
+        observation = await self._lease.keep_during(observe(self._source, self._cluster))
+        took = time.monotonic() - started
+        interval = max(self._cluster.poll, timedelta(seconds=_SLOW_FACTOR * took))
+        self._lease.lifetime = _lease_for(interval)
+        self._log(observation, took)
+        await self._publish(observation, interval, took)
+        return interval.total_seconds() - (time.monotonic() - started)
+
+    async def _publish(self, observation: Observation, interval: timedelta, took: float) -> None:
+        stamp_key, observation_key = (polls.stamp_key(observation.cluster), polls.observation_key(observation.cluster))
+        (stored,) = await self._store.get(stamp_key)
+        if stored != self._own_stamp or stored is None:
+            (packed_previous,) = await self._store.get(observation_key)
+            self._previous = load_with(observation_key, packed_previous, unpack_observation)
+        at = polls.next_instant(load(stamp_key, stored, polls.Stamp), observation.at)
+        observation = carry(self._previous, replace(observation, at=at), self._exit_window)
+        packed = pack_observation(observation)
+        stamp = msgspec.json.encode(
+            polls.Stamp(at=at, interval_seconds=interval.total_seconds(), took_seconds=took, error=observation.error)
+        )
+        put = {stamp_key: stamp} if observation.error else {stamp_key: stamp, observation_key: packed}
+        if not await self._lease.commit(Change(expect={stamp_key: stored}, put=put)):
+            log.warning("the lease lapsed during this poll, so its result is dropped")
+            return
+        self._own_stamp = stamp
+        if not observation.error:
+            self._previous = observation
+        await self._bus.publish(OBSERVATIONS, observation, packed)
+
+    def _log(self, observation: Observation, took: float) -> None:
+        log.debug("polled", seconds=round(took, 3), nodes=len(observation.nodes), jobs=len(observation.jobs))
+        if observation.error != self._last_error:
+            if observation.error:
+                log.warning("poll failed", error=observation.error)
+            else:
+                log.info("polls work again")
+        self._last_error = observation.error
+
+
+def _lease_for(interval: timedelta) -> timedelta:
+    return max(_LEASE_POLLS * interval, _SHORTEST_LEASE)
+
+
+class IngestService:
+    def __init__(self, clusters: Sequence[tuple[ClusterSettings, timedelta]], bus: Bus, store: Store) -> None:
+        """Each cluster comes with how long its exits are remembered."""
+        self._pollers = [Poller(cluster, exit_window, bus, store) for cluster, exit_window in clusters]
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for poller in self._pollers:
+                group.create_task(poller.run())

@@ -1,0 +1,111 @@
+"""What a scheduler's package provides: its settings, and a source that they open."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from typing import Annotated, Generic, Protocol, TypeVar
+
+import structlog
+from msgspec import Meta
+
+from schedwatch.model.errors import ConfigError, PollError
+from schedwatch.model.observation import Observation
+from schedwatch.model.settings import Duration, Settings
+from schedwatch.model.urls import split_http_url
+from schedwatch.model.words import clip
+
+RawT = TypeVar("RawT")
+RecordT = TypeVar("RecordT")
+
+MAX_REPLY_BYTES = 4 * 2**30
+
+
+class Source(Protocol):
+    async def read(self, cluster: str, at: datetime) -> Observation:
+        """Raises PollError, with what to do about it, if the scheduler cannot be read."""
+
+    async def close(self) -> None: ...
+
+
+class ClusterSettings(Settings, frozen=True, kw_only=True):
+    """The keys of every [[cluster]]. Each scheduler adds its own."""
+
+    name: Annotated[str, Meta(min_length=1, max_length=100)]
+    scheduler: str
+    poll: Duration = Duration(seconds=30)
+    timeout: Duration = Duration(seconds=60)
+
+    def __post_init__(self) -> None:
+        if not self.name.isprintable():
+            raise ValueError("a cluster's name must be printable")
+        if min(self.poll, self.timeout) < Duration(milliseconds=10):
+            raise ValueError("poll and timeout must be at least 10ms")
+
+    def open(self) -> Source:
+        raise NotImplementedError
+
+
+async def observe(source: Source, cluster: ClusterSettings) -> Observation:
+    """One poll. A failure is an observation too."""
+    at = datetime.now(UTC)
+    seconds = cluster.timeout.total_seconds()
+    try:
+        async with asyncio.timeout(seconds):
+            return await source.read(cluster.name, at)
+    except TimeoutError:
+        error = f"no answer within {seconds:g} s; check the scheduler, or raise this cluster's timeout"
+    except (PollError, ConfigError) as failure:
+        error = str(failure)
+    except Exception as failure:
+        # A fault in one reader must show as no_data, not as silence.
+        structlog.get_logger().debug("reader failed", exc_info=True)
+        error = f"its reader failed with {failure!r}; report this as a bug, with --log-level debug"
+    return Observation(cluster=cluster.name, at=at, scheduler=cluster.scheduler, error=clip(error, 500))
+
+
+class Refusals:
+    """Keeps one unreadable record from costing the rest, and keeps its loss visible."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.first = ""
+
+    def add(self, problem: str) -> None:
+        self.count += 1
+        self.first = self.first or clip(problem, 300)
+
+    def convert(self, what: str, raws: Iterable[RawT], convert: Callable[[RawT], RecordT]) -> list[RecordT]:
+        records, problem = [], ""
+        for position, raw in enumerate(raws, 1):
+            try:
+                records.append(convert(raw))
+            except (ValueError, OverflowError) as error:
+                self.add(problem := f"{what} record {position}: {error}")
+        if problem and not records:
+            raise PollError(f"no {what} record can be read ({problem}); schedwatch may need an upgrade")
+        return records
+
+
+class Reuse(Generic[RawT, RecordT]):
+    """Converts only what has changed since the last poll, which is usually a few records in a hundred."""
+
+    def __init__(self, what: str, convert: Callable[[RawT], RecordT]) -> None:
+        self._what, self._convert = what, convert
+        self._known: dict[RawT, RecordT] = {}
+
+    def convert(self, raws: Iterable[RawT], refusals: Refusals) -> list[RecordT]:
+        earlier, known = self._known, {}
+
+        def convert(raw: RawT) -> RecordT:
+            known[raw] = record = earlier.get(raw) or self._convert(raw)
+            return record
+
+        records = refusals.convert(self._what, raws, convert)
+        self._known = known
+        return records
+
+
+def require_http_url(url: str) -> None:
+    parts = split_http_url(url)
+    if parts.username or parts.query:
+        raise ValueError("url must hold no password or query; give credentials as token_env or token_file")
