@@ -1,0 +1,1 @@
+"""Reduces an observation to a snapshot. It keeps no state, so a repeat gives the same snapshot."""

@@ -1,0 +1,70 @@
+"""An observation, worked out once, for the snapshot and for the commands that answer questions."""
+
+from collections import defaultdict
+from datetime import timedelta
+from functools import cached_property
+
+from schedwatch.model.observation import Job, Observation
+from schedwatch.model.settings import SnapshotSettings
+from schedwatch.model.snapshot import HiddenJobs
+from schedwatch.snapshot.census import Census
+from schedwatch.snapshot.diagnosis import Diagnoser, Diagnosis
+from schedwatch.snapshot.pools import Pools, usage
+
+# Nodes and jobs are read at different instants, so a few CPUs or a job that has just ended prove nothing.
+_LEAST_UNEXPLAINED_CPU = 4
+_JUST_ENDED = timedelta(minutes=1)
+
+
+class Analysis:
+    def __init__(self, observation: Observation, settings: SnapshotSettings) -> None:
+        self.observation, self.settings = observation, settings
+        self.pools = Pools(observation, settings)
+        self.census = Census(observation, settings)
+        self.usage = usage(self.pools.all)
+        self.hidden_jobs = self._hidden_jobs()
+        sees_all = self.hidden_jobs is None and not observation.refused
+        self.diagnoser = Diagnoser(observation, settings, self.pools, self.census, sees_all)
+
+    @cached_property
+    def queues(self) -> list[str]:
+        census = self.census
+        return sorted({*self.observation.queues, *self.pools.queues, *census.pending_in, *census.placed_in})
+
+    @cached_property
+    def stalled(self) -> dict[str, list[tuple[Job, Diagnosis]]]:
+        """By queue, the jobs that are past its threshold and whose wait nobody chose."""
+        expected, diagnose = self.settings.expected_waits, self.diagnoser.diagnose
+        found: dict[str, list[tuple[Job, Diagnosis]]] = defaultdict(list)
+        for queue, jobs in self.census.pending_in.items():
+            cutoff = self.observation.at - self.settings.stall_threshold(queue)
+            for job in jobs:
+                since = job.eligible_at or job.submitted_at
+                if since and since <= cutoff and not (job.reason and job.reason.code in expected):
+                    found[queue].append((job, diagnose(job)))
+        return found
+
+    def waited_seconds(self, job: Job) -> int:
+        since = job.waiting_since
+        return max(0, int((self.observation.at - since).total_seconds())) if since else 0
+
+    def _hidden_jobs(self) -> HiddenJobs | None:
+        allocated = self.usage["cpu"].allocated if "cpu" in self.usage else 0
+        enough = min(allocated / 2, allocated - _LEAST_UNEXPLAINED_CPU + 0.01)
+        explained: float = 0
+        recent = (job for job in self.census.ended_since(self.observation.at - _JUST_ENDED) if job.placement)
+        for jobs in (self.census.placed, recent):
+            for job in jobs:
+                if explained >= enough:
+                    return None
+                explained += _cpu_held(job)
+        if explained >= enough:
+            return None
+        return HiddenJobs(allocated_cpu=allocated, explained_cpu=round(explained, 2))
+
+
+def _cpu_held(job: Job) -> float:
+    placed: float = 0
+    for share in job.placement.values():
+        placed += share.get("cpu", 0)
+    return max(placed, job.request.get("cpu", 0) * job.tasks)

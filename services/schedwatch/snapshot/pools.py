@@ -1,0 +1,110 @@
+"""Nodes that are alike, grouped, so that later work grows with the kinds of node and not their number."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from schedwatch.model.observation import UNHEALTHY, Amount, Node, NodeState, Observation, Resources
+from schedwatch.model.settings import SnapshotSettings
+from schedwatch.model.snapshot import Usage
+
+BUCKETS = 10
+# YuniKorn cuts a percentage to a whole number first, so 10.9% is still in the lowest bucket.
+_BUCKET_STARTS = range(11, 100, 10)
+
+
+def bucket_edges(capacity: Amount) -> list[float]:
+    return [capacity * percent / 100 for percent in _BUCKET_STARTS]
+
+
+@dataclass(slots=True, eq=False)
+class Pool:
+    """Nodes with the same state, queues, capacity, features and holds. `kind` is any one of them."""
+
+    kind: Node
+    nodes: list[Node]
+    # By resource, in the order of `nodes`.
+    used: dict[str, list[Amount]]
+    buckets: dict[str, list[int]]
+
+    @classmethod
+    def of(cls, nodes: list[Node]) -> "Pool":
+        kind, used, buckets = nodes[0], {}, {}
+        allocations = [node.allocated for node in nodes]
+        for resource, capacity in kind.capacity.items():
+            used[resource] = column = [allocated.get(resource, 0) for allocated in allocations]
+            if capacity > 0 and ":" not in resource:
+                ordered = sorted(column)
+                cuts = [bisect_left(ordered, edge) for edge in bucket_edges(capacity)]
+                buckets[resource] = [end - start for start, end in pairwise((0, *cuts, len(nodes)))]
+        return cls(kind, nodes, used, buckets)
+
+    @property
+    def open(self) -> bool:
+        """Whether its free room is there for any job to take."""
+        return self.kind.state == "up" and not self.kind.reserved and not self.kind.planned
+
+
+class Pools:
+    def __init__(self, observation: Observation, settings: SnapshotSettings) -> None:
+        alike: dict[object, list[Node]] = defaultdict(list)
+        for node in observation.nodes.values():
+            if node.reason and node.state in UNHEALTHY and _is_expected(node.reason, settings):
+                node = replace(node, state="maintenance")
+            key = (node.state, node.queues, node.features, node.reserved, node.planned, *node.capacity.items())
+            alike[key].append(node)
+        self.all = [Pool.of(nodes) for nodes in alike.values()]
+        self._by_queue: dict[str, list[Pool]] = defaultdict(list)
+        for pool in self.all:
+            for queue in set(pool.kind.queues):
+                self._by_queue[queue].append(pool)
+
+    @property
+    def queues(self) -> Iterable[str]:
+        return self._by_queue.keys()
+
+    def of_queue(self, queue: str) -> list[Pool]:
+        """Where no node names a queue, every node serves every queue."""
+        return self._by_queue.get(queue, []) if self._by_queue else self.all
+
+
+def _is_expected(reason: str, settings: SnapshotSettings) -> bool:
+    return any(pattern.search(reason) for pattern in settings.expected_reasons)
+
+
+def nodes_in(pools: Iterable[Pool], states: Iterable[NodeState]) -> list[Node]:
+    return [node for pool in pools if pool.kind.state in states for node in pool.nodes]
+
+
+def count_states(pools: Iterable[Pool]) -> dict[NodeState, int]:
+    counts: Counter[NodeState] = Counter()
+    for pool in pools:
+        counts[pool.kind.state] += len(pool.nodes)
+    return dict(sorted(counts.items()))
+
+
+def usage(pools: Iterable[Pool]) -> dict[str, Usage]:
+    totals: dict[str, Amount] = defaultdict(int)
+    allocated: dict[str, Amount] = defaultdict(int)
+    for pool in pools:
+        for resource, column in pool.used.items():
+            totals[resource] += pool.kind.capacity[resource] * len(column)
+            allocated[resource] += sum(column)
+    return {name: Usage(round(totals[name], 2), round(allocated[name], 2)) for name in sorted(totals)}
+
+
+def totals_of(usages: Mapping[str, Usage]) -> Resources:
+    return {name: used.total for name, used in usages.items()}
+
+
+def buckets(pools: Iterable[Pool]) -> dict[str, list[int]]:
+    counts: dict[str, list[list[int]]] = defaultdict(list)
+    for pool in pools:
+        if pool.kind.state != "powered_off":
+            for resource, row in pool.buckets.items():
+                counts[resource].append(row)
+    return {name: list(map(sum, zip(*counts[name], strict=True))) for name in sorted(counts)}

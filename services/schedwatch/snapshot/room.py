@@ -1,0 +1,141 @@
+"""Answers "which nodes have this much?" quickly enough to ask it for thousands of requests.
+
+A set of nodes is an int with one byte per node, so `&`, `|` and `bit_count` do the set algebra,
+and `bytes` and `compress` turn columns into sets and back without a Python loop.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from itertools import chain, compress, repeat
+from operator import ge
+
+from schedwatch.model.hostlist import expand
+from schedwatch.model.observation import UNHEALTHY, Amount, Node, Resources
+from schedwatch.snapshot.pools import Pool, Pools
+
+NodeSet = int
+
+# Sums of fractional CPUs are not exact.
+SLACK = 1e-6
+
+
+def as_set(flags: Iterable[bool]) -> NodeSet:
+    return int.from_bytes(bytes(flags), "little")
+
+
+class Column:
+    """One figure for every node."""
+
+    def __init__(self, values: list[Amount]) -> None:
+        self._values = values
+        self._distinct = sorted(set(values))
+        self._at_least: dict[int, NodeSet] = {}
+        self._descending: dict[NodeSet, list[Amount]] = {}
+
+    def at_least(self, wanted: Amount) -> NodeSet:
+        step = bisect_left(self._distinct, wanted - SLACK)
+        if step == len(self._distinct):
+            return 0
+        if step not in self._at_least:
+            self._at_least[step] = as_set(map(ge, self._values, repeat(self._distinct[step])))
+        return self._at_least[step]
+
+    def descending(self, nodes: NodeSet) -> list[Amount]:
+        if nodes not in self._descending:
+            chosen = compress(self._values, nodes.to_bytes(len(self._values), "little"))
+            self._descending[nodes] = sorted(chosen, reverse=True)
+        return self._descending[nodes]
+
+
+class Measure:
+    """A column for each resource, built when it is first asked for."""
+
+    def __init__(self, pools: list[Pool], values: Callable[[Pool, str], Iterable[Amount]]) -> None:
+        self._pools, self._values = pools, values
+        self._columns: dict[str, Column] = {}
+        self._totals: dict[tuple[str, NodeSet, int | None], Amount] = {}
+
+    def __getitem__(self, resource: str) -> Column:
+        if resource not in self._columns:
+            parts = (self._values(pool, resource) for pool in self._pools)
+            self._columns[resource] = Column(list(chain.from_iterable(parts)))
+        return self._columns[resource]
+
+    def having(self, wanted: Resources, among: NodeSet) -> NodeSet:
+        for resource, amount in wanted.items():
+            among &= self[resource].at_least(amount)
+        return among
+
+    def total(self, resource: str, nodes: NodeSet, largest: int | None = None) -> Amount:
+        """The sum over these nodes, or over the `largest` few of them."""
+        key = (resource, nodes, largest)
+        if key not in self._totals:
+            self._totals[key] = sum(self[resource].descending(nodes)[:largest])
+        return self._totals[key]
+
+
+def _capacity(pool: Pool, resource: str) -> Iterable[Amount]:
+    return repeat(pool.kind.capacity.get(resource, 0), len(pool.nodes))
+
+
+def _free(pool: Pool, resource: str) -> Iterable[Amount]:
+    if resource not in pool.used:
+        return repeat(0, len(pool.nodes))
+    capacity = pool.kind.capacity[resource]
+    return [capacity - used if used < capacity else 0 for used in pool.used[resource]]
+
+
+class Room:
+    def __init__(self, pools: Pools) -> None:
+        self._pools = pools
+        self.nodes = [node for pool in pools.all for node in pool.nodes]
+        self.capacity = Measure(pools.all, _capacity)
+        self.free = Measure(pools.all, _free)
+        self.offered = {resource for pool in pools.all for resource in pool.kind.capacity}
+        self.up = self._where(lambda pool: pool.kind.state == "up")
+        self.reserved = self._where(lambda pool: pool.kind.reserved)
+        self.planned = self._where(lambda pool: pool.kind.planned)
+        self.unhealthy = self._where(lambda pool: pool.kind.state in UNHEALTHY)
+        self.maintenance = self._where(lambda pool: pool.kind.state == "maintenance")
+        self._queues: dict[str, NodeSet] = {}
+        self._features: dict[str, NodeSet] = {}
+        self._hostlists: dict[str, NodeSet] = {}
+
+    def _where(self, test: Callable[[Pool], bool]) -> NodeSet:
+        flags = b"".join((b"\1" if test(pool) else b"\0") * len(pool.nodes) for pool in self._pools.all)
+        return int.from_bytes(flags, "little")
+
+    @cached_property
+    def idle(self) -> NodeSet:
+        return as_set([not any(node.allocated.values()) for node in self.nodes])
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {node.name: position for position, node in enumerate(self.nodes)}
+
+    def of_queue(self, queue: str) -> NodeSet:
+        if queue not in self._queues:
+            members = set(map(id, self._pools.of_queue(queue)))
+            self._queues[queue] = self._where(lambda pool: id(pool) in members)
+        return self._queues[queue]
+
+    def with_feature(self, feature: str) -> NodeSet:
+        if feature not in self._features:
+            self._features[feature] = self._where(lambda pool: feature in pool.kind.features)
+        return self._features[feature]
+
+    def named(self, hostlist: str) -> NodeSet:
+        if hostlist not in self._hostlists:
+            flags = bytearray(len(self.nodes))
+            for name in expand(hostlist):
+                if name in self._positions:
+                    flags[self._positions[name]] = 1
+            self._hostlists[hostlist] = int.from_bytes(flags, "little")
+        return self._hostlists[hostlist]
+
+    def members(self, nodes: NodeSet) -> list[Node]:
+        return list(compress(self.nodes, nodes.to_bytes(len(self.nodes), "little")))
+
+    def names(self, nodes: NodeSet) -> list[str]:
+        return [node.name for node in self.members(nodes)]

@@ -1,0 +1,29 @@
+"""Consumes observations and publishes snapshots."""
+
+import asyncio
+from collections.abc import Callable
+
+from schedwatch.bus import OBSERVATIONS, SNAPSHOTS, Bus
+from schedwatch.model.observation import Observation
+from schedwatch.model.settings import SnapshotSettings
+from schedwatch.snapshot.reduce import reduce
+
+# From here on, reducing takes long enough to hold up heartbeats and other clusters.
+_LARGE = 10_000
+
+
+class SnapshotService:
+    def __init__(self, bus: Bus, settings_of: Callable[[str], SnapshotSettings]) -> None:
+        self._bus, self._settings_of = bus, settings_of
+        bus.subscribe(OBSERVATIONS, "snapshot", self.handle)
+
+    async def handle(self, observation: Observation) -> None:
+        settings = self._settings_of(observation.cluster)
+        if len(observation.jobs) + len(observation.nodes) >= _LARGE:
+            snapshot = await asyncio.to_thread(reduce, observation, settings)
+        else:
+            snapshot = reduce(observation, settings)
+        await self._bus.publish(SNAPSHOTS, snapshot)
+
+    async def run(self) -> None:
+        """All its work is in the subscription."""
