@@ -1,0 +1,1 @@
+"""Finds situations in snapshots, advances their incidents, and emits notices."""

@@ -1,0 +1,102 @@
+"""What a scenario is: its settings, what it remembers between looks, and what it finds."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from schedwatch.model.settings import Duration, Settings
+from schedwatch.model.severity import Severity
+from schedwatch.model.snapshot import Snapshot
+
+
+class ScenarioSettings(Settings, frozen=True, kw_only=True):
+    enabled: bool = True
+    after: Duration = Duration()
+    notify_on: Literal["news", "any_change"] = "news"
+    cooldown: Duration = Duration(minutes=30)
+    resolve_after: Duration = Duration(minutes=10)
+    remind_after: Duration = Duration(hours=24)
+
+
+SettingsT = TypeVar("SettingsT", bound=ScenarioSettings)
+MemoryT = TypeVar("MemoryT")
+
+
+@dataclass(frozen=True)
+class Tuning(Generic[SettingsT]):
+    """A scenario's settings for one cluster, and for those of its queues that differ."""
+
+    cluster: SettingsT
+    queues: dict[str, SettingsT]
+
+    def of(self, scope: str) -> SettingsT:
+        return self.queues.get(scope, self.cluster)
+
+
+class Situation(Struct, frozen=True, kw_only=True):
+    scenario: str
+    scope: str
+    severity: Severity
+    count: int
+    summary: str
+    details: tuple[str, ...] = ()
+    evidence: dict[str, Any] = {}
+    hash: str
+    # When it began, if that is known to be before the incident opens.
+    since: datetime | None = None
+    # A cause is news once per incident.
+    causes: tuple[str, ...] = ()
+    # Folded host lists: the nodes that have not recovered, and those that failed at this very look.
+    nodes: str = ""
+    newly_failed: str = ""
+    # Words for what is new at this look, should that have to be told later.
+    news: tuple[str, ...] = ()
+
+
+class Findings(Struct):
+    """Each scope is present, absent or unknown."""
+
+    present: list[Situation] = []
+    # Scopes that show the symptom, but not yet for long enough.
+    below_threshold: set[str] = set()
+    # Whether a scope that is in neither of those is known to be fine.
+    rest_absent: bool = True
+
+
+@dataclass(frozen=True)
+class Look(Generic[SettingsT]):
+    snapshot: Snapshot
+    tuning: Tuning[SettingsT]
+    # The time of the last look that could see the cluster.
+    previous_at: datetime | None
+    # `check` looks only once, so it takes every timer as run out.
+    timers_met: bool = False
+
+    @property
+    def at(self) -> datetime:
+        return self.snapshot.at
+
+    def lasted(self, since: datetime, span: timedelta) -> bool:
+        return self.timers_met or self.at - since >= span
+
+
+@dataclass(frozen=True)
+class Scenario(Generic[SettingsT, MemoryT]):
+    name: str
+    settings: type[SettingsT]
+    # A struct with defaults, which `find` updates in place.
+    memory: type[MemoryT]
+    find: Callable[[Look[SettingsT], MemoryT], Findings]
+    # What a resolve says, and what its count counts.
+    all_clear: str
+    unit: str
+    per_queue: bool = False
+
+
+def next_step(template: str, argument: str = "") -> str:
+    """A command that is safe to paste into a shell."""
+    return "Next: " + template.replace("{}", shlex.quote(argument))

@@ -1,0 +1,59 @@
+"""A node holds more than it has."""
+
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+
+from schedwatch.detect.scenario import Findings, Look, Scenario, ScenarioSettings, Situation, next_step
+from schedwatch.model import words
+from schedwatch.model.hashing import set_digest
+from schedwatch.model.hostlist import abridge, expand, fold
+from schedwatch.model.settings import Duration
+
+
+class OvercommitSettings(ScenarioSettings, frozen=True, kw_only=True):
+    after: Duration = Duration(minutes=1)
+
+
+class Memory(Struct):
+    since: dict[str, datetime] = {}
+
+
+def find(look: Look[OvercommitSettings], memory: Memory) -> Findings:
+    state = look.snapshot.state
+    if state is None:
+        return Findings(rest_absent=False)
+    found = state.overcommit
+    memory.since = {name: memory.since.get(name, look.at) for name in expand(found.nodes)}
+    nodes = sorted(name for name, since in memory.since.items() if look.lasted(since, look.tuning.cluster.after))
+    if not nodes:
+        below = {""} if memory.since else set()
+        return Findings(below_threshold=below, rest_absent=state.sees_all and not found.unjudged)
+    shown = [excess for excess in found.worst if excess.node in nodes]
+    lines = [
+        f"{excess.node}: {words.share(excess.resource, excess.held, excess.capacity)}"
+        + (f", held by {excess.jobs}" if excess.jobs else "")
+        for excess in shown
+    ]
+    if others := set(nodes) - {excess.node for excess in shown}:
+        lines.append(f"Also: {abridge(others)}")
+    situation = Situation(
+        scenario="overcommit",
+        scope="",
+        severity="warning",
+        count=len(nodes),
+        summary=f"{nodes[0]} holds more than it has"
+        if len(nodes) == 1
+        else f"{len(nodes):,} nodes hold more than they have",
+        details=(*lines, next_step("schedwatch nodes {}", nodes[0])),
+        evidence={"worst": msgspec.to_builtins(shown)},
+        hash=set_digest(nodes),
+        since=min(memory.since[name] for name in nodes),
+        causes=tuple(nodes),
+        nodes=fold(nodes),
+    )
+    return Findings([situation])
+
+
+SCENARIO = Scenario("overcommit", OvercommitSettings, Memory, find, "no node holds more than it has", "node")

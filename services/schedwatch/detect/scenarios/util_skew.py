@@ -1,0 +1,57 @@
+"""Some of a queue's nodes are hot while others are cold."""
+
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+
+from schedwatch.detect.scenario import Findings, Look, Scenario, ScenarioSettings, Situation, next_step
+from schedwatch.model.settings import Duration
+from schedwatch.model.snapshot import Skew
+
+
+class UtilSkewSettings(ScenarioSettings, frozen=True, kw_only=True):
+    after: Duration = Duration(minutes=30)
+    cooldown: Duration = Duration(hours=6)
+
+
+class Memory(Struct):
+    since: dict[str, datetime] = {}
+
+
+def find(look: Look[UtilSkewSettings], memory: Memory) -> Findings:
+    state = look.snapshot.state
+    if state is None:
+        return Findings(rest_absent=False)
+    skews = {queue.name: queue.skew for queue in state.queues if queue.skew}
+    memory.since = {name: memory.since.get(name, look.at) for name in skews}
+    lasting = [name for name, since in memory.since.items() if look.lasted(since, look.tuning.of(name).after)]
+    return Findings(
+        [_situation(name, skews[name], memory.since[name]) for name in lasting],
+        below_threshold=skews.keys() - lasting,
+        rest_absent=state.sees_all,
+    )
+
+
+def _situation(queue: str, skew: Skew, since: datetime) -> Situation:
+    by_load = skew.measure == "load"
+    hot, cold = ("overloaded", "idle") if by_load else ("over 80% used", "under 11%")
+    return Situation(
+        scenario="util_skew",
+        scope=queue,
+        severity="warning",
+        count=skew.hot + skew.cold,
+        summary=f"{skew.measure} in {queue} is lopsided" + ("" if by_load else " while work waits"),
+        details=(
+            f"Hot ({hot}), {skew.hot:,} of {skew.of:,} nodes: {skew.hot_nodes}",
+            f"Cold ({cold}), {skew.cold:,} of {skew.of:,} nodes: {skew.cold_nodes}",
+            next_step("schedwatch nodes --buckets --queue {}", queue),
+        ),
+        evidence=msgspec.to_builtins(skew),
+        hash=skew.hash,
+        since=since,
+        causes=("load" if by_load else "allocation",),
+    )
+
+
+SCENARIO = Scenario("util_skew", UtilSkewSettings, Memory, find, "{} is no longer lopsided", "node", per_queue=True)

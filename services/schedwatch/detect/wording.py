@@ -1,0 +1,93 @@
+"""Turns an announcement into a notice: what, since when, why, and what to do next."""
+
+from datetime import datetime
+from typing import Any
+
+from schedwatch.detect.lifecycle import Announcement, Incident, Spoken
+from schedwatch.detect.scenarios import SCENARIOS
+from schedwatch.model import words
+from schedwatch.model.hashing import digest
+from schedwatch.model.hostlist import abridge, expand
+from schedwatch.model.notice import Notice, NoticeKind
+
+_KINDS: dict[Spoken, NoticeKind] = {
+    "threshold_met": "opened",
+    "still_open": "reminder",
+    "cleared": "resolved",
+    "no_longer_watched": "resolved",
+}
+
+
+def incident_id(cluster: str, incident: Incident) -> str:
+    situation = incident.situation
+    return digest(cluster, situation.scenario, situation.scope, f"{incident.opened_at.timestamp():.6f}")
+
+
+def write_notice(cluster: str, announcement: Announcement, at: datetime) -> Notice:
+    incident, situation = announcement.incident, announcement.incident.situation
+    kind = _KINDS.get(announcement.reason, "updated")
+    summary, details = _closing(announcement, at) if kind == "resolved" else _ongoing(announcement, at)
+    evidence: dict[str, Any] = {**situation.evidence, "peak": incident.peak}
+    if announcement.held.news:
+        evidence["news"] = announcement.held.news
+    name = incident_id(cluster, incident)
+    return Notice(
+        id=f"{name}-{announcement.ordinal}",
+        incident=name,
+        ordinal=announcement.ordinal,
+        kind=kind,
+        reason=announcement.reason,
+        at=at,
+        opened_at=incident.opened_at,
+        cluster=cluster,
+        scenario=situation.scenario,
+        scope=situation.scope,
+        severity=announcement.severity,
+        count=incident.peak if kind == "resolved" else situation.count,
+        summary=words.clip(summary, 300),
+        details=tuple(words.clip(line, 600) for line in details),
+        evidence=evidence,
+        nodes=situation.nodes,
+        new_nodes=announcement.held.nodes,
+    )
+
+
+def _changes(announcement: Announcement) -> list[str]:
+    lines, held, incident = [], announcement.held, announcement.incident
+    news = list(held.news)
+    # An opening's own details already name the nodes that are out.
+    if held.nodes and (announcement.ordinal > 1 or announcement.recovered):
+        news.insert(0, f"{abridge(expand(held.nodes))} failed")
+    elif held.peak > incident.situation.count:
+        news.append(f"it reached {held.peak:,}")
+    if news:
+        lines.append(f"New: {'; '.join(news)}.")
+    if announcement.recovered and announcement.reason != "no_longer_watched":
+        lines.append(f"Recovered: {abridge(announcement.recovered)}")
+    return lines
+
+
+def _ongoing(announcement: Announcement, at: datetime) -> tuple[str, list[str]]:
+    incident, situation = announcement.incident, announcement.incident.situation
+    lines = []
+    if announcement.reason in ("severity_rose", "severity_fell"):
+        lines.append(f"Now {announcement.severity}; it was {announcement.previous_severity}.")
+    if incident.seen_at != at:
+        now = "It has cleared since" if incident.absent_since else "It cannot be judged now"
+        lines.append(f"Held back by the cooldown: this is as of {words.moment(incident.seen_at)}. {now}.")
+    lines += _changes(announcement)
+    *findings, last = situation.details or ("",)
+    since = min(situation.since or incident.opened_at, incident.opened_at)
+    return situation.summary, [*lines, *findings, f"Since: {words.moment(since)}", *filter(None, [last])]
+
+
+def _closing(announcement: Announcement, at: datetime) -> tuple[str, list[str]]:
+    incident, situation = announcement.incident, announcement.incident.situation
+    scenario = SCENARIOS[situation.scenario]
+    lasted = words.duration((incident.absent_since or at) - incident.opened_at)
+    lines = [f"It was open for {lasted}, and peaked at {words.plural(incident.peak, scenario.unit)}."]
+    if announcement.reason == "no_longer_watched":
+        where = f" in {situation.scope}" if situation.scope else ""
+        summary = f"{scenario.name}{where} is no longer watched; this is not an all-clear"
+        return summary, [*lines, *_changes(announcement), f"Last seen: {situation.summary}"]
+    return scenario.all_clear.format(situation.scope), [*lines, *_changes(announcement)]
