@@ -1,0 +1,1 @@
+"""Routes, renders and delivers notices."""

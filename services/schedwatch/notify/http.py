@@ -1,0 +1,73 @@
+"""Posts to a receiver, and sorts its answer into taken, try again, or never."""
+
+import time
+from collections.abc import Mapping
+from datetime import timedelta
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING
+
+from schedwatch.model.errors import ConfigError
+from schedwatch.model.settings import Secret
+from schedwatch.model.urls import split_http_url
+from schedwatch.notify.receiver import RefusedError, RetryLaterError
+
+if TYPE_CHECKING:
+    import aiohttp
+
+# These blame the message, or say "stop". Any other failure may be a wrong setting or a deployment
+# under way, and the queue waits for someone to mend it.
+_FINAL_STATUSES = (400, 410, 413, 422)
+_MAX_ANSWER_BYTES = 2**20
+
+
+class Poster:
+    def __init__(self, timeout: timedelta) -> None:
+        self._seconds = timeout.total_seconds()
+        self._session: aiohttp.ClientSession | None = None
+
+    async def post(self, url: str, body: bytes, headers: Mapping[str, str] | None = None) -> bytes:
+        """Errors never quote the URL or the answer: either can hold a secret."""
+        # Imported late: every command loads the receivers' settings, and few of them post.
+        import aiohttp
+
+        if self._session is None:
+            self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(self._seconds), trust_env=True)
+        headers = {"Content-Type": "application/json; charset=utf-8", "User-Agent": "schedwatch", **(headers or {})}
+        try:
+            async with self._session.post(url, data=body, headers=headers, allow_redirects=False) as reply:
+                if 200 <= reply.status < 300:
+                    return await _answer(reply)
+        except TimeoutError:
+            raise RetryLaterError(f"no answer within {self._seconds:g} s") from None
+        except aiohttp.ClientConnectorCertificateError:
+            raise RetryLaterError("its certificate is not trusted; name its authority in SSL_CERT_FILE") from None
+        except (aiohttp.ClientError, ValueError) as error:
+            raise RetryLaterError(f"cannot reach it ({type(error).__name__}); check its url") from None
+        if reply.status in _FINAL_STATUSES:
+            raise RefusedError(f"it answered {reply.status}")
+        raise RetryLaterError(f"it answered {reply.status}", _retry_after(reply.headers.get("Retry-After", "")))
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+
+async def _answer(reply: "aiohttp.ClientResponse") -> bytes:
+    answer = b""
+    while len(answer) < _MAX_ANSWER_BYTES and (chunk := await reply.content.readany()):
+        answer += chunk
+    return answer
+
+
+def _retry_after(header: str) -> float:
+    try:
+        return max(0, int(header) if header.isdigit() else parsedate_to_datetime(header).timestamp() - time.time())
+    except ValueError:
+        return 0
+
+
+def secret_url(url: Secret) -> str:
+    try:
+        return split_http_url(url.reveal()).geturl()
+    except ValueError as error:
+        raise ConfigError(f"{url.key}: {error}") from None
