@@ -1,0 +1,1 @@
+"""The commands, the configuration file, and the wiring of services."""

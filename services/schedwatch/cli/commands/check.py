@@ -1,0 +1,60 @@
+import asyncio
+from argparse import Namespace
+
+from schedwatch.cli.config import load_config
+from schedwatch.cli.main import CANNOT_SEE
+from schedwatch.cli.output import print_json, warn
+from schedwatch.cli.polling import poll_once
+from schedwatch.detect.judge import situations_now
+from schedwatch.detect.scenario import Situation
+from schedwatch.ingest.schedulers import unconfigured_cluster
+from schedwatch.model.severity import RANK
+from schedwatch.model.snapshot import Snapshot
+from schedwatch.model.words import printable
+from schedwatch.notify.receivers.terminal import render_finding
+from schedwatch.report.status import in_brief
+from schedwatch.snapshot.reduce import reduce
+
+_SHOWN = ("scenario", "scope", "severity", "count", "summary", "details", "evidence")
+
+
+def check(arguments: Namespace) -> int:
+    config = load_config(arguments.config)
+    clusters = [unconfigured_cluster(arguments.url)] if arguments.url else config.select(arguments.cluster)
+    results = []
+    for observation in asyncio.run(poll_once(clusters)):
+        rules = config.rules_of(observation.cluster)
+        snapshot = reduce(observation, rules.snapshot)
+        situations = sorted(situations_now(snapshot, rules.tunings), key=lambda found: -RANK[found.severity])
+        results.append((snapshot, situations))
+        if snapshot.error:
+            warn(f"{snapshot.cluster} cannot be read: {snapshot.error}")
+        elif not arguments.json:
+            _print(snapshot, situations)
+    if arguments.json:
+        print_json({"clusters": [_as_json(*result) for result in results]})
+    if not all(snapshot.state and snapshot.state.sees_all for snapshot, _ in results):
+        return CANNOT_SEE
+    return max((RANK[situation.severity] for _, situations in results for situation in situations), default=0)
+
+
+def _print(snapshot: Snapshot, situations: list[Situation]) -> None:
+    assert snapshot.state
+    print(printable(f"{snapshot.cluster}: {in_brief(snapshot.state)}"))
+    for gap in snapshot.state.gaps:
+        print(printable(f"Note: {gap}."))
+    for situation in situations:
+        headline = f"{snapshot.cluster}: {situation.summary}"
+        print("\n" + render_finding(situation.severity.upper(), headline, situation.details))
+    if not situations:
+        print("Nothing needs attention.")
+
+
+def _as_json(snapshot: Snapshot, situations: list[Situation]) -> dict[str, object]:
+    return {
+        "cluster": snapshot.cluster,
+        "at": snapshot.at,
+        "error": snapshot.error,
+        "snapshot": snapshot.state,
+        "situations": [{key: getattr(situation, key) for key in _SHOWN} for situation in situations],
+    }

@@ -1,0 +1,139 @@
+"""Loads the configuration file."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from schedwatch.cli.rules import resolve_rules
+from schedwatch.cli.tables import Table, keys_of, nearest, read_table, require_known_keys, require_table
+from schedwatch.ingest.schedulers import SCHEDULERS, unconfigured_cluster
+from schedwatch.ingest.source import ClusterSettings
+from schedwatch.model.errors import ConfigError
+from schedwatch.model.settings import Secret, Settings
+from schedwatch.notify.receiver import ReceiverSettings
+from schedwatch.notify.receivers import RECEIVERS
+from schedwatch.replay.pipeline import Rules
+
+EntryT = TypeVar("EntryT", ClusterSettings, ReceiverSettings)
+
+_MAX_FILE_BYTES = 16 * 2**20
+
+
+class SiteSettings(Settings, frozen=True, kw_only=True):
+    namespace: str = "schedwatch"
+    nats_url: Secret | None = None
+    redis_url: Secret | None = None
+    state_dir: Path | None = None
+    listen: str = ""
+
+    def __post_init__(self) -> None:
+        require_namespace(self.namespace)
+        if (self.nats_url is None) != (self.redis_url is None):
+            raise ValueError("give both nats_url and redis_url, or neither")
+        if self.listen:
+            split_address(self.listen)
+
+
+def require_namespace(namespace: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", namespace):
+        raise ValueError("a namespace holds only letters, digits, - and _")
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or not port.isascii() or not port.isdigit() or int(port) > 65535:
+        raise ValueError(f'listen is {address!r}; write it like "127.0.0.1:8080"')
+    return host.strip("[]"), int(port)
+
+
+@dataclass(frozen=True)
+class Config:
+    site: SiteSettings
+    state_dir: Path
+    clusters: list[ClusterSettings]
+    receivers: list[ReceiverSettings]
+    default_rules: Rules
+    own_rules: dict[str, Rules]
+
+    def rules_of(self, cluster: str) -> Rules:
+        return self.own_rules.get(cluster, self.default_rules)
+
+    def select(self, name: str | None = None) -> list[ClusterSettings]:
+        """The named cluster, or all. With none configured, the scheduler whose commands are on PATH."""
+        clusters = self.clusters or [unconfigured_cluster("")]
+        chosen = [cluster for cluster in clusters if name in (None, cluster.name)]
+        if name and not chosen:
+            raise ConfigError(f"no cluster is named {name}; {nearest(name, [cluster.name for cluster in clusters])}")
+        return chosen
+
+
+def load_config(path: Path | None) -> Config:
+    if path is None and os.getenv("SCHEDWATCH_CONFIG"):
+        path = Path(os.environ["SCHEDWATCH_CONFIG"])
+    if path is None:
+        state_home = Path(os.getenv("XDG_STATE_HOME") or Path.home() / ".local/state")
+        return parse_config({}, Path(), state_home / "schedwatch")
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_FILE_BYTES + 1)
+        if len(content) > _MAX_FILE_BYTES:
+            raise ConfigError(f"it is larger than {_MAX_FILE_BYTES >> 20} MiB, which is the limit")
+        return parse_config(tomllib.loads(content.decode("utf-8-sig")), path.parent, path.parent / "state")
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}, line {line}: it is not UTF-8; save it in that encoding") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def parse_config(document: Table, folder: Path, default_state_dir: Path) -> Config:
+    site = read_table(document, SiteSettings, "", folder, also=("cluster", "detect", "receiver"))
+    shared = ("detect", require_table(document.get("detect", {}), "detect"))
+    clusters = _entries(document, "cluster", "scheduler", SCHEDULERS, folder, also=("detect",))
+    own_rules = {}
+    for cluster, table in zip(clusters, document.get("cluster", ()), strict=True):
+        if "detect" in table:
+            where = f"cluster.{cluster.name}.detect"
+            own_rules[cluster.name] = resolve_rules([shared, (where, require_table(table["detect"], where))])
+    return Config(
+        site=site,
+        state_dir=site.state_dir or default_state_dir,
+        clusters=clusters,
+        receivers=_entries(document, "receiver", "type", RECEIVERS, folder),
+        default_rules=resolve_rules([shared]),
+        own_rules=own_rules,
+    )
+
+
+def _entries(
+    document: Table,
+    section: str,
+    kind_key: str,
+    kinds: Mapping[str, type[EntryT]],
+    folder: Path,
+    also: tuple[str, ...] = (),
+) -> list[EntryT]:
+    tables: Any = document.get(section, [])
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise ConfigError(f"write each {section} as [[{section}]], with double brackets")
+    entries: dict[str, EntryT] = {}
+    for position, table in enumerate(tables, 1):
+        where = f"{section}.{table.get('name', position)}"
+        kind = table.get(kind_key)
+        if kind is None:
+            require_known_keys(table, {*also, *(key for each in kinds.values() for key in keys_of(each))}, where)
+            raise ConfigError(f"{where} needs the key {kind_key}: one of {', '.join(kinds)}")
+        if not isinstance(kind, str) or kind not in kinds:
+            raise ConfigError(f"{where}.{kind_key} is {kind!r}; {nearest(str(kind), kinds)}")
+        entry = read_table(table, kinds[kind], where, folder, also=also)
+        if entries.setdefault(entry.name, entry) is not entry:
+            raise ConfigError(f"two {section}s are named {entry.name}; rename one")
+    return list(entries.values())

@@ -1,0 +1,64 @@
+"""The latest look at each cluster: from the store if a watcher is running, and from one poll if not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from schedwatch.cli.config import Config
+from schedwatch.cli.output import warn
+from schedwatch.cli.polling import poll_once
+from schedwatch.cli.wiring import open_store, state_file
+from schedwatch.detect.judge import ClusterRecord
+from schedwatch.detect.service import load_record
+from schedwatch.ingest.carry import carry
+from schedwatch.ingest.source import ClusterSettings
+from schedwatch.model.codec import unpack_observation
+from schedwatch.model.errors import OutageError
+from schedwatch.model.observation import Observation
+from schedwatch.store import Store, polls
+from schedwatch.store.records import load, load_with
+
+
+@dataclass(frozen=True)
+class Latest:
+    cluster: str
+    # The last good look, if there is one, and the error of the last poll, if it failed.
+    observation: Observation | None
+    error: str | None
+    # These two come from a watcher.
+    stamp: polls.Stamp | None = None
+    record: ClusterRecord | None = None
+
+
+def has_store(config: Config) -> bool:
+    return config.site.redis_url is not None or state_file(config).exists()
+
+
+async def latest_looks(config: Config, clusters: Sequence[ClusterSettings]) -> list[Latest]:
+    found: dict[str, Latest] = {}
+    if has_store(config):
+        store = open_store(config)
+        try:
+            for cluster in clusters:
+                if latest := await _watched(store, cluster.name):
+                    found[cluster.name] = latest
+        except OutageError as error:
+            warn(f"the store cannot be read, so this is from one poll: {error}")
+        finally:
+            await store.close()
+    for polled in await poll_once([cluster for cluster in clusters if cluster.name not in found]):
+        observation = carry(None, polled, config.rules_of(polled.cluster).snapshot.exit_window)
+        found[polled.cluster] = Latest(polled.cluster, None if polled.error else observation, polled.error)
+    return [found[cluster.name] for cluster in clusters]
+
+
+async def _watched(store: Store, cluster: str) -> Latest | None:
+    stamp_key, observation_key = polls.stamp_key(cluster), polls.observation_key(cluster)
+    lease, stored = await store.get(polls.lease_key(cluster), stamp_key)
+    stamp = load(stamp_key, stored, polls.Stamp)
+    # With ingest dead, the watchdog still stamps, and the incidents that it keeps open still count.
+    if stamp is None or not (lease or (stamp.by_watchdog and datetime.now(UTC) < stamp.at + 3 * stamp.interval)):
+        return None
+    (packed,) = await store.get(observation_key)
+    observation = load_with(observation_key, packed, unpack_observation)
+    return Latest(cluster, observation, stamp.error, stamp, await load_record(store, cluster))

@@ -1,0 +1,108 @@
+"""The command line. Only the command that runs is imported, so that `--help` answers at once."""
+
+import argparse
+import os
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
+
+from schedwatch.model.errors import SchedwatchError
+
+CANNOT_SEE = 3
+SERVICES = ("ingest", "snapshot", "detect", "notify")
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        # argparse exits with 2, which `check` uses for "critical".
+        self.exit(CANNOT_SEE, f"{self.prog}: {message}; see {self.prog} --help\n")
+
+
+class ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from importlib.metadata import version
+
+        print(f"schedwatch {version('schedwatch')}")
+        parser.exit()
+
+
+def build_parser() -> Parser:
+    shared = Parser(add_help=False, argument_default=argparse.SUPPRESS)
+    shared.add_argument("--config", "-c", type=Path, metavar="FILE", help="default: $SCHEDWATCH_CONFIG")
+    shared.add_argument("--log-level", type=str.lower, choices=("debug", "info", "warning", "error"))
+    parser = Parser(
+        prog="schedwatch",
+        description="Says what is stuck on your batch clusters and why, once.",
+        epilog="Start with: schedwatch demo",
+        parents=[shared],
+    )
+    parser.add_argument("--version", action=ShowVersion, nargs=0, help="show the version")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+
+    def command(name: str, handler: str, summary: str, *, json: bool = True, cluster: bool = False) -> Parser:
+        added = commands.add_parser(name, help=summary, description=summary, parents=[shared])
+        added.set_defaults(handler=handler)
+        if json:
+            added.add_argument("--json", action="store_true", help="print JSON, for scripts")
+        if cluster:
+            added.add_argument("--cluster", metavar="NAME", help="only this cluster")
+        return added
+
+    command("demo", "demo:demo", "play a recording of a real cluster through the pipeline")
+    check = command("check", "check:check", "look once; exit 0 fine, 1 warning, 2 critical, 3 cannot see", cluster=True)
+    check.add_argument("url", nargs="?", metavar="URL", help="default: the configured clusters, or the Slurm on PATH")
+
+    run = command("run", "serve:run", "watch, with every service in this process")
+    serve = command("serve", "serve:serve", "run one service, on NATS and Redis")
+    serve.add_argument("service", choices=SERVICES)
+    for watcher in (run, serve):
+        watcher.add_argument("--listen", metavar="HOST:PORT", help="in place of the configured address")
+        watcher.set_defaults(default_log_level="info")
+
+    command("status", "ask:status", "each cluster in brief, with scheduler diagnostics", cluster=True)
+    command("incidents", "ask:incidents", "what is open now", cluster=True)
+    nodes = command("nodes", "ask:nodes", "nodes by state, or one node and its jobs", cluster=True)
+    nodes.add_argument("name", nargs="?", metavar="NAME")
+    nodes.add_argument("--buckets", action="store_true", help="how full the nodes are, per queue and resource")
+    queues = command("queues", "ask:queues", "all queues, or one in full", cluster=True)
+    queues.add_argument("name", nargs="?", metavar="NAME")
+    pending = command("pending", "ask:pending", "waiting jobs with their causes, longest first", cluster=True)
+    pending.add_argument("--user", help="only this user's")
+    pending.add_argument("--limit", type=int, metavar="N", help="default: 50 on a terminal, otherwise all")
+    for listing in (nodes, pending):
+        listing.add_argument("--queue", metavar="NAME", help="only this queue's")
+    command("why", "ask:why", "why a job waits, and what to do", cluster=True).add_argument("job", metavar="JOB")
+
+    record = command("record", "record:record", "write what the clusters do to a file", json=False, cluster=True)
+    record.add_argument("file", type=Path, metavar="FILE")
+    record.set_defaults(default_log_level="info")
+    return parser
+
+
+def main() -> int:
+    parser = build_parser()
+    arguments = parser.parse_args()
+    if "handler" not in arguments:
+        parser.print_help()
+        return 0
+    from schedwatch.model.words import printable
+    from schedwatch.telemetry.logs import configure_logging
+
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    arguments.config = getattr(arguments, "config", None)
+    configure_logging(getattr(arguments, "log_level", getattr(arguments, "default_log_level", "warning")))
+    module, function = arguments.handler.split(":")
+    try:
+        status: int = getattr(import_module(f"schedwatch.cli.commands.{module}"), function)(arguments)
+        sys.stdout.flush()
+    except SchedwatchError as error:
+        print(f"schedwatch: {printable(str(error))}", file=sys.stderr)
+        return CANNOT_SEE
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has all it wants. Python must not flush to it again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status

@@ -1,0 +1,25 @@
+"""Prints reports: aligned on a terminal, tab-separated in a pipe, or as JSON."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from schedwatch.model.words import printable
+from schedwatch.report.blocks import Block, render
+
+
+def print_json(data: object) -> None:
+    print(msgspec.json.encode(data).decode())
+
+
+def warn(message: str) -> None:
+    print(f"schedwatch: {printable(message)}", file=sys.stderr)
+
+
+def print_blocks(blocks: Sequence[Block]) -> None:
+    print_lines(render(blocks, aligned=sys.stdout.isatty()))
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    sys.stdout.writelines(f"{line}\n" for line in lines)

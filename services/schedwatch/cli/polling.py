@@ -1,0 +1,23 @@
+"""One look at some clusters, with no bus and no store."""
+
+import asyncio
+from collections.abc import Sequence
+
+from schedwatch.ingest.source import ClusterSettings, observe
+from schedwatch.model.observation import Observation
+
+_AT_ONCE = 32
+
+
+async def poll_once(clusters: Sequence[ClusterSettings]) -> list[Observation]:
+    turns = asyncio.Semaphore(_AT_ONCE)
+
+    async def poll(cluster: ClusterSettings) -> Observation:
+        async with turns:
+            source = cluster.open()
+            try:
+                return await observe(source, cluster)
+            finally:
+                await source.close()
+
+    return await asyncio.gather(*map(poll, clusters))

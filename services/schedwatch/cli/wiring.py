@@ -1,0 +1,58 @@
+"""Chooses the bus and the store. Their clients are imported only if they are used."""
+
+import asyncio
+import signal
+from collections.abc import Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from schedwatch.bus import Bus
+from schedwatch.bus.local import LocalBus
+from schedwatch.cli.config import Config
+from schedwatch.model.errors import ConfigError
+from schedwatch.store import Store
+
+if TYPE_CHECKING:
+    from schedwatch.bus.jetstream import JetStreamBus
+
+
+def state_file(config: Config) -> Path:
+    return config.state_dir / f"{config.site.namespace}.sqlite3"
+
+
+def open_store(config: Config) -> Store:
+    if config.site.redis_url:
+        from schedwatch.store.redis import RedisStore
+
+        return RedisStore(config.site.redis_url.reveal(), config.site.namespace)
+    from schedwatch.store.sqlite import SqliteStore
+
+    return SqliteStore(state_file(config))
+
+
+def open_bus(config: Config) -> Bus:
+    return open_jetstream(config, "") if config.site.nats_url else LocalBus()
+
+
+def open_jetstream(config: Config, needed_by: str) -> "JetStreamBus":
+    if not config.site.nats_url:
+        raise ConfigError(f"{needed_by} needs nats_url and redis_url in the configuration")
+    from schedwatch.bus.jetstream import JetStreamBus
+    from schedwatch.bus.layout import Layout
+
+    servers = [server.strip() for server in config.site.nats_url.reveal().split(",")]
+    return JetStreamBus(servers, Layout(config.site.namespace))
+
+
+def run_until_stopped(work: Coroutine[Any, Any, None]) -> None:
+    """SIGTERM and Ctrl-C cancel the work, and its clean-up runs."""
+
+    async def supervise() -> None:
+        task = asyncio.create_task(work)
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await task
+
+    asyncio.run(supervise())

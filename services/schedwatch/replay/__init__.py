@@ -1,0 +1,1 @@
+"""The past: recordings, and the pipeline run over them."""
