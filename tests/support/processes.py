@@ -1,0 +1,99 @@
+"""Starts schedwatch and servers as real processes."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+SCHEDWATCH = str(Path(sys.executable).with_name("schedwatch"))
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, what, seconds=40):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what() if callable(what) else what}"
+        time.sleep(0.05)
+    return result
+
+
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def environment(extra=None):
+    clean = {key: value for key, value in os.environ.items() if not key.startswith(("SCHEDWATCH_", "SLURM"))}
+    return clean | (extra or {})
+
+
+def schedwatch(*arguments, env=None, stdin=None, timeout=120):
+    command = [SCHEDWATCH, *map(str, arguments)]
+    return subprocess.run(command, env=environment(env), input=stdin, capture_output=True, text=True, timeout=timeout)
+
+
+def error_line(result):
+    """The one line that a failed command may print."""
+    assert result.returncode == 3, result
+    (line,) = result.stderr.splitlines()
+    return line
+
+
+class Daemon:
+    """A schedwatch command that runs until it is stopped."""
+
+    def __init__(self, folder, *arguments, env=None):
+        self.arguments, self._env = [*map(str, arguments)], env
+        stem = folder / f"{self.arguments[0]}-{len(list(folder.glob('*.log')))}"
+        self._log, self._out = stem.with_suffix(".log"), stem.with_suffix(".out")
+        self.start()
+
+    def start(self):
+        with self._log.open("a") as log, self._out.open("a") as out:
+            self._log_start = log.tell()
+            command = [SCHEDWATCH, *self.arguments]
+            self.process = subprocess.Popen(command, env=environment(self._env), stdout=out, stderr=log)
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    @property
+    def output(self):
+        return self._out.read_text()
+
+    def events(self, name):
+        lines = self._log.read_bytes()[self._log_start :].split(b"\n")[:-1]
+        return [event for line in lines if line[:1] == b"{" and (event := json.loads(line))["event"] == name]
+
+    def wait_for(self, name):
+        def logged():
+            assert self.process.poll() is None, self.log
+            return self.events(name)
+
+        return wait_until(logged, lambda: f"{name!r} in:\n{self.log[-3000:]}")[-1]
+
+    def get(self, path):
+        try:
+            with urllib.request.urlopen(self.wait_for("listening")["url"] + path, timeout=10) as reply:
+                return reply.status, reply.read().decode()
+        except urllib.error.HTTPError as reply:
+            return reply.code, reply.read().decode()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        return self.process.wait(15)
