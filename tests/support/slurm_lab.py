@@ -22,8 +22,8 @@ class Lab:
         self._folder = Path(tempfile.mkdtemp(prefix="lab"))
         self._folder.chmod(0o755)
         self._dir = self._folder / "slurm"
-        (self._folder / "extra.conf").write_text(conf + "\n")
         port = next(first for first in range(17000, 19000, 20) if not any(map(accepts, range(first, first + 20))))
+        (self._folder / "extra.conf").write_text(conf.format(spare_port=port + 12) + "\n")
         self.env = {}
         self.control(
             "up", env={"SLURM_LAB_PORT": str(port), "SLURM_LAB_CONF": str(self._folder / "extra.conf")} | options

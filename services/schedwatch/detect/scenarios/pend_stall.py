@@ -97,8 +97,12 @@ def _situation(look: Look[PendStallSettings], queue: QueueSummary, memory: Queue
         evidence={"causes": msgspec.to_builtins(stalls), "longest": msgspec.to_builtins(list(queue.longest))},
         hash=queue.stall_hash,
         since=look.at - timedelta(seconds=waited),
-        causes=tuple(stall.cause for rating, stall in rated if stall.cause != "not_started" or rating != "info"),
+        causes=tuple(stall.cause for rating, stall in rated if _is_established(stall, rating)),
     )
+
+
+def _is_established(stall: Stall, rating: Severity) -> bool:
+    return stall.cause != "cannot_tell" and (stall.cause != "not_started" or rating != "info")
 
 
 def _describe(job: StarvedJob) -> str:

@@ -1,0 +1,118 @@
+import json
+import shlex
+
+import pytest
+
+from tests.support import slack
+from tests.support.processes import error_line, schedwatch, wait_until
+from tests.support.slurm_lab import Lab, as_user
+
+LONG_NAME = "a" * 60
+CONF = f"""
+NodeName={LONG_NAME} NodeHostname=localhost NodeAddr=127.0.0.1 Port={{spare_port}} State=DOWN Reason=unplugged
+PartitionName=secret Nodes=gpu2,{LONG_NAME} Hidden=YES MaxNodes=1
+"""
+AT_ONCE = '[detect.pend_stall]\nafter = "0s"\ntop = 50\n[detect.worker_health]\nafter = "0s"\n'
+HOSTILE = ["line\nbreak", "<!channel>", b"caf\xe9\xff", "a\x1fb\x1e\n9\x1f9", "\x1b[2J|,"]
+
+
+@pytest.fixture(scope="module")
+def lab():
+    with Lab(CONF) as lab:
+        lab.start("-N 2 -n 4 -p short")
+        lab.start("-p secret --gpus=3")
+        lab.start("-p gpu --gpus-per-task=1 -n 2 -w gpu1")
+        lab.start("--array=0-99%2 --mem=2G")
+        lab.submit("-p gpu,secret --gres=gpu:a100:4")
+        lab.submit(f"-p gpu -N 2 --exclusive --array={','.join(str(index**2) for index in range(9))}")
+        lab.submit("--begin=now+1hour")
+        failed = lab.submit(command="exit 3")
+        wait_until(lambda: lab.field(failed, "%T") == "FAILED", "a failure")
+        lab.drain("cpu6", b"<!channel> caf\xe9 x=1")
+        lab.run(
+            "scontrol",
+            *shlex.split("create reservation=later starttime=now+2days duration=60 user=root nodes=gpu1 flags=maint"),
+        )
+        for name in HOSTILE:
+            lab.submit("-w cpu6", name=name)
+        yield lab
+
+
+def timeless(value):
+    if isinstance(value, dict):
+        return {key: timeless(each) for key, each in value.items() if key not in ("waited_seconds", "diagnostics")}
+    return [timeless(each) for each in value] if isinstance(value, list) else value
+
+
+def snapshots(lab, write, *clusters, env=None):
+    result = schedwatch("check", "--json", "--config", write(AT_ONCE + "".join(clusters)), env=lab.env | (env or {}))
+    assert result.stderr == ""
+    return [timeless(cluster["snapshot"]) for cluster in json.loads(result.stdout)["clusters"]]
+
+
+def assert_alike(look):
+    """Two reads are two instants, and Slurm's backfill changes reasons in between."""
+    for _ in range(5):
+        first, second = look()
+        if first == second:
+            break
+    assert first == second
+    return first
+
+
+def test_both_transports_give_the_same_snapshot(lab, write):
+    snapshot = assert_alike(lambda: snapshots(lab, write, lab.cluster_toml("text", "a"), lab.cluster_toml("rest", "b")))
+    assert snapshot["nodes"]["by_state"] == {"up": 7, "drained": 1, "down": 1}
+    assert LONG_NAME in [group["nodes"] for group in snapshot["nodes"]["unhealthy"]]
+    assert snapshot["resources"]["gpu"] == {"total": 8, "allocated": 5}
+    assert (snapshot["pending"]["jobs"], snapshot["pending"]["tasks"]) == (
+        4 + len(HOSTILE),
+        98 + 1 + 9 + 1 + len(HOSTILE),
+    )
+    assert (snapshot["running"], snapshot["exits"]["by_status"]) == (5, {"exit code 3": 1})
+    assert [queue["name"] for queue in snapshot["queues"]] == ["batch", "gpu", "secret", "short"]
+    assert "gaps" not in snapshot
+
+
+def test_an_ordinary_users_login_over_ssh_gives_the_same_numbers(lab, write):
+    """Field case 18. Like ssh, the prefix joins its arguments for a shell that has a profile of its own."""
+    profile = {"SLURM_TIME_FORMAT": "relative", "SQUEUE_FORMAT": "%i", "SQUEUE_USERS": "root", "SINFO_PARTITION": "gpu"}
+    login = [
+        *as_user("games"),
+        "env",
+        *(f"{key}={value}" for key, value in profile.items()),
+        "sh",
+        "-c",
+        'sh -c "$*"',
+        "ssh",
+    ]
+    remote = lab.cluster_toml(name="b", extra=f"command_prefix = {json.dumps(shlex.join(login))}")
+    assert_alike(lambda: snapshots(lab, write, lab.cluster_toml(name="a"), remote, env=profile))
+
+
+def test_hostile_text_pings_nobody(lab, write, launch):
+    with slack.Slack() as server:
+        receiver = f'[[receiver]]\nname = "ops"\ntype = "slack"\nurl = "{server.url}"\n'
+        launch(
+            "run", "--config", write(AT_ONCE + lab.cluster_toml() + receiver), "--listen", "127.0.0.1:0", env=lab.env
+        )
+        wait_until(lambda: any("&lt;!channel&gt;" in slack.words(message) for message in server.messages), "the notice")
+    assert not any(map(slack.pings, server.messages))
+
+
+@pytest.mark.parametrize("token", ["garbage", ""])
+def test_a_bad_token_is_one_line(lab, token):
+    assert "scontrol token" in error_line(schedwatch("check", lab.url, env={"SLURM_JWT": token}))
+
+
+def test_with_private_data_jobs_are_said_to_be_hidden(write):
+    """Field case 28."""
+    with Lab("PrivateData=jobs") as lab:
+        lab.start("-n 32", user="daemon")
+        lab.start("-n 1", user="games")
+        lab.drain("gpu1")
+        config = write(lab.cluster_toml(extra=f'command_prefix = "{shlex.join(as_user("games"))}"'))
+        result = schedwatch("check", "--config", config, env=lab.env)
+    assert result.returncode == 3
+    assert "jobs are hidden" in result.stdout
+    assert "gpu1 is drained" in result.stdout
