@@ -123,6 +123,7 @@ class Exits(Part, frozen=True, kw_only=True):
     ended: int
     failed: int
     users: int = 0
+    most_of_one_user: int = 0
     by_status: dict[str, int] = {}
     # Failures by fixed slices of time, so that overlapping windows can be added up.
     slices: dict[int, int] = {}

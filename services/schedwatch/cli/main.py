@@ -1,6 +1,7 @@
 """The command line. Only the command that runs is imported, so that `--help` answers at once."""
 
 import argparse
+import gc
 import os
 import sys
 from importlib import import_module
@@ -86,6 +87,8 @@ def main() -> int:
     if "handler" not in arguments:
         parser.print_help()
         return 0
+    # Records hold no cycles, and at its default pace the collector would walk a large cluster again and again.
+    gc.set_threshold(200_000)
     from schedwatch.model.words import printable
     from schedwatch.telemetry.logs import configure_logging
 

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Coroutine
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from schedwatch.bus import Bus
 from schedwatch.bus.local import LocalBus
@@ -15,6 +15,8 @@ from schedwatch.store import Store
 
 if TYPE_CHECKING:
     from schedwatch.bus.jetstream import JetStreamBus
+
+T = TypeVar("T")
 
 
 def state_file(config: Config) -> Path:
@@ -43,6 +45,17 @@ def open_jetstream(config: Config, needed_by: str) -> "JetStreamBus":
 
     servers = [server.strip() for server in config.site.nats_url.reveal().split(",")]
     return JetStreamBus(servers, Layout(config.site.namespace))
+
+
+def run_to_end(work: Coroutine[Any, Any, T]) -> T:
+    # On Python 3.11 asyncio.run takes the repr of its result, and ours can be a whole cluster.
+    results = []
+
+    async def keep() -> None:
+        results.append(await work)
+
+    asyncio.run(keep())
+    return results[0]
 
 
 def run_until_stopped(work: Coroutine[Any, Any, None]) -> None:

@@ -14,9 +14,11 @@ from schedwatch.snapshot.analysis import Analysis
 _SLICES = 10
 # One user, array or exit status explains a burst if it has this share of the failures.
 _DOMINANT = 0.8
-# A node is a suspect if half its jobs fail, and is blamed if that is this many times its peers' rate.
+# A node is blamed if its jobs fail at this many times its peers' rate.
 _FAR_ABOVE = 4
 _SEVERAL = 3
+# Failures are spread over users if no one user has more than this share.
+_EVENLY = 0.4
 
 
 def _tally(pairs: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
@@ -40,6 +42,7 @@ def summarise_exits(analysis: Analysis) -> Exits:
         return Exits(window_seconds=int(window), ended=_tasks(ended), failed=0)
     width = max(1, int(window // _SLICES))
     ends = [(int(job.ended_at.timestamp()), job.id, job.tasks) for job in failed if job.ended_at]
+    burst = Burst(failed, ended, analysis)
     slices: Counter[int] = Counter()
     for end, _, tasks in ends:
         slices[end - end % width] += tasks
@@ -47,12 +50,13 @@ def summarise_exits(analysis: Analysis) -> Exits:
         window_seconds=int(window),
         ended=_tasks(ended),
         failed=_tasks(failed),
-        users=len({job.user for job in failed}),
+        users=len(burst.users),
+        most_of_one_user=burst.users[0][1],
         by_status=dict(_tally((words.exit_status(job), job.tasks) for job in failed)[:5]),
         slices=dict(sorted(slices.items())),
         latest=tuple(words.clip(job_id) for _, job_id, _ in nlargest(5, ends)),
         hash=set_digest(f"{job_id} {end}" for end, job_id, _ in ends),
-        attribution=Burst(failed, ended, analysis).attribute(),
+        attribution=burst.attribute(),
     )
 
 
@@ -88,8 +92,6 @@ class Burst:
         if not suspects:
             return None
         survivors = self._survivors()
-        survived_on = Counter([node for job in survivors for node in job.placement if node in suspects])
-        suspects = {node for node in suspects if _tasks(self.failed_on[node]) >= survived_on[node]}
         # Healthy nodes share in the failures of the wide jobs that a bad one kills.
         most = max((_tasks(self.failed_on[node]) for node in suspects), default=0)
         suspects = {node for node in suspects if _tasks(self.failed_on[node]) * 2 > most}
@@ -101,7 +103,9 @@ class Burst:
         spared = _tasks(job for job in survivors if not suspects.isdisjoint(job.placement))
         failed_elsewhere = self.total - hit
         ran_elsewhere = failed_elsewhere + _tasks(survivors) - spared
-        # With hardly any other job to go by, the few that failed elsewhere are not a rate.
+        # With hardly any other job to compare with, the node's own rate has to speak for itself.
+        if ran_elsewhere < hit + spared and hit < spared:
+            return None
         if failed_elsewhere / max(ran_elsewhere, self.total) * _FAR_ABOVE > hit / (hit + spared):
             return None
         named, users = abridge(suspects, 80), len({job.user for job in on_suspects})
@@ -139,7 +143,7 @@ class Burst:
         if count >= _DOMINANT * self.total and status not in ("exit code 1", "no exit code"):
             why = f"{count:,} of the {self.total:,} ended with {status}, across {spread}."
             return Attribution(cause="exit_code", culprit=status, why=why)
-        if len(self.users) >= _SEVERAL and len(self.failed_on) >= _SEVERAL:
+        if min(len(self.users), len(self.failed_on)) >= _SEVERAL and self.users[0][1] <= _EVENLY * self.total:
             why = f"It is cluster-wide: {spread}. Look at what they share, such as storage or the network."
             return Attribution(cause="cluster", why=why)
         return Attribution(cause="cannot_tell", why=f"Cannot tell: {spread}, and nothing stands out.")

@@ -1,7 +1,5 @@
 """The commands that answer questions about the present."""
 
-import asyncio
-import gc
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -12,6 +10,7 @@ from schedwatch.cli.config import Config, load_config
 from schedwatch.cli.looks import Latest, latest_looks
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.output import print_blocks, print_json, warn
+from schedwatch.cli.wiring import run_to_end
 from schedwatch.detect.judge import situations_now
 from schedwatch.detect.lifecycle import Incident
 from schedwatch.model import words
@@ -62,10 +61,8 @@ class View:
 
 
 def _views(arguments: Namespace) -> tuple[Config, list[View]]:
-    # This process ends at once, and on a large cluster the collector would cost a third of its time.
-    gc.disable()
     config = load_config(arguments.config)
-    views = [View(latest, config) for latest in asyncio.run(latest_looks(config, config.select(arguments.cluster)))]
+    views = [View(latest, config) for latest in run_to_end(latest_looks(config, config.select(arguments.cluster)))]
     for view in views:
         if (error := view.latest.error) and (stale := view.latest.observation):
             warn(f"{view.name} cannot be read, so this is as of {words.moment(stale.at)}: {error}")

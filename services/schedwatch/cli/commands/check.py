@@ -1,10 +1,10 @@
-import asyncio
 from argparse import Namespace
 
 from schedwatch.cli.config import load_config
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.output import print_json, warn
 from schedwatch.cli.polling import poll_once
+from schedwatch.cli.wiring import run_to_end
 from schedwatch.detect.judge import situations_now
 from schedwatch.detect.scenario import Situation
 from schedwatch.ingest.schedulers import unconfigured_cluster
@@ -22,7 +22,7 @@ def check(arguments: Namespace) -> int:
     config = load_config(arguments.config)
     clusters = [unconfigured_cluster(arguments.url)] if arguments.url else config.select(arguments.cluster)
     results = []
-    for observation in asyncio.run(poll_once(clusters)):
+    for observation in run_to_end(poll_once(clusters)):
         rules = config.rules_of(observation.cluster)
         snapshot = reduce(observation, rules.snapshot)
         situations = sorted(situations_now(snapshot, rules.tunings), key=lambda found: -RANK[found.severity])

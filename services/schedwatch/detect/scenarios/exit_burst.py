@@ -48,7 +48,13 @@ def find(look: Look[ExitBurstSettings], memory: Memory) -> Findings:
 def _situation(look: Look[ExitBurstSettings], exits: Exits, total: int) -> Situation:
     blame = exits.attribution
     assert blame
-    many_hit = exits.users >= _MANY_USERS and blame.cause not in ("user", "array")
+    # One user's bad day, on top of everyone's usual failures, is not many users being hit.
+    others_failed, others_ended = exits.failed - exits.most_of_one_user, exits.ended - exits.most_of_one_user
+    many_hit = (
+        exits.users >= _MANY_USERS
+        and others_failed >= look.tuning.cluster.share * others_ended
+        and blame.cause not in ("user", "array")
+    )
     recent = f"{exits.failed:,} in the last {words.duration(exits.window_seconds)}"
     statuses = ", ".join(f"{count:,} with {status}" for status, count in exits.by_status.items())
     return Situation(

@@ -75,6 +75,7 @@ def _severity(look: Look[PendStallSettings], queue: QueueSummary, stall: Stall, 
 
 def _situation(look: Look[PendStallSettings], queue: QueueSummary, memory: QueueMemory) -> Situation:
     rated = [(_severity(look, queue, stall, memory), stall) for stall in queue.stalls]
+    rated = [(rating, _hedged(stall) if rating == "info" else stall) for rating, stall in rated]
     severity = worst(rating for rating, _ in rated)
     stalls = [stall for _, stall in sorted(rated, key=lambda pair: (not pair[1].why, -RANK[pair[0]]))]
     tasks, waited = sum(stall.tasks for stall in stalls), max(stall.waited_seconds for stall in stalls)
@@ -99,6 +100,12 @@ def _situation(look: Look[PendStallSettings], queue: QueueSummary, memory: Queue
         since=look.at - timedelta(seconds=waited),
         causes=tuple(stall.cause for rating, stall in rated if _is_established(stall, rating)),
     )
+
+
+def _hedged(stall: Stall) -> Stall:
+    if stall.cause != "not_started" or not stall.why:
+        return stall
+    return msgspec.structs.replace(stall, why=f"{stall.why} The queue has only just moved, so this may pass.")
 
 
 def _is_established(stall: Stall, rating: Severity) -> bool:
