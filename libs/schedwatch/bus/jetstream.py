@@ -156,6 +156,13 @@ class JetStreamBus:
             except NotFoundError:
                 raise UnreadableError("its body has left the object store") from None
 
+    async def backlog(self, *topics: Topic[Any]) -> int:
+        """How many messages the services have yet to finish."""
+        with as_outage():
+            found = [await self.jetstream.consumers_info(self.layout.stream(topic.name)) for topic in topics]
+        durable = [consumer for consumers in found for consumer in consumers if consumer.config.durable_name]
+        return sum((consumer.num_pending or 0) + (consumer.num_ack_pending or 0) for consumer in durable)
+
     async def _declare(self) -> float:
         """Also repairs: a subscription whose consumer was deleted stalls without a word."""
         jetstream = self.jetstream

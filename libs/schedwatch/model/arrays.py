@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from schedwatch.model.hostlist import fold_numbers
 from schedwatch.model.observation import Job
 
-_SINGLE_TASK = re.compile(r"(_?)\[?([0-9]{1,9})\]?")
+_TASKS = re.compile(r"(_?)\[?([0-9]{1,9})(?:-([0-9]{1,4}))?\]?")
 _NUMBER = re.compile(r"([0-9]{1,30})")
 
 
@@ -30,8 +30,10 @@ def fold_tasks(members: Sequence[Job]) -> str:
     indices: dict[str, list[str]] = defaultdict(list)
     ids = []
     for job in members:
-        if match := _SINGLE_TASK.fullmatch(job.id.removeprefix(job.array)):
-            indices[job.array + match[1]].append(match[2])
+        if match := _TASKS.fullmatch(job.id.removeprefix(job.array)):
+            indices[job.array + match[1]] += (
+                map(str, range(int(match[2]), int(match[3]) + 1)) if match[3] else [match[2]]
+            )
         else:
             ids.append(job.id)
     ids += [f"{prefix}[{fold_numbers(found)}]" for prefix, found in indices.items()]

@@ -36,7 +36,7 @@ class Notice(Struct, frozen=True, kw_only=True):
 
     @property
     def headline(self) -> str:
-        return f"{self.cluster}: {self.summary}"
+        return f"{'[replay] ' if self.replayed else ''}{self.cluster}: {self.summary}"
 
     @property
     def label(self) -> str:

@@ -119,6 +119,11 @@ class Job(Record, frozen=True, kw_only=True):
         return self.eligible_at or self.submitted_at
 
     @property
+    def exit_key(self) -> str:
+        # A requeued job ends more than once under one id.
+        return f"{self.id}@{self.ended_at.timestamp() if self.ended_at else 0:.0f}"
+
+    @property
     def log_key(self) -> str:
         # The id of a pending array changes whenever one of its tasks starts.
         return self.array if self.tasks > 1 and self.array else self.id
@@ -174,6 +179,8 @@ class Observation(Struct, frozen=True, kw_only=True, gc=False):
     scheduler: str = ""
     # Set if the poll failed; the observation then says nothing else about the cluster.
     error: str | None = None
+    # It comes from `schedwatch replay`, and is judged apart from anything live.
+    replayed: bool = False
     nodes: dict[str, Node] = {}
     queues: dict[str, Queue] = {}
     jobs: dict[str, Job] = {}

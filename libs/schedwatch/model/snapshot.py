@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from schedwatch.model.observation import Amount, Hints, NodeState, QueueState, Resources
 from schedwatch.model.reasons import Cause, Reason
+from schedwatch.model.words import share
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
@@ -139,6 +140,10 @@ class Excess(Part, frozen=True, kw_only=True):
     capacity: Amount
     jobs: str
 
+    def describe(self) -> str:
+        holders = f", held by {self.jobs}" if self.jobs else ""
+        return f"{self.node}: {share(self.resource, self.held, self.capacity)}{holders}"
+
 
 class Overcommit(Part, frozen=True, kw_only=True):
     nodes: str = ""
@@ -180,3 +185,4 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     error: str | None = None
     state: ClusterState | None = None
     hints: Hints = Hints()
+    replayed: bool = False

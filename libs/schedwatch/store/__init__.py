@@ -7,6 +7,10 @@ from typing import Protocol
 
 # Every key expires. State that is in use is written again long before this.
 KEEP = timedelta(days=90)
+# The state of a replay stands under this prefix, so that clearing it cannot touch live incidents.
+REPLAY = "replay:"
+# While this key exists, the watchdog expects nothing of a cluster that has never been polled.
+REPLAY_MARK = REPLAY + "mark"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 
 STAMPS = "poll:"
+LEASES = "lease:poll:"
 
 
 class Stamp(Struct, frozen=True, kw_only=True):
@@ -18,6 +19,7 @@ class Stamp(Struct, frozen=True, kw_only=True):
     error: str | None = None
     # The watchdog made it, because ingest did not.
     by_watchdog: bool = False
+    ever_polled: bool = True
 
     @property
     def interval(self) -> timedelta:
@@ -39,4 +41,4 @@ def observation_key(cluster: str) -> str:
 
 
 def lease_key(cluster: str) -> str:
-    return f"lease:poll:{cluster}"
+    return LEASES + cluster

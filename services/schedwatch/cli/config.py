@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -61,6 +62,9 @@ class Config:
 
     def rules_of(self, cluster: str) -> Rules:
         return self.own_rules.get(cluster, self.default_rules)
+
+    def with_exit_windows(self, clusters: list[ClusterSettings]) -> list[tuple[ClusterSettings, timedelta]]:
+        return [(cluster, self.rules_of(cluster.name).snapshot.exit_window) for cluster in clusters]
 
     def select(self, name: str | None = None) -> list[ClusterSettings]:
         """The named cluster, or all. With none configured, the scheduler whose commands are on PATH."""

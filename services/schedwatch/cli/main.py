@@ -4,6 +4,7 @@ import argparse
 import gc
 import os
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
@@ -75,10 +76,35 @@ def build_parser() -> Parser:
         listing.add_argument("--queue", metavar="NAME", help="only this queue's")
     command("why", "ask:why", "why a job waits, and what to do", cluster=True).add_argument("job", metavar="JOB")
 
-    record = command("record", "record:record", "write what the clusters do to a file", json=False, cluster=True)
-    record.add_argument("file", type=Path, metavar="FILE")
-    record.set_defaults(default_log_level="info")
+    _add_past_commands(command)
     return parser
+
+
+def _add_past_commands(command: Callable[..., Parser]) -> None:
+    record = command("record", "record:record", "write what the clusters do to a file", json=False, cluster=True)
+    record.add_argument("--since", metavar="WHEN", help='start from what the bus still holds: "12h", or a time')
+    record.add_argument("--no-follow", action="store_true", help="with --since, stop at the present")
+    record.add_argument("--anonymize", action="store_true", help="replace user, account and job names")
+    replay = command("replay", "replay:replay", "publish a recording on the bus, for staging", json=False)
+    replay.add_argument("--speed", default="1", metavar="N|max", help="times faster than life (default: 1)")
+    replay.add_argument("--namespace", help="in place of the configured one")
+    backtest = command("backtest", "backtest:backtest", "the notices that a recording would have given")
+    backtest.add_argument("--against", type=Path, metavar="OTHER.toml", help="show only what differs")
+    backtest.add_argument("--full", action="store_true", help="print each notice whole")
+    debug = command("debug", "debug:debug", "step through a recording", json=False)
+    for past in (record, replay, backtest, debug):
+        past.add_argument("file", type=Path, metavar="FILE")
+    for reader in (replay, backtest, debug):
+        reader.add_argument("--cluster", metavar="NAME", help="only this cluster; also names lines that name none")
+    for slow in (record, replay):
+        slow.set_defaults(default_log_level="info")
+
+    importer = command("import", "import_history:import_history", "turn accounting history into a feed", json=False)
+    importer.add_argument("format", metavar="FORMAT", help="sacct")
+    importer.add_argument("file", type=Path, metavar="FILE", help="- for standard input")
+    importer.add_argument("--output", "-o", type=Path, metavar="FEED", help="default: standard output")
+    importer.add_argument("--columns", metavar="A,B,...", help="for a file with no header")
+    importer.add_argument("--timezone", default="UTC", metavar="ZONE", help="of the file's times (default: UTC)")
 
 
 def main() -> int:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from schedwatch.bus import NOTICES, SNAPSHOTS, Bus
 from schedwatch.detect.judge import ClusterRecord, Judgement, Tunings, judge, retire
 from schedwatch.model.snapshot import Snapshot
-from schedwatch.store import Change, Store
+from schedwatch.store import REPLAY, Change, Store
 from schedwatch.store.records import load
 
 log = structlog.get_logger()
@@ -33,18 +33,19 @@ class DetectService:
         bus.subscribe(SNAPSHOTS, "detect", self.handle)
 
     async def handle(self, snapshot: Snapshot) -> None:
-        await self._update(snapshot.cluster, lambda record: judge(record, snapshot, self._tunings_of(snapshot.cluster)))
+        tunings = self._tunings_of(snapshot.cluster)
+        await self._update(snapshot.cluster, lambda record: judge(record, snapshot, tunings), snapshot.replayed)
 
     async def retire(self, cluster: str, at: datetime) -> None:
         await self._update(cluster, lambda record: Judgement() if record.retired else retire(record, cluster, at))
 
-    async def _update(self, cluster: str, step: Callable[[ClusterRecord], Judgement]) -> None:
-        key = RECORDS + cluster
+    async def _update(self, cluster: str, step: Callable[[ClusterRecord], Judgement], replayed: bool = False) -> None:
+        key = (REPLAY if replayed else "") + RECORDS + cluster
         while True:
             (stored,) = await self._store.get(key)
             record = load(key, stored, ClusterRecord) or ClusterRecord()
             judgement = step(record)
-            record.unsent += judgement.notices
+            record.unsent += [replace(notice, replayed=replayed) for notice in judgement.notices]
             written = msgspec.json.encode(record)
             if await self._store.commit(Change(expect={key: stored}, put={key: written})):
                 break

@@ -14,7 +14,7 @@ import msgspec
 from schedwatch.bus import OBSERVATIONS, Bus
 from schedwatch.detect.service import DetectService
 from schedwatch.model.observation import Observation
-from schedwatch.store import Change, Store, polls
+from schedwatch.store import REPLAY_MARK, Change, Store, polls
 from schedwatch.store.records import load
 from schedwatch.telemetry.loops import forever
 
@@ -26,6 +26,8 @@ _SILENCE = "no poll has come from schedwatch's ingest service; check that it is 
 class Pace:
     poll: timedelta
     timeout: timedelta
+    # No cluster is configured, and this one is a guess: it is expected only once it has been polled.
+    assumed: bool = False
 
 
 class Watchdog:
@@ -53,13 +55,18 @@ class Watchdog:
         due = self._started + _MISSED_POLLS * interval
         if stamp:
             due = max(due, stamp.at + (1 if stamp.by_watchdog else _MISSED_POLLS) * interval)
-        if now < due:
+        ever_polled = stamp is not None and stamp.ever_polled
+        if now < due or (pace.assumed and not ever_polled):
             return
+        expect = {key: stored} if ever_polled else {key: stored, REPLAY_MARK: None}
         # A lease means a poll under way, unless it has outlasted any poll: then ingest is stuck or crashing.
-        no_poll = {polls.lease_key(cluster): None} if now < due + pace.timeout else {}
+        if now < due + pace.timeout:
+            expect[polls.lease_key(cluster)] = None
         at = polls.next_instant(stamp, now)
-        silent = polls.Stamp(at=at, interval_seconds=interval.total_seconds(), error=_SILENCE, by_watchdog=True)
-        if await self._store.commit(Change(expect={key: stored, **no_poll}, put={key: msgspec.json.encode(silent)})):
+        silent = polls.Stamp(
+            at=at, interval_seconds=interval.total_seconds(), error=_SILENCE, by_watchdog=True, ever_polled=ever_polled
+        )
+        if await self._store.commit(Change(expect=expect, put={key: msgspec.json.encode(silent)})):
             await self._bus.publish(OBSERVATIONS, Observation(cluster=cluster, at=at, error=_SILENCE))
 
     async def _find_removed(self) -> float:

@@ -56,10 +56,9 @@ def _switch(log: ReasonLog, reason: Reason | None, previous: Observation, curren
 
 def _earlier_exits(previous: Observation, current: Observation, window: timedelta) -> dict[str, Job]:
     known = previous.earlier_exits | current.earlier_exits
-    # A requeued job ends more than once under one id.
     for job in previous.jobs.values():
         if job.state in ENDED and job.ended_at and not _still_listed(job, current):
-            known[f"{job.id}@{job.ended_at.timestamp():.0f}"] = job
+            known[job.exit_key] = job
     oldest = current.at - window
     return {
         key: job

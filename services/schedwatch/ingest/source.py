@@ -1,9 +1,9 @@
 """What a scheduler's package provides: its settings, and a source that they open."""
 
 import asyncio
-from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
-from typing import Annotated, Generic, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime, tzinfo
+from typing import Annotated, Generic, Protocol, TextIO, TypeVar
 
 import structlog
 from msgspec import Meta
@@ -25,6 +25,13 @@ class Source(Protocol):
         """Raises PollError, with what to do about it, if the scheduler cannot be read."""
 
     async def close(self) -> None: ...
+
+
+class Importer(Protocol):
+    def __call__(
+        self, text: TextIO, columns: list[str], zone: tzinfo, complain: Callable[[str], None]
+    ) -> tuple[Iterator[bytes], list[str]]:
+        """A scheduler's history as feed lines, and notes on what it cannot show."""
 
 
 class ClusterSettings(Settings, frozen=True, kw_only=True):

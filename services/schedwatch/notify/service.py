@@ -15,7 +15,7 @@ from schedwatch.model.notice import Notice
 from schedwatch.notify.courier import Courier, outbox
 from schedwatch.notify.receiver import ReceiverSettings
 from schedwatch.notify.routing import Story, route
-from schedwatch.store import Change, Store
+from schedwatch.store import REPLAY, Change, Store
 from schedwatch.store.records import load
 
 log = structlog.get_logger()
@@ -38,7 +38,7 @@ class NotifyService:
                 group.create_task(courier.run())
 
     async def handle(self, notice: Notice) -> None:
-        key = STORIES + notice.incident
+        key = (REPLAY if notice.replayed else "") + STORIES + notice.incident
         while True:
             (stored,) = await self._store.get(key)
             story = load(key, stored, Story)

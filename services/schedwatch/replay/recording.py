@@ -3,22 +3,24 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Self
 
+import msgspec
 import zstandard
 
-from schedwatch.ingest.schedulers.feed.format import parse_line
+from schedwatch.ingest.schedulers.feed.format import Line, parse_line
 from schedwatch.ingest.schedulers.feed.lines import LineSplitter
 from schedwatch.ingest.schedulers.feed.state import FeedState
-from schedwatch.ingest.schedulers.feed.writer import FeedWriter
 from schedwatch.model.codec import NewerVersionError, UnreadableError
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.observation import Observation
+from schedwatch.model.words import listing
 
 _CHUNK = 2**16
 _MAX_CLUSTERS = 10_000
-_MAX_BAD_LINES_IN_A_ROW = 10
+_MAX_BAD_LINES_AT_THE_START = 10
 
 
 class FeedFile:
@@ -59,75 +61,77 @@ class FeedFile:
         if splitter.rest.strip():
             self.line_number += 1
             try:
-                parse_line(splitter.rest)
-            except UnreadableError as error:
-                if not splitter.rest.rstrip().endswith(b"}") or splitter.in_frame:
-                    self.complain(f"the file is cut short in this line, which is left out: {error}")
-                    return
+                msgspec.json.decode(splitter.rest.decode("utf-8-sig", "replace"))
+            except (ValueError, RecursionError):
+                self.complain("the file is cut short in this line, which is left out")
+                return
             yield splitter.rest
         if splitter.in_frame:
             self.complain("the file ends here without being closed: it is cut short, or is still being written")
 
 
-class FleetState:
-    """Turns a file's lines into observations, cluster by cluster."""
+@dataclass(frozen=True)
+class Session:
+    """One good line of a file."""
 
-    def __init__(self, default_cluster: str) -> None:
-        self._default_cluster = default_cluster
-        self._states: dict[str, FeedState] = {}
-
-    def apply(self, text: bytes) -> tuple[Observation, list[str]]:
-        """Raises UnreadableError. Also returns the lesser problems of the line."""
-        line, unknown_keys = parse_line(text)
-        cluster = line.cluster or self._default_cluster
-        if cluster not in self._states:
-            if len(self._states) >= _MAX_CLUSTERS or len(cluster) > 100:
-                raise UnreadableError(f"the limits are {_MAX_CLUSTERS:,} clusters, with names of 100 characters")
-            self._states[cluster] = FeedState(cluster)
-        state = self._states[cluster]
-        observation = state.apply(line)
-        state.ignore(unknown_keys, "a line")
-        return observation, state.problems
+    number: int
+    text: bytes
+    line: Line
+    observation: Observation
+    # The state that gave the observation. It moves on with the next line of its cluster.
+    state: FeedState
 
 
-def read_sessions(file: FeedFile, default_cluster: str) -> Iterator[tuple[bytes, Observation]]:
-    """Each good line, with what it shows. A bad one is reported, and the rest go on."""
-    fleet, good_lines, bad_run = FleetState(default_cluster), 0, 0
+def read_sessions(file: FeedFile, default_cluster: str, only: str | None = None) -> Iterator[Session]:
+    """A bad line is reported, and the rest go on."""
+    states: dict[str, FeedState] = {}
+    bad_lines = 0
     for text in file:
         try:
-            observation, problems = fleet.apply(text)
+            line, unknown_keys = parse_line(text)
+            cluster = line.cluster or default_cluster
+            if cluster not in states:
+                if len(states) >= _MAX_CLUSTERS or len(cluster) > 100:
+                    raise UnreadableError(f"the limits are {_MAX_CLUSTERS:,} clusters, with names of 100 characters")
+                states[cluster] = FeedState(cluster)
+            if only not in (None, cluster):
+                continue
+            state = states[cluster]
+            observation = state.apply(line)
         except NewerVersionError as error:
             raise SchedwatchError(f"{file.path}, line {file.line_number}: {error}") from None
         except UnreadableError as error:
             file.complain(str(error), damage=True)
-            if not good_lines and (bad_run := bad_run + 1) >= _MAX_BAD_LINES_IN_A_ROW:
+            if not states and (bad_lines := bad_lines + 1) >= _MAX_BAD_LINES_AT_THE_START:
                 break
             continue
-        for problem in problems:
-            file.complain(problem, damage=" is refused: " in problem)
-        good_lines += 1
-        yield text, observation
-    if not good_lines:
+        state.ignore(unknown_keys, "a line")
+        for problem in state.problems:
+            file.complain(problem, damage=state.refused_any)
+        yield Session(file.line_number, text, line, observation, state)
+    if not states:
         raise SchedwatchError(f"{file.path} holds no line of a feed; each line must be one JSON object with `at`")
+    if only and only not in states:
+        raise SchedwatchError(f"{file.path} has no cluster {only}; it has {listing(sorted(states))}")
 
 
-def read_observations(file: FeedFile, default_cluster: str) -> Iterator[Observation]:
-    return (observation for _, observation in read_sessions(file, default_cluster))
+def read_observations(file: FeedFile, default_cluster: str, only: str | None = None) -> Iterator[Observation]:
+    return (session.observation for session in read_sessions(file, default_cluster, only))
 
 
-class Recorder:
-    """Every line is flushed whole, so the file can be read up to its last line after a crash."""
+class FeedOutput:
+    """A new feed file: zstd, unless its name ends in .jsonl. After a crash it can be read up to the last flush."""
 
-    def __init__(self, path: Path, *, compress: bool = True) -> None:
-        self._path, self._writer = path, FeedWriter()
-        self._packer = zstandard.ZstdCompressor(level=9, write_checksum=True).compressobj() if compress else None
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        packer = zstandard.ZstdCompressor(level=9, write_checksum=True)
+        self._packer = None if path.suffix == ".jsonl" else packer.compressobj()
         try:
             self._file: BinaryIO = path.open("xb")
         except FileExistsError:
             raise SchedwatchError(f"{path} exists already; choose another name, or remove it") from None
         except OSError as error:
             raise SchedwatchError(f"cannot write {path}: {error.strerror}") from None
-        self.lines = 0
 
     def __enter__(self) -> Self:
         return self
@@ -137,12 +141,11 @@ class Recorder:
             if self._packer:
                 self._put(self._packer.flush())
 
-    def write(self, observation: Observation) -> None:
-        data = self._writer.line(observation)
+    def write(self, lines: bytes, *, flush: bool = True) -> None:
         if self._packer:
-            data = self._packer.compress(data) + self._packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
-        self._put(data)
-        self.lines += 1
+            lines = self._packer.compress(lines)
+            lines += self._packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) if flush else b""
+        self._put(lines)
 
     def _put(self, data: bytes) -> None:
         try:

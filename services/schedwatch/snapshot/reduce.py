@@ -23,6 +23,7 @@ def reduce(observation: Observation, settings: SnapshotSettings) -> Snapshot:
         error=observation.error,
         state=None if observation.error else summarise(Analysis(observation, settings)),
         hints=observation.hints,
+        replayed=observation.replayed,
     )
 
 

@@ -1,22 +1,97 @@
 import asyncio
 from argparse import Namespace
+from contextlib import aclosing, suppress
+from datetime import UTC, datetime
+from pathlib import Path
 
+import structlog
+
+from schedwatch.bus import OBSERVATIONS, Handler
+from schedwatch.bus.local import LocalBus
 from schedwatch.cli.config import Config, load_config
-from schedwatch.cli.wiring import run_until_stopped
-from schedwatch.ingest.source import ClusterSettings, observe
-from schedwatch.replay.pipeline import Pipeline
-from schedwatch.replay.recording import Recorder
+from schedwatch.cli.wiring import open_jetstream, run_until_stopped
+from schedwatch.ingest.schedulers.feed.writer import FeedWriter
+from schedwatch.ingest.service import IngestService
+from schedwatch.model.codec import UnreadableError
+from schedwatch.model.errors import ConfigError, OutageError
+from schedwatch.model.observation import Observation
+from schedwatch.model.settings import Duration, parse_instant
+from schedwatch.replay.anonymize import Anonymizer
+from schedwatch.replay.recording import FeedOutput
+from schedwatch.store.sqlite import SqliteStore
+
+log = structlog.get_logger()
 
 
 def record(arguments: Namespace) -> int:
     config = load_config(arguments.config)
-    with Recorder(arguments.file) as recorder:
-        run_until_stopped(_poll(config, config.select(arguments.cluster)[0], recorder))
+    since = _since(arguments.since) if arguments.since else None
+    if since and not config.site.nats_url:
+        raise ConfigError("--since reads from the bus, so it needs nats_url and redis_url in the configuration")
+    if arguments.no_follow and not since:
+        raise ConfigError("--no-follow goes with --since")
+    config.select(arguments.cluster)
+    writer, anonymizer = FeedWriter(), Anonymizer() if arguments.anonymize else None
+    latest: dict[str, datetime] = {}
+    lines = 0
+
+    async def write(observation: Observation) -> None:
+        nonlocal lines
+        cluster = observation.cluster
+        # Detect ignores a look that comes late or twice, and so must its recording.
+        if arguments.cluster in (None, cluster) and (cluster not in latest or observation.at > latest[cluster]):
+            latest[cluster] = observation.at
+            output.write(writer.line(anonymizer.apply(observation) if anonymizer else observation))
+            lines += 1
+
+    with FeedOutput(arguments.file) as output:
+        if config.site.nats_url:
+            run_until_stopped(_from_bus(config, since, not arguments.no_follow, write))
+        else:
+            run_until_stopped(_by_polling(config, arguments.cluster, write))
+    log.info("recorded", file=str(arguments.file), lines=lines, clusters=len(latest))
     return 0
 
 
-async def _poll(config: Config, cluster: ClusterSettings, recorder: Recorder) -> None:
-    source, pipeline = cluster.open(), Pipeline(config.rules_of)
-    while True:
-        recorder.write(pipeline.remember(await observe(source, cluster)))
-        await asyncio.sleep(cluster.poll.total_seconds())
+def _since(text: str) -> datetime:
+    with suppress(ValueError):
+        return max(datetime.now(UTC) - Duration.parse(text), datetime.fromtimestamp(1, UTC))
+    with suppress(ValueError):
+        return parse_instant(text)
+    raise ConfigError(f'--since is {text!r}; write it like "12h" or "2026-09-11T18:00:00Z"')
+
+
+async def _from_bus(config: Config, since: datetime | None, follow: bool, write: Handler[Observation]) -> None:
+    from schedwatch.bus.history import read_stream
+
+    bus = open_jetstream(config, "record")
+    try:
+        await bus.start()
+        log.info("recording from the bus" + ("; stop with Ctrl-C" if follow else ""))
+        async with aclosing(read_stream(bus, OBSERVATIONS.name, since, follow=follow)) as messages:
+            async for message in messages:
+                try:
+                    observation = OBSERVATIONS.decode(await bus.body_of(message.data, message.headers))
+                except (UnreadableError, OutageError) as error:
+                    log.warning("a message is left out", subject=message.subject, error=str(error))
+                    continue
+                if not observation.replayed:
+                    await write(observation)
+    finally:
+        await bus.close()
+
+
+async def _by_polling(config: Config, cluster: str | None, write: Handler[Observation]) -> None:
+    # Through a queue, so that a full disk ends the recording; ingest itself would retry for ever.
+    polled: asyncio.Queue[Observation] = asyncio.Queue(1)
+    bus = LocalBus()
+    bus.subscribe(OBSERVATIONS, "record", polled.put)
+    ingest = IngestService(config.with_exit_windows(config.select(cluster)), bus, SqliteStore(Path(":memory:")))
+    log.info("recording by polling; stop with Ctrl-C")
+    polling = asyncio.create_task(ingest.run())
+    try:
+        while True:
+            await write(await polled.get())
+    finally:
+        polling.cancel()
+        await asyncio.wait([polling])

@@ -46,11 +46,11 @@ def serve(arguments: Namespace) -> int:
 
 def _builders(config: Config, bus: Bus, store: Store, json: bool) -> dict[str, Callable[[], Service]]:
     clusters = config.select()
-    windows = [(cluster, config.rules_of(cluster.name).snapshot.exit_window) for cluster in clusters]
-    paces = {cluster.name: Pace(cluster.poll, cluster.timeout) for cluster in clusters}
+
+    paces = {cluster.name: Pace(cluster.poll, cluster.timeout, assumed=not config.clusters) for cluster in clusters}
     receivers = config.receivers or [TerminalSettings(name="terminal", type="terminal", json=json)]
     return {
-        "ingest": lambda: IngestService(windows, bus, store),
+        "ingest": lambda: IngestService(config.with_exit_windows(clusters), bus, store),
         "snapshot": lambda: SnapshotService(bus, lambda name: config.rules_of(name).snapshot),
         "detect": lambda: Watchdog(
             paces, bus, store, DetectService(bus, store, lambda name: config.rules_of(name).tunings)

@@ -6,7 +6,6 @@ import msgspec
 from msgspec import Struct
 
 from schedwatch.detect.scenario import Findings, Look, Scenario, ScenarioSettings, Situation, next_step
-from schedwatch.model import words
 from schedwatch.model.hashing import set_digest
 from schedwatch.model.hostlist import abridge, expand, fold
 from schedwatch.model.settings import Duration
@@ -31,11 +30,7 @@ def find(look: Look[OvercommitSettings], memory: Memory) -> Findings:
         below = {""} if memory.since else set()
         return Findings(below_threshold=below, rest_absent=state.sees_all and not found.unjudged)
     shown = [excess for excess in found.worst if excess.node in nodes]
-    lines = [
-        f"{excess.node}: {words.share(excess.resource, excess.held, excess.capacity)}"
-        + (f", held by {excess.jobs}" if excess.jobs else "")
-        for excess in shown
-    ]
+    lines = [excess.describe() for excess in shown]
     if others := set(nodes) - {excess.node for excess in shown}:
         lines.append(f"Also: {abridge(others)}")
     situation = Situation(

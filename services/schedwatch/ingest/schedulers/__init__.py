@@ -1,10 +1,11 @@
 """The table of schedulers. Nothing outside a scheduler's own package knows more of it than this."""
 
-from schedwatch.ingest.schedulers.slurm import SlurmSettings
-from schedwatch.ingest.source import ClusterSettings
+from schedwatch.ingest.schedulers.slurm import SlurmSettings, import_sacct
+from schedwatch.ingest.source import ClusterSettings, Importer
 from schedwatch.model.errors import ConfigError
 
 SCHEDULERS: dict[str, type[ClusterSettings]] = {"slurm": SlurmSettings}
+IMPORTERS: dict[str, Importer] = {"sacct": import_sacct}
 
 
 def unconfigured_cluster(url: str) -> ClusterSettings:

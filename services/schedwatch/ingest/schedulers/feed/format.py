@@ -10,13 +10,15 @@ from msgspec import Struct
 from msgspec.structs import fields, replace
 
 from schedwatch.model.codec import VERSION, NewerVersionError, UnreadableError
-from schedwatch.model.observation import Amount, Instant, Job, Node, Queue, Reservation
+from schedwatch.model.observation import Amount, Instant, Job, Node, Observation, Queue, Reservation
 from schedwatch.model.reasons import SENTENCES, Reason
 
 RecordT = TypeVar("RecordT", Node, Queue, Job)
 Patch = dict[str, Any]
 Collection = Literal["nodes", "queues", "jobs", "reason_logs", "earlier_exits"]
 
+_ON_THE_LINE = ("version", "cluster", "at", "error", "replayed", "nodes", "queues", "jobs")
+RECORDED_FIELDS = [name for name in Observation.__struct_fields__ if name not in _ON_THE_LINE]
 _YEARS = range(1971, 3000)
 
 

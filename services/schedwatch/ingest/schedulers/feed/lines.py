@@ -7,8 +7,8 @@ import zstandard
 from schedwatch.model.codec import UnreadableError
 
 MAX_LINE_BYTES = 256 * 2**20
-# Small steps bound what one step can unpack to.
-_PACKED_STEP = 2048
+# Small steps bound what one step can unpack to, and what damage can take with it.
+_PACKED_STEP = 256
 
 
 class LineSplitter:

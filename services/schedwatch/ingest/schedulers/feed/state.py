@@ -9,7 +9,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from schedwatch.ingest.schedulers.feed.format import Line, Patch, RecordT, merge, read_reason, unknown_fields
+from schedwatch.ingest.schedulers.feed.format import (
+    RECORDED_FIELDS,
+    Line,
+    Patch,
+    RecordT,
+    merge,
+    read_reason,
+    unknown_fields,
+)
 from schedwatch.ingest.source import Refusals
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.hostlist import RESERVED_CHARACTERS, expand
@@ -68,6 +76,11 @@ class FeedState:
             refusal=known.refusal or self._refusals.first,
         )
 
+    @property
+    def refused_any(self) -> bool:
+        """Of the last line's records."""
+        return self._refusals.count > 0
+
     def ignore(self, keys: set[str], where: str) -> None:
         if fresh := sorted(key for key in keys if f"{where} {key}" not in self._ignored and len(self._ignored) < 100):
             self._ignored.update(f"{where} {key}" for key in fresh)
@@ -77,7 +90,7 @@ class FeedState:
         try:
             given = {**(line.recorded or {}), "cluster": self._known.cluster, "at": line.at}
             recorded = msgspec.convert(given, Observation)
-            header = {name: getattr(recorded, name) for name in line.recorded or () if hasattr(recorded, name)}
+            header = {name: getattr(recorded, name) for name in line.recorded or () if name in RECORDED_FIELDS}
             if line.diagnostics is not None:
                 header["diagnostics"] = line.diagnostics
             if line.reservations is not None:

@@ -6,14 +6,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import astuple
 
-from schedwatch.ingest.schedulers.feed.format import Collection, Line, Patch, RecordT, write_reason
+from schedwatch.ingest.schedulers.feed.format import RECORDED_FIELDS, Collection, Line, Patch, RecordT, write_reason
 from schedwatch.model.codec import VERSION
 from schedwatch.model.observation import Observation
 
 _COLLECTIONS: tuple[Collection, ...] = ("nodes", "queues", "jobs", "reason_logs", "earlier_exits")
-_HEADER = [
-    name for name in Observation.__struct_fields__ if name not in (*_COLLECTIONS, "version", "cluster", "at", "error")
-]
+_HEADER = [name for name in RECORDED_FIELDS if name not in _COLLECTIONS]
 
 
 class FeedWriter:

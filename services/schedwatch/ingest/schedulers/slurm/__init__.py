@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
+from schedwatch.ingest.schedulers.slurm.sacct import import_sacct
 from schedwatch.ingest.source import ClusterSettings, Source, require_http_url
 from schedwatch.model.settings import Secret
+
+__all__ = ["API_VERSIONS", "SlurmSettings", "import_sacct"]
 
 # Newest first. v0.0.36 has no node flags, so a drained node would look healthy.
 API_VERSIONS = tuple(f"v0.0.{minor}" for minor in range(45, 36, -1))

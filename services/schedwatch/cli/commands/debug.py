@@ -1,0 +1,16 @@
+from argparse import Namespace
+
+from schedwatch.cli.config import load_config
+from schedwatch.cli.main import CANNOT_SEE
+from schedwatch.cli.recordings import open_sessions
+from schedwatch.replay.debugger import Debugger
+from schedwatch.replay.pipeline import Pipeline
+from schedwatch.replay.timeline import Timeline
+
+
+def debug(arguments: Namespace) -> int:
+    config = load_config(arguments.config)
+    file, sessions = open_sessions(arguments, config)
+    debugger = Debugger(Timeline(sessions, Pipeline(config.rules_of)))
+    debugger.interact()
+    return CANNOT_SEE if file.damaged or debugger.failed else 0

@@ -1,0 +1,28 @@
+"""XDMoD's reference log: 11,704 rows of a real cluster's accounting."""
+
+import json
+from collections import Counter
+
+from tests.support.captures import corpus
+from tests.support.processes import schedwatch
+
+COLUMNS = (
+    "JobID,JobIDRaw,Cluster,Partition,QOS,Account,Group,GID,User,UID,Submit,Eligible,Start,End,Elapsed,ExitCode,"
+    "State,NNodes,NCPUS,ReqCPUS,ReqMem,ReqTRES,AllocTRES,Timelimit,NodeList,JobName"
+)
+
+
+def test_its_thousand_failures_are_put_down_to_their_one_user(tmp_path):
+    log = corpus() / "samples/traces/xdmod/pozidriv.log"
+    rows = [dict(zip(COLUMNS.split(","), line.split("|"), strict=True)) for line in log.read_text().splitlines()]
+    ((user, failures),) = Counter(row["User"] for row in rows if row["State"] == "FAILED").most_common(1)
+    imported = schedwatch("import", "sacct", log, "--columns", COLUMNS, "-o", tmp_path / "feed.zst")
+    assert (imported.returncode, "Read 11,704 jobs" in imported.stderr) == (0, True)
+    notices = map(json.loads, schedwatch("backtest", tmp_path / "feed.zst", "--json").stdout.splitlines())
+    opening, resolve = (notice for notice in notices if notice["scenario"] == "exit_burst")
+    assert (opening["evidence"]["cause"], opening["evidence"]["culprit"], opening["severity"]) == (
+        "user",
+        user,
+        "warning",
+    )
+    assert 990 <= resolve["count"] <= failures

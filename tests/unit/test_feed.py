@@ -1,0 +1,309 @@
+import io
+import json
+from datetime import UTC
+from zoneinfo import ZoneInfo
+
+import pytest
+import zstandard
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from schedwatch.ingest.schedulers.feed import lines
+from schedwatch.ingest.schedulers.feed.writer import FeedWriter
+from schedwatch.ingest.schedulers.slurm import import_sacct
+from schedwatch.model.errors import SchedwatchError
+from schedwatch.model.observation import Hints, Job, Needs, Node, Observation, Queue, ReasonEntry, Reservation
+from schedwatch.model.reasons import Reason
+from schedwatch.replay.anonymize import Anonymizer
+from schedwatch.replay.pipeline import Pipeline
+from schedwatch.replay.recording import FeedOutput
+from tests.support.feeds import line, opening, pending, read, running, worker
+from tests.support.world import World, configure, minute
+
+
+@pytest.fixture
+def feed(write):
+    return lambda *content: read(write("".join(content), "feed.jsonl"))
+
+
+def test_records_merge_field_by_field_and_a_dispatch_shows_at_once(feed):
+    seen, problems = feed(
+        opening(),
+        line(1),
+        line(2, jobs=[pending("16[0]")]),
+        line(3, jobs=[running("16[0]")]),
+        line(60, jobs=[{"id": "16[0]", "state": "failed", "exit_code": 1}]),
+    )
+    assert [look.nodes["w1"].allocated for look in seen] == [{}, {}, {}, {"cpu": 4}, {}]
+    job = seen[-1].jobs["16[0]"]
+    assert (job.user, job.array, job.request, job.ended_at, job.exit_code) == ("ada", "16", {"cpu": 4}, minute(1), 1)
+    assert problems == []
+
+
+def test_a_job_that_is_pushed_again_counts_once(feed):
+    start, end = line(1, jobs=[running("1")]), line(5, jobs=[{"id": "1", "state": "failed"}])
+    seen, _ = feed(
+        opening(),
+        start,
+        start,
+        line(2, jobs=[running("1")]),
+        end,
+        start,
+        end,
+        line(400),
+        line(401, jobs=[{"id": "1", "state": "failed"}]),
+    )
+    assert [look.nodes["w1"].allocated.get("cpu", 0) for look in seen] == [0, 4, 4, 4, 0, 0, 0, 0, 0]
+    pipeline = Pipeline(configure().rules_of)
+    assert [pipeline.step(look).snapshot.state.exits.failed for look in seen] == [0, 0, 0, 0, 1, 1, 1, 1, 1]
+
+
+def test_a_nodes_own_allocation_wins_until_it_is_withdrawn(feed):
+    seen, _ = feed(
+        opening(nodes=[worker(allocated={"cpu": 9})], jobs=[running("1")]),
+        line(1, nodes=[{"name": "w1", "allocated": None}]),
+    )
+    assert [look.nodes["w1"].allocated for look in seen] == [{"cpu": 9}, {"cpu": 4}]
+
+
+def test_full_replaces_and_removed_removes(feed):
+    seen, _ = feed(
+        opening(jobs=[pending("1"), running("2")]), line(1, removed={"jobs": ["2"]}), opening(2, [worker("w2")])
+    )
+    assert [(list(look.nodes), list(look.jobs)) for look in seen[1:]] == [(["w1"], ["1"]), (["w2"], [])]
+    assert seen[1].nodes["w1"].allocated == {}
+
+
+@pytest.mark.parametrize(
+    ("given_reason", "reason"),
+    [
+        ({"main_reason_name": "license", "other": 1}, Reason("license", "license")),
+        ('{"main_reason_name": "license"}', Reason("license", "license")),
+        ({"main_reason_name": "moon_phase"}, Reason("unknown", "moon_phase")),
+        *((nothing, None) for nothing in ("", "{broken", {}, None, [], "[" * 5000)),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_pending_reason(feed, given_reason, reason):
+    (look,), problems = feed(opening(jobs=[pending("1", pending_reason=given_reason)]))
+    assert (look.jobs["1"].reason, problems) == (reason, [])
+
+
+def test_a_job_that_claims_to_run_nowhere_keeps_its_state(feed):
+    seen, (problem,) = feed(opening(jobs=[pending("1")]), line(1, jobs=[{"id": "1", "state": "running"}]))
+    assert (seen[1].jobs["1"].state, "line 2: job 1 claims to run" in problem) == ("pending", True)
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ("{oops\n", "not one whole JSON object"),
+        ("[1]\n", "not a JSON object"),
+        ("[" * 100_000 + "\n", "not one whole JSON object"),
+        ('{"at": "2026-09-11 06:00:05"}\n', "timezone"),
+        ('{"jobs": []}\n', "`at`"),
+        (line(1, jobs=[pending("2", cpu="4")]), "job 2 is refused: Expected `int | float`, got `str` - at `$.request"),
+        (line(1, jobs=[pending("2", cpu=-1)]), "job 2 is refused"),
+        (line(1, jobs=[{"id": "2", "state": "asleep"}]), "'asleep'"),
+        (line(1, jobs=[7]), "job record 1 is refused: it needs `id`"),
+        (line(1, nodes=[worker("a,b")]), "cannot hold a comma"),
+        (line(1, jobs=[pending("2", usr="ada")]), "a job has no field usr"),
+        (line(1, job=[]), "a line has no field job"),
+    ],
+    ids=lambda value: value[:25],
+)
+def test_a_bad_line_is_named_and_the_rest_go_on(feed, bad, cause):
+    seen, (problem,) = feed(opening(), bad, line(9, jobs=[pending("1")]))
+    assert "feed.jsonl, line 2: " in problem
+    assert cause in problem
+    assert "1" in seen[-1].jobs
+
+
+def test_a_newer_version_is_refused(feed):
+    with pytest.raises(SchedwatchError, match="line 2: it has format version 2"):
+        feed(opening(), line(1, version=2, nodes="in some new shape"))
+
+
+def test_a_file_as_an_editor_saves_it_reads_the_same(feed):
+    content = opening() + line(1, jobs=[pending("1")])
+    assert feed("\ufeff" + content.replace("\n", " \r\n\r\n").rstrip()) == feed(content)
+
+
+def test_a_line_past_the_limit_is_refused_without_being_unpacked_whole(write, monkeypatch):
+    monkeypatch.setattr(lines, "MAX_LINE_BYTES", 2**20)
+    seen, (problem,) = read(write(zstandard.compress(opening().encode() + b" " * 2**24), "bomb.zst"))
+    assert (len(seen), "line 2: it is longer than 1 MiB" in problem) == (1, True)
+
+
+def record(path, observations):
+    writer = FeedWriter()
+    with FeedOutput(path) as output:
+        for observation in observations:
+            output.write(writer.line(observation))
+    return path
+
+
+def busy_looks(count=30):
+    world = World()
+    for _ in range(count):
+        world.submit(user="grace", account="physics", name="secret-plan")
+        world.end(user="grace")
+        world.run()
+        yield world.pipeline.last_good["alpha"]
+
+
+@pytest.mark.parametrize("name", ["cut.zst", "cut.jsonl"])
+def test_a_file_that_is_cut_anywhere_reads_up_to_its_last_whole_line(tmp_path, name):
+    looks = list(busy_looks())
+    path = record(tmp_path / name, looks)
+    whole, counts = path.read_bytes(), set()
+    for end in range(len(whole) // 2, len(whole) - 8, 97):
+        path.write_bytes(whole[:end])
+        seen, problems = read(path)
+        assert seen == looks[: len(seen)]
+        assert b"}\n" in (whole[end - 2 : end], whole[end - 1 : end + 1]) or "cut short" in problems[0]
+        counts.add(len(seen))
+    assert len(counts) > 5
+
+
+def test_damaged_zstd_gives_the_line(tmp_path):
+    path = record(tmp_path / "damaged.zst", busy_looks())
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2 : len(data) // 2 + 200] = b"\xff" * 200
+    path.write_bytes(data)
+    seen, problems = read(path)
+    assert seen
+    assert ", line " in problems[0]
+
+
+def test_anonymizing_removes_names_and_keeps_who_is_who():
+    world, anonymizer = World(), Anonymizer()
+    world.drain("n1", reason="asked for by grace.")
+    world.set("n1", reason_by="heidi")
+    world.reserve("n2", 0, 9, name="physics-run")
+    world.submit(
+        id="grace/secret-plan",
+        user="grace",
+        account="physics",
+        name="secret-plan",
+        needs={"reservation": "physics-run"},
+    )
+    world.end(user="grace")
+    world.run()
+    first, second = (anonymizer.apply(world.pipeline.last_good["alpha"]) for _ in range(2))
+    written = FeedWriter().line(first).decode()
+    assert not any(name in written for name in ("grace", "heidi", "physics", "secret"))
+    assert (first, len({job.user for job in first.jobs.values()})) == (second, 1)
+    waiting = next(job for job in first.jobs.values() if job.state == "pending")
+    assert (waiting.needs.reservation in first.reservations, len(first.reason_log(waiting))) == (True, 1)
+
+
+texts = st.text(max_size=6)
+times = st.integers(0, 10**12).map(lambda micros: minute(micros / 6e7))
+resources = st.dictionaries(st.sampled_from(["cpu", "gpu:a"]), st.integers(0, 2**50) | st.floats(0, 1e6), max_size=2)
+reasons = st.none() | st.builds(Reason, st.sampled_from(["held", "unknown"]), texts, st.booleans(), st.booleans())
+jobs = st.builds(
+    Job,
+    id=st.sampled_from(["1", "2", "3[0]", "4_[1-9]"]),
+    state=st.sampled_from(["pending", "running", "failed"]),
+    name=texts,
+    other_queues=st.lists(texts, max_size=1).map(tuple),
+    submitted_at=st.none() | times,
+    ended_at=st.none() | times,
+    request=resources,
+    needs=st.builds(Needs, nodes=st.integers(1, 2), per_node=resources, features=st.sampled_from([(), (("a", "b"),)])),
+    reason=reasons,
+    placement=st.dictionaries(st.sampled_from(["a", "b"]), resources, max_size=2),
+    exit_code=st.none() | st.integers(0, 2),
+)
+nodes = st.builds(
+    Node,
+    name=st.sampled_from("ab"),
+    state=st.sampled_from(["up", "unknown"]),
+    reason=texts,
+    allocated=resources,
+    load=st.none() | st.floats(0, 9),
+)
+queues = st.builds(
+    Queue,
+    name=st.just("q"),
+    oversubscribe=st.sampled_from([True, False, None]),
+    max_nodes=st.none() | st.integers(0, 2),
+)
+entries = st.builds(ReasonEntry, reasons, times, st.integers(0, 9), st.none() | st.integers(1, 9), st.none() | times)
+
+
+def keyed(records, key):
+    return st.lists(records, max_size=3).map(lambda found: {getattr(record, key): record for record in found})
+
+
+looks = st.builds(
+    Observation,
+    cluster=st.sampled_from(["alpha", "beta"]),
+    at=st.just(minute(0)),
+    scheduler=st.sampled_from(["slurm", "feed", ""]),
+    nodes=keyed(nodes, "name"),
+    queues=keyed(queues, "name"),
+    jobs=keyed(jobs, "id"),
+    reservations=st.none() | keyed(st.builds(Reservation, name=texts, starts_at=times, ends_at=times), "name"),
+    diagnostics=resources,
+    hints=st.sampled_from([Hints(), Hints(nodes="sinfo")]),
+    refused=st.integers(0, 1),
+    gaps=st.lists(texts, max_size=1).map(tuple),
+    look=st.integers(0, 9),
+    reason_logs=st.dictionaries(st.sampled_from("12"), st.lists(entries, max_size=2).map(tuple)),
+    earlier_exits=keyed(jobs, "exit_key"),
+) | st.builds(Observation, cluster=st.just("alpha"), at=st.just(minute(0)), scheduler=texts, error=st.just("timeout"))
+
+
+@given(st.lists(looks, min_size=1, max_size=6))
+def test_a_recording_returns_every_observation_exactly(tmp_path_factory, drawn):
+    observations = [replace(look, at=minute(index * 7.1)) for index, look in enumerate(drawn)]
+    assert read(record(tmp_path_factory.mktemp("exact") / "r.zst", observations)) == (observations, [])
+
+
+SACCT = """\
+State|JobName|JobID|End|Submit|Start|ExitCode|User|NodeList|Partition
+FAILED|a|b|7_1|2026-09-11T08:00:00|2026-09-11T06:00:00|2026-09-11T07:30:00|3:0|ada|n[1-2]|batch
+FAILED|batch|7_1.batch|2026-09-11T08:00:00|2026-09-11T07:30:00|2026-09-11T07:30:00|3:0||n1|
+CANCELLED by 123|"x|8|2026-09-11T06:10:00|2026-09-11T06:00:00|None|0:0|lin|None assigned|batch
+PENDING|y|9_[1-4%2]|Unknown|2026-09-11T06:00:00|Unknown|0:0|lin|None assigned|batch
+"""
+
+
+def imported(text, columns=(), zone=UTC):
+    problems = []
+    return b"".join(import_sacct(io.StringIO(text), list(columns), zone, problems.append)[0]), problems
+
+
+def test_sacct_history_becomes_a_feed(write):
+    content, problems = imported(SACCT)
+    by_time = {look.at: look.jobs for look in read(write(content, "f.jsonl"))[0]}
+    states = [{key: job.state for key, job in by_time[minute(at)].items()} for at in (0, 10, 90, 120)]
+    assert [state["7_1"] for state in states] == ["pending", "pending", "running", "failed"]
+    assert (states[1]["8"], by_time[minute(90)]["9_[1-4%2]"].tasks, problems) == ("cancelled", 4, [])
+    failed = by_time[minute(120)]["7_1"]
+    assert (failed.name, failed.exit_code, failed.array, list(failed.placement)) == ("a|b", 3, "7", ["n1", "n2"])
+    assert "7_1.batch" not in content.decode()
+
+
+def test_sacct_in_other_forms_gives_the_same():
+    header, rows = SACCT.split("\n", 1)
+    clean = imported(SACCT)
+    assert imported(rows, header.lower().split("|")) == clean
+    assert imported(SACCT.replace("\n", "|\n")) == clean
+    assert imported(SACCT + "\n" + header) == clean
+    with pytest.raises(SchedwatchError, match="--columns"):
+        imported(rows)
+
+
+def test_sacct_times_are_in_the_given_zone():
+    first = json.loads(imported(SACCT, zone=ZoneInfo("Europe/Berlin"))[0].splitlines()[0])
+    assert first["at"] == "2026-09-11T04:00:00Z"
+
+
+def test_a_bad_sacct_row_is_named_and_the_rest_go_on():
+    content, problems = imported(SACCT + "FAILED|z|10|01/02/2026|Unknown|Unknown|1:0|ada|n1|batch\nhalf a row\n")
+    assert content == imported(SACCT)[0]
+    assert [problem[:29] for problem in problems] == ["line 6: End is '01/02/2026'; ", "line 7: it has 1 field, and t"]
