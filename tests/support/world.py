@@ -110,7 +110,7 @@ class World:
 
     def diagnose(self, job_id):
         found = self.analysis().diagnoser.diagnose(self.jobs[job_id])
-        return found.cause, found.why(), found.proven
+        return found.cause, found.why(self.jobs[job_id]), found.proven
 
     def run(self, minutes=1, every=1):
         """Polls for this long, and returns the notices that it gave."""

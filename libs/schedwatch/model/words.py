@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from schedwatch.model.observation import Amount, Job, Resources
 
@@ -86,8 +87,13 @@ def amounts(resources: Resources) -> str:
 
 
 def request(job: Job) -> str:
-    wanted = amounts(job.request) or "an unknown request"
-    return f"{wanted} on {job.needs.nodes:,} nodes" if job.needs.nodes > 1 else wanted
+    return _request(job.needs.nodes, *job.request.items())
+
+
+@lru_cache(maxsize=4096)
+def _request(nodes: int, *resources: tuple[str, Amount]) -> str:
+    wanted = amounts(dict(resources)) or "an unknown request"
+    return f"{wanted} on {nodes:,} nodes" if nodes > 1 else wanted
 
 
 def exit_status(job: Job) -> str:

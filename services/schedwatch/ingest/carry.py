@@ -56,7 +56,9 @@ def _switch(log: ReasonLog, reason: Reason | None, previous: Observation, curren
 
 def _earlier_exits(previous: Observation, current: Observation, window: timedelta) -> dict[str, Job]:
     known = previous.earlier_exits | current.earlier_exits
-    for job in previous.jobs.values():
+    # A recording already lists the exits of requeued jobs, which spares a pass over all the others.
+    gone = [previous.jobs[key] for key in previous.jobs.keys() - current.jobs.keys()] if current.look else None
+    for job in previous.jobs.values() if gone is None else gone:
         if job.state in ENDED and job.ended_at and not _still_listed(job, current):
             known[job.exit_key] = job
     oldest = current.at - window

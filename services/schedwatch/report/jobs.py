@@ -135,7 +135,7 @@ def why(analysis: Analysis, members: list[Job]) -> Report:
     diagnosis, waited = analysis.diagnoser.diagnose(job), analysis.waited_seconds(job)
     checked = diagnosis.cause not in ("chosen", "maintenance", "queue_closed", "bad_request", "quota", "license")
     unchecked = analysis.diagnoser.not_considered(job) if checked else []
-    explanation = diagnosis.why().partition(" Not considered: ")[0]
+    explanation = diagnosis.words().partition(" Not considered: ")[0]
     command = observation.hints.for_cause(diagnosis.cause)
     step = _ADVICE[diagnosis.cause] + (f" {next_step(command, job.queue).replace('Next', 'See')}" if command else "")
     log = observation.reason_log(job)

@@ -29,7 +29,7 @@ class Analysis:
     @cached_property
     def queues(self) -> list[str]:
         census = self.census
-        return sorted({*self.observation.queues, *self.pools.queues, *census.pending_in, *census.placed_in})
+        return sorted({*self.observation.queues, *self.pools.queues, *census.pending_in, *census.placed_count})
 
     @cached_property
     def stalled(self) -> dict[str, list[tuple[Job, Diagnosis]]]:
@@ -51,20 +51,14 @@ class Analysis:
     def _hidden_jobs(self) -> HiddenJobs | None:
         allocated = self.usage["cpu"].allocated if "cpu" in self.usage else 0
         enough = min(allocated / 2, allocated - _LEAST_UNEXPLAINED_CPU + 0.01)
-        explained: float = 0
-        recent = (job for job in self.census.ended_since(self.observation.at - _JUST_ENDED) if job.placement)
-        for jobs in (self.census.placed, recent):
-            for job in jobs:
-                if explained >= enough:
-                    return None
-                explained += _cpu_held(job)
-        if explained >= enough:
+        # Nearly always enough, and far cheaper than what follows.
+        if sum([job.request.get("cpu", 0) for job in self.census.placed]) >= enough:
             return None
-        return HiddenJobs(allocated_cpu=allocated, explained_cpu=round(explained, 2))
+        recent = [job for job in self.census.ended_since(self.observation.at - _JUST_ENDED) if job.placement]
+        explained = sum(map(_cpu_held, self.census.placed + recent))
+        return None if explained >= enough else HiddenJobs(allocated_cpu=allocated, explained_cpu=round(explained, 2))
 
 
 def _cpu_held(job: Job) -> float:
-    placed: float = 0
-    for share in job.placement.values():
-        placed += share.get("cpu", 0)
+    placed = sum([share.get("cpu", 0) for share in job.placement.values()])
     return max(placed, job.request.get("cpu", 0) * job.tasks)

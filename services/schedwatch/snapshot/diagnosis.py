@@ -35,6 +35,9 @@ _BELIEVED: dict[ReasonCode | None, Cause] = {
     "throttled": "chosen",
 }
 _CLOSED_CODES = ("queue_closed", "queue_draining")
+_REFUSED_CODES = ("bad_resreq", "match_fail")
+# These all say no more than "not yet", so they are diagnosed alike.
+_WAITS_FOR_ROOM = (None, "no_resource", "priority")
 _NEVER = datetime.max.replace(tzinfo=UTC)
 _shape_key = msgspec.msgpack.Encoder().encode
 
@@ -43,9 +46,13 @@ _shape_key = msgspec.msgpack.Encoder().encode
 class Diagnosis:
     cause: Cause
     # Most diagnoses are only counted, so the words are made on demand.
-    why: Callable[[], str]
+    words: Callable[[], str]
     proven: bool = False
     blamed: NodeSet = 0
+
+    def why(self, job: Job) -> str:
+        """Where the cluster shows no cause, the scheduler's word is all that there is."""
+        return f"{self.words()} {explain.scheduler_says(job)}" if self.cause == "cannot_tell" else self.words()
 
 
 def _rank(job: Job) -> tuple[int, datetime]:
@@ -97,7 +104,11 @@ class Diagnoser:
         ]
 
     def _shape(self, job: Job) -> tuple[Fit, Diagnosis | None]:
-        key = _shape_key((job.queue, job.other_queues, job.request, job.needs, job.reason, job.time_limit_seconds))
+        code = job.reason.code if job.reason else None
+        # Time limits vary widely, and matter only against a reservation or a queue's limit.
+        limit = job.time_limit_seconds if self._observation.reservations or code in _REFUSED_CODES else 0
+        said = None if code in _WAITS_FOR_ROOM else job.reason
+        key = _shape_key((job.queue, job.other_queues, job.request, job.needs, said, limit))
         if key not in self._shapes:
             serving = [queue for queue in job.queues if not self._is_closed(queue, job)]
             fit = Fit(job, serving or list(job.queues), self.room, self._observation)
@@ -130,7 +141,7 @@ class Diagnoser:
             return Diagnosis("reserved", lambda: explain.own_reservation(job))
         if not fit.request or not fit.enough(fit.suitable):
             return Diagnosis("cannot_tell", lambda: explain.cannot_place(fit))
-        return None if fit.enough(self._usable(fit)) else self._no_room(fit)
+        return None if fit.enough(fit.usable) else self._no_room(fit)
 
     def _never_fits(self, fit: Fit) -> Diagnosis | None:
         job = fit.job
@@ -138,7 +149,7 @@ class Diagnoser:
             return None
         if not fit.enough(fit.candidates):
             return Diagnosis("never_fits", lambda: explain.too_few_nodes(fit))
-        refused = _code(job) in ("bad_resreq", "match_fail")
+        refused = _code(job) in _REFUSED_CODES
         if shortage := fit.shortage(strict=refused):
             return Diagnosis("never_fits", lambda: explain.too_large(shortage))
         queue = self._observation.queues.get(job.queue)
@@ -147,19 +158,14 @@ class Diagnoser:
             return Diagnosis("never_fits", lambda: passed)
         return None
 
-    def _usable(self, fit: Fit) -> NodeSet:
-        room = self.room
-        held = room.reserved | room.planned | fit.booked(maintenance=True) | fit.booked(maintenance=False)
-        return fit.roomy & room.up & ~held
-
     def _no_room(self, fit: Fit) -> Diagnosis:
-        room, usable = self.room, self._usable(fit)
+        room, usable = self.room, fit.usable
         out = fit.suitable & room.unhealthy
         if out and not fit.enough(fit.suitable & ~out):
             return self._blame(fit, out)
         free = fit.roomy & room.up
-        for_maintenance = fit.suitable & (room.maintenance | fit.booked(maintenance=True)) & ~out
-        unreserved = free & ~(room.reserved | fit.booked(maintenance=False) | for_maintenance)
+        for_maintenance = fit.suitable & (room.maintenance | fit.booked_for_maintenance) & ~out
+        unreserved = free & ~(room.reserved | fit.booked | for_maintenance)
         if fit.enough(unreserved):
             return Diagnosis("backfill", lambda: explain.kept_for_another(fit, unreserved & room.planned))
         if _is_material(for_maintenance, fit) and fit.enough(unreserved | for_maintenance):
@@ -200,13 +206,13 @@ class Diagnoser:
         return {queue for job in self._census.pending if _code(job) == "no_resource" for queue in job.queues}
 
     def _why_not_started(self, fit: Fit, kept: NodeSet, has_plan: bool) -> Diagnosis:
-        job, usable = fit.job, self._usable(fit)
+        job, usable = fit.job, fit.usable
         if not fit.enough(usable & ~kept):
             return Diagnosis("backfill", lambda: explain.kept_for_another(fit, usable & kept))
         if has_plan:
             return Diagnosis("backfill", explain.planned)
         usable &= ~kept
-        unexplained = _code(job) not in (None, "no_resource", "priority", *_CLOSED_CODES)
+        unexplained = _code(job) not in (*_WAITS_FOR_ROOM, *_CLOSED_CODES)
         if unexplained or not self._sees_all or job.needs.unmodelled or len(fit.request) < len(job.request):
             return Diagnosis("cannot_tell", lambda: explain.fits_in_doubt(fit, usable, self.not_considered(job)))
         # If the scheduler has looked for room and found none, a rule that we cannot see may be why.

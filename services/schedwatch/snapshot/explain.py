@@ -46,7 +46,7 @@ def cannot_place(fit: Fit) -> str:
         lack = "nothing that it asks for is reported by the nodes"
     else:
         lack = "it fits only if split unevenly or over more nodes"
-    return f"Cannot tell: {lack}. {scheduler_says(fit.job)}"
+    return f"Cannot tell: {lack}."
 
 
 def too_few_nodes(fit: Fit) -> str:
@@ -107,7 +107,7 @@ def reserved(fit: Fit, held: NodeSet) -> str:
 
 def not_running(fit: Fit, asleep: NodeSet) -> str:
     states = " or ".join(sorted({node.state.replace("_", " ") for node in fit.room.members(asleep)}))
-    return f"Cannot tell: it would fit on {_names(fit, asleep)} ({states}). {scheduler_says(fit.job)}"
+    return f"Cannot tell: it would fit on {_names(fit, asleep)} ({states})."
 
 
 def _also_out(fit: Fit) -> str:
@@ -118,7 +118,7 @@ def _also_out(fit: Fit) -> str:
 def fragmented(fit: Fit, nodes: NodeSet) -> str:
     resource = fit.scarcest(nodes)
     free, each = fit.room.free.total(resource, nodes), fit.share[resource]
-    able = (fit.room.free[resource].at_least(each) & nodes).bit_count()
+    able = (fit.room.free.at_least(resource, each) & nodes).bit_count()
     text = f"Enough is free, but in pieces: {words.amount(resource, free)} free"
     if not able:
         most = words.quantity(resource, fit.room.free.total(resource, nodes, 1))
@@ -142,7 +142,7 @@ def full(fit: Fit, nodes: NodeSet) -> str:
 
 
 def fits_in_doubt(fit: Fit, usable: NodeSet, unchecked: list[str]) -> str:
-    return f"Cannot tell: there is room on {_names(fit, usable)}. {scheduler_says(fit.job)}{_unchecked(unchecked)}"
+    return f"Cannot tell: there is room on {_names(fit, usable)}.{_unchecked(unchecked)}"
 
 
 def not_started(fit: Fit, usable: NodeSet, unchecked: list[str]) -> str:

@@ -8,7 +8,7 @@ from operator import and_, or_
 
 from schedwatch.model.hostlist import expand
 from schedwatch.model.observation import Amount, Job, Observation, Reservation, Resources
-from schedwatch.snapshot.room import SLACK, NodeSet, Room
+from schedwatch.snapshot.room import EVERY_NODE, SLACK, NodeSet, Room
 
 
 @dataclass(slots=True)
@@ -26,7 +26,7 @@ class Fit:
     def __init__(self, job: Job, queues: list[str], room: Room, observation: Observation) -> None:
         self.job, self.room = job, room
         needs = job.needs
-        self.count = max(1, needs.nodes, len(expand(needs.required_nodes)))
+        self.count = max(needs.nodes, len(expand(needs.required_nodes)) if needs.required_nodes else 1)
         # Unknown is not zero: a resource that no node reports cannot be judged. GPUs always are reported.
         self.request = {
             name: amount
@@ -42,11 +42,21 @@ class Fit:
         if needs.exclusive:
             self.roomy &= room.idle
         self.reservations = self._reservations_in_the_way(observation)
+        self.booked = self.booked_for_maintenance = 0
+        for reservation in self.reservations:
+            if reservation.maintenance:
+                self.booked_for_maintenance |= room.named(reservation.nodes)
+            else:
+                self.booked |= room.named(reservation.nodes)
+        held = room.reserved | room.planned | self.booked | self.booked_for_maintenance
+        self.usable = self.roomy & room.up & ~held
 
     def _candidates(self) -> NodeSet:
         needs, room, nodes = self.job.needs, self.room, self.in_queue
         if needs.features:
-            nodes &= reduce(or_, (reduce(and_, map(room.with_feature, all_of), -1) for all_of in needs.features))
+            nodes &= reduce(
+                or_, (reduce(and_, map(room.with_feature, all_of), EVERY_NODE) for all_of in needs.features)
+            )
         if needs.excluded_nodes:
             nodes &= ~room.named(needs.excluded_nodes)
         if needs.required_nodes and len(expand(needs.required_nodes)) >= self.count:
@@ -78,15 +88,13 @@ class Fit:
             and (limit is None or reservation.starts_at - observation.at < timedelta(seconds=limit))
         ]
 
-    def booked(self, *, maintenance: bool) -> NodeSet:
-        lists = (item.nodes for item in self.reservations if item.maintenance == maintenance)
-        return reduce(or_, map(self.room.named, lists), 0)
-
     def enough(self, nodes: NodeSet) -> bool:
         return nodes.bit_count() >= self.count and nodes & self.required == self.required
 
     def shortage(self, *, strict: bool) -> Shortage | None:
         """Proof that the request can never fit. Unless `strict`, it may use more nodes than it names."""
+        if self.enough(self.suitable):
+            return None
         capacity = self.room.capacity
         for resource, wanted in self.job.needs.per_node.items():
             if wanted > (most := capacity.total(resource, self.candidates, 1)) + SLACK:
@@ -101,7 +109,7 @@ class Fit:
         """The resource that the fewest of these nodes have enough of, free."""
 
         def supply(resource: str) -> tuple[int, str]:
-            return (self.room.free[resource].at_least(self.share[resource]) & nodes).bit_count(), resource
+            return (self.room.free.at_least(resource, self.share[resource]) & nodes).bit_count(), resource
 
         return min(self.share, key=supply)
 

@@ -1,6 +1,7 @@
 """Nodes that hold more than they have."""
 
 from collections import defaultdict
+from itertools import filterfalse
 
 from schedwatch.model import words
 from schedwatch.model.arrays import by_array, fold_tasks
@@ -16,21 +17,15 @@ _UNJUDGED = ("down", "unresponsive", "starting", "unknown", "powered_off")
 
 
 def find_overcommit(analysis: Analysis) -> Overcommit:
-    # A scheduler may cap what it reports at the capacity, so the jobs on a full node are added up too.
-    full: dict[str, Node] = {}
-    for pool in analysis.pools.all:
-        if _is_forbidden(pool.kind, analysis.observation):
-            for resource, column in pool.used.items():
-                brim = max(pool.kind.capacity[resource] - SLACK, SLACK)
-                full.update({node.name: node for node, used in zip(pool.nodes, column, strict=True) if used >= brim})
-    if not full:
+    suspects = _suspects(analysis)
+    if not suspects:
         return Overcommit()
     jobs_on: dict[str, list[Job]] = defaultdict(list)
     for job in analysis.census.placed:
-        for name in job.placement:
-            if name in full:
-                jobs_on[name].append(job)
-    excesses = [excess for node in full.values() for excess in _excesses(node, jobs_on[node.name])]
+        for name in suspects.intersection(job.placement):
+            jobs_on[name].append(job)
+    nodes = analysis.observation.nodes
+    excesses = [excess for name in suspects for excess in _excesses(nodes[name], jobs_on[name])]
     unjudged = {node.name for node, _, _ in excesses if node.state in _UNJUDGED}
     judged = [excess for excess in excesses if excess[0].name not in unjudged]
     judged.sort(key=lambda excess: (excess[0].capacity[excess[1]] / excess[2], excess[0].name, excess[1]))
@@ -48,6 +43,27 @@ def find_overcommit(analysis: Analysis) -> Overcommit:
         ),
         unjudged=fold(unjudged),
     )
+
+
+def _suspects(analysis: Analysis) -> set[str]:
+    """A scheduler may cap what it reports at the capacity, so the jobs on each full node are added up too."""
+    suspects, room_left = set(), defaultdict[str, dict[str, float]](dict)
+    for pool in analysis.pools.all:
+        for resource, column in pool.used.items() if _is_forbidden(pool.kind, analysis.observation) else ():
+            capacity, most = pool.kind.capacity[resource] + SLACK, max(column)
+            brim = max(capacity - 2 * SLACK, SLACK)
+            if most >= brim:
+                full = [node.name for node, used in zip(pool.nodes, column, strict=True) if used >= brim]
+                room_left[resource].update(dict.fromkeys(full, capacity))
+                if most > capacity:
+                    suspects.update(full)
+    for resource, room in room_left.items():
+        for placement in filterfalse(room.keys().isdisjoint, [job.placement for job in analysis.census.placed]):
+            for name, share in placement.items():
+                if name in room:
+                    room[name] -= share.get(resource, 0)
+        suspects.update([name for name, left in room.items() if left < 0])
+    return suspects
 
 
 def _is_forbidden(node: Node, observation: Observation) -> bool:

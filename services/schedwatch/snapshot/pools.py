@@ -30,6 +30,7 @@ class Pool:
     # By resource, in the order of `nodes`.
     used: dict[str, list[Amount]]
     buckets: dict[str, list[int]]
+    allocated: Resources
 
     @classmethod
     def of(cls, nodes: list[Node]) -> "Pool":
@@ -41,7 +42,7 @@ class Pool:
                 ordered = sorted(column)
                 cuts = [bisect_left(ordered, edge) for edge in bucket_edges(capacity)]
                 buckets[resource] = [end - start for start, end in pairwise((0, *cuts, len(nodes)))]
-        return cls(kind, nodes, used, buckets)
+        return cls(kind, nodes, used, buckets, {resource: sum(column) for resource, column in used.items()})
 
     @property
     def open(self) -> bool:
@@ -52,11 +53,16 @@ class Pool:
 class Pools:
     def __init__(self, observation: Observation, settings: SnapshotSettings) -> None:
         alike: dict[object, list[Node]] = defaultdict(list)
+        kind, capacity, members = None, None, list[Node]()
         for node in observation.nodes.values():
             if node.reason and node.state in UNHEALTHY and _is_expected(node.reason, settings):
                 node = replace(node, state="maintenance")
-            key = (node.state, node.queues, node.features, node.reserved, node.planned, *node.capacity.items())
-            alike[key].append(node)
+            # Neighbours are usually alike, and comparing is cheaper than hashing.
+            this_kind = (node.state, node.queues, node.features, node.reserved, node.planned)
+            if this_kind != kind or node.capacity != capacity:
+                kind, capacity = this_kind, node.capacity
+                members = alike[kind, *capacity.items()]
+            members.append(node)
         self.all = [Pool.of(nodes) for nodes in alike.values()]
         self._by_queue: dict[str, list[Pool]] = defaultdict(list)
         for pool in self.all:
@@ -91,9 +97,9 @@ def usage(pools: Iterable[Pool]) -> dict[str, Usage]:
     totals: dict[str, Amount] = defaultdict(int)
     allocated: dict[str, Amount] = defaultdict(int)
     for pool in pools:
-        for resource, column in pool.used.items():
-            totals[resource] += pool.kind.capacity[resource] * len(column)
-            allocated[resource] += sum(column)
+        for resource, amount in pool.allocated.items():
+            totals[resource] += pool.kind.capacity[resource] * len(pool.nodes)
+            allocated[resource] += amount
     return {name: Usage(round(totals[name], 2), round(allocated[name], 2)) for name in sorted(totals)}
 
 

@@ -61,7 +61,7 @@ def summarise_queue(analysis: Analysis, name: str, detail: int) -> QueueSummary:
         buckets=pools.buckets(members),
         lost=pools.totals_of(pools.usage(unhealthy)),
         stranded_by=fold(node.name for pool in members for node in pool.nodes) if unhealthy == members else "",
-        running=len(analysis.census.placed_in.get(name, ())),
+        running=analysis.census.placed_count[name],
         pending=sum([job.tasks for job in analysis.census.pending_in.get(name, ())]),
         behind_maintenance=len(stalled) < len(analysis.stalled.get(name, ())),
         stalls=stalls.stalls_by_cause(analysis, stalled, detail),

@@ -7,14 +7,16 @@ and `bytes` and `compress` turn columns into sets and back without a Python loop
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from heapq import nlargest
 from itertools import chain, compress, repeat
-from operator import ge
 
 from schedwatch.model.hostlist import expand
 from schedwatch.model.observation import UNHEALTHY, Amount, Node, Resources
 from schedwatch.snapshot.pools import Pool, Pools
 
 NodeSet = int
+# Only for intersecting with.
+EVERY_NODE = -1
 
 # Sums of fractional CPUs are not exact.
 SLACK = 1e-6
@@ -24,55 +26,52 @@ def as_set(flags: Iterable[bool]) -> NodeSet:
     return int.from_bytes(bytes(flags), "little")
 
 
-class Column:
-    """One figure for every node."""
-
-    def __init__(self, values: list[Amount]) -> None:
-        self._values = values
-        self._distinct = sorted(set(values))
-        self._at_least: dict[int, NodeSet] = {}
-        self._descending: dict[NodeSet, list[Amount]] = {}
-
-    def at_least(self, wanted: Amount) -> NodeSet:
-        step = bisect_left(self._distinct, wanted - SLACK)
-        if step == len(self._distinct):
-            return 0
-        if step not in self._at_least:
-            self._at_least[step] = as_set(map(ge, self._values, repeat(self._distinct[step])))
-        return self._at_least[step]
-
-    def descending(self, nodes: NodeSet) -> list[Amount]:
-        if nodes not in self._descending:
-            chosen = compress(self._values, nodes.to_bytes(len(self._values), "little"))
-            self._descending[nodes] = sorted(chosen, reverse=True)
-        return self._descending[nodes]
-
-
 class Measure:
-    """A column for each resource, built when it is first asked for."""
+    """A figure for every node and resource. Everything is worked out when it is first asked for."""
 
     def __init__(self, pools: list[Pool], values: Callable[[Pool, str], Iterable[Amount]]) -> None:
         self._pools, self._values = pools, values
-        self._columns: dict[str, Column] = {}
+        self._columns: dict[str, tuple[list[Amount], list[Amount]]] = {}
+        self._by_amount: dict[tuple[str, Amount], NodeSet] = {}
+        self._by_step: dict[tuple[str, int], NodeSet] = {}
         self._totals: dict[tuple[str, NodeSet, int | None], Amount] = {}
 
-    def __getitem__(self, resource: str) -> Column:
+    def _column(self, resource: str) -> tuple[list[Amount], list[Amount]]:
+        """The figure of each node, and the distinct figures in order."""
         if resource not in self._columns:
-            parts = (self._values(pool, resource) for pool in self._pools)
-            self._columns[resource] = Column(list(chain.from_iterable(parts)))
+            column = list(chain.from_iterable([self._values(pool, resource) for pool in self._pools]))
+            self._columns[resource] = column, sorted(set(column))
         return self._columns[resource]
 
+    def at_least(self, resource: str, wanted: Amount) -> NodeSet:
+        column, steps = self._column(resource)
+        step = bisect_left(steps, wanted - SLACK)
+        if step == len(steps):
+            return 0
+        if step == 0:
+            return EVERY_NODE
+        if (resource, step) not in self._by_step:
+            least = steps[step]
+            self._by_step[resource, step] = as_set([value >= least for value in column])
+        return self._by_step[resource, step]
+
     def having(self, wanted: Resources, among: NodeSet) -> NodeSet:
-        for resource, amount in wanted.items():
-            among &= self[resource].at_least(amount)
+        for item in wanted.items():
+            if not among:
+                break
+            if item not in self._by_amount:
+                self._by_amount[item] = self.at_least(*item)
+            among &= self._by_amount[item]
         return among
 
     def total(self, resource: str, nodes: NodeSet, largest: int | None = None) -> Amount:
         """The sum over these nodes, or over the `largest` few of them."""
         key = (resource, nodes, largest)
-        if key not in self._totals:
-            self._totals[key] = sum(self[resource].descending(nodes)[:largest])
-        return self._totals[key]
+        if (total := self._totals.get(key)) is None:
+            column = self._column(resource)[0]
+            chosen = compress(column, nodes.to_bytes(len(column), "little"))
+            total = self._totals[key] = sum(chosen if largest is None else nlargest(largest, chosen))
+        return total
 
 
 def _capacity(pool: Pool, resource: str) -> Iterable[Amount]:

@@ -93,19 +93,19 @@ def stalls_by_cause(analysis: Analysis, stalled: list[Stalled], explained: int) 
             waited_seconds=analysis.waited_seconds(oldest[0]),
             proven=bool(proven),
         )
-        found.append((stall, min(proven, key=_seniority, default=oldest)[1]))
+        found.append((stall, min(proven, key=_seniority, default=oldest)))
     found.sort(
         key=lambda pair: (-RANK[severity_of(pair[0].cause, proven=pair[0].proven)], -pair[0].tasks, pair[0].cause)
     )
     return tuple(
-        _explained(analysis, stall, diagnosis) if place < explained else stall
-        for place, (stall, diagnosis) in enumerate(found)
+        _explained(analysis, stall, *example) if place < explained else stall
+        for place, (stall, example) in enumerate(found)
     )
 
 
-def _explained(analysis: Analysis, stall: Stall, diagnosis: Diagnosis) -> Stall:
+def _explained(analysis: Analysis, stall: Stall, job: Job, diagnosis: Diagnosis) -> Stall:
     blamed = abridge(analysis.diagnoser.room.names(diagnosis.blamed), 80) if diagnosis.blamed else ""
-    return replace(stall, why=words.clip(diagnosis.why(), 300), nodes=blamed)
+    return replace(stall, why=words.clip(diagnosis.why(job), 300), nodes=blamed)
 
 
 def stall_hash(stalled: list[Stalled]) -> str:

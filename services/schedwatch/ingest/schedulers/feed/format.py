@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import cache, lru_cache
+from sys import intern
 from types import NoneType
 from typing import Any, Literal, TypeVar, get_args
 
@@ -10,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import fields, replace
 
 from schedwatch.model.codec import VERSION, NewerVersionError, UnreadableError
-from schedwatch.model.observation import Amount, Instant, Job, Node, Observation, Queue, Reservation
+from schedwatch.model.observation import Amount, Instant, Job, Node, Observation, Queue, Reservation, Resources
 from schedwatch.model.reasons import SENTENCES, Reason
 
 RecordT = TypeVar("RecordT", Node, Queue, Job)
@@ -78,9 +79,22 @@ def merge(kind: type[RecordT], old: RecordT | None, patch: Patch) -> RecordT:
     if isinstance(old, Job):
         given.setdefault("state", old.state)
     new = msgspec.convert(given, kind)
+    if isinstance(new, Job):
+        new = _sharing(new)
     if old is None:
         return new
     return replace(old, **{name: getattr(new, name) for name in patch if name in takes_null})
+
+
+@lru_cache(maxsize=65536)
+def _resources(*items: tuple[str, Amount]) -> Resources:
+    return {intern(name): amount for name, amount in items}
+
+
+def _sharing(job: Job) -> Job:
+    """Jobs ask for the same few things. Sharing them keeps a whole cluster in the processor's cache."""
+    placement = {intern(node): _resources(*share.items()) for node, share in job.placement.items()}
+    return replace(job, queue=intern(job.queue), request=_resources(*job.request.items()), placement=placement)
 
 
 def read_reason(value: object) -> Reason | None:
