@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
@@ -137,6 +138,9 @@ def _entries(
             raise ConfigError(f"{where} needs the key {kind_key}: one of {', '.join(kinds)}")
         if not isinstance(kind, str) or kind not in kinds:
             raise ConfigError(f"{where}.{kind_key} is {kind!r}; {nearest(str(kind), kinds)}")
+        if isinstance(name := table.get("name"), str):
+            # A name is a key into the store, so it must not depend on how an editor spells an accent.
+            table["name"] = unicodedata.normalize("NFC", name)
         entry = read_table(table, kinds[kind], where, folder, also=also)
         if entries.setdefault(entry.name, entry) is not entry:
             raise ConfigError(f"two {section}s are named {entry.name}; rename one")

@@ -112,7 +112,7 @@ def _explain(message: str, kind: type[Settings], where: str) -> str:
             message = f"{message.replace('Invalid enum value', 'unknown value')}; use one of: {_choices(wanted)}"
     for term, words in _TOML_WORDS.items():
         message = message.replace(term, words)
-    return f"{where or 'the file'}: {message[0].lower()}{message[1:]}"
+    return (f"{where}: " if where else "") + message[0].lower() + message[1:]
 
 
 def _choices(wanted: Any) -> str:

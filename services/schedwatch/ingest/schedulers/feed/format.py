@@ -1,6 +1,7 @@
 """One line of a feed, and how its records merge into those already known."""
 
 from contextlib import suppress
+from datetime import UTC
 from functools import cache, lru_cache
 from sys import intern
 from types import NoneType
@@ -52,7 +53,7 @@ def parse_line(text: bytes) -> tuple[Line, set[str]]:
     if isinstance(found, dict) and isinstance(version := found.get("version"), int) and version > VERSION:
         raise NewerVersionError(f"it has format version {version}, and this release reads {VERSION}; upgrade")
     try:
-        line = msgspec.convert({key: value for key, value in found.items() if value is not None}, Line)
+        line = msgspec.convert({key: value for key, value in found.items() if value is not None}, Line, strict=False)
     except AttributeError:
         raise UnreadableError("it is not a JSON object; write one object on each line") from None
     except msgspec.ValidationError as error:
@@ -60,6 +61,7 @@ def parse_line(text: bytes) -> tuple[Line, set[str]]:
         raise UnreadableError(f"{error}{hint}") from None
     if line.at.year not in _YEARS:
         raise UnreadableError(f"`at` is in the year {line.at.year}")
+    line.at = line.at.astimezone(UTC)
     return line, found.keys() - _LINE_KEYS
 
 
@@ -78,7 +80,12 @@ def merge(kind: type[RecordT], old: RecordT | None, patch: Patch) -> RecordT:
     given = {name: value for name, value in patch.items() if value is not None or takes_null.get(name)}
     if isinstance(old, Job):
         given.setdefault("state", old.state)
-    new = msgspec.convert(given, kind)
+    try:
+        # Not strict: `4.0` and `"4"` can mean only one thing.
+        new = msgspec.convert(given, kind, strict=False)
+    except msgspec.ValidationError as error:
+        states = get_args(next(field.type for field in fields(kind) if field.name == "state"))
+        raise ValueError(f"{error}; use one of {', '.join(states)}" if "`$.state`" in str(error) else error) from None
     if isinstance(new, Job):
         new = _sharing(new)
     if old is None:

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, tzinfo
-from itertools import chain
+from itertools import chain, islice
 from typing import TextIO
 
 from schedwatch.ingest.schedulers.feed.history import history_lines
@@ -64,17 +64,17 @@ class Table:
         self.line_number = 0
         self._lines: Iterator[str] = self._numbered(text)
         first = next(self._lines, "")
-        # sacct has --delimiter, and spreadsheets have their own.
-        self._delimiter = "|" if "|" in first else max("\t;,", key=first.count)
-        self._header = self._split(first)
-        has_header = bool({"jobid", "jobidraw"} & set(map(_key, self._header)))
+        # A title or one of sacct's warnings may stand above the header.
+        for line in chain([first], () if columns else islice(self._lines, _MAX_BAD_ROWS_AT_THE_START)):
+            # sacct has --delimiter, and spreadsheets have their own.
+            self._delimiter = "|" if "|" in line else max("\t;,", key=line.count)
+            self._header = self._split(line)
+            if has_header := bool({"jobid", "jobidraw"} & set(map(_key, self._header))):
+                break
         if not has_header:
             if not columns:
-                raise SchedwatchError(
-                    f"line {self.line_number} is no header: it has no JobID; name the columns with --columns, "
-                    f"or export with: {EXPORT}"
-                )
-            self._lines, self._header = chain([first], self._lines), []
+                raise SchedwatchError(f"it has no header with JobID; give --columns, or export with: {EXPORT}")
+            self._lines, self._header = chain([first] if first else [], self._lines), []
         self.columns = [_key(name) for name in (self._header if has_header else columns)]
         # `sacct --parsable` ends each line with a separator.
         self._ends_with_separator = not self.columns[-1]
@@ -138,7 +138,7 @@ def _time(row: Row, column: str, zone: tzinfo) -> datetime | None:
 
 def _count(row: Row, column: str) -> int:
     text = row.get(column.lower()) or "0"
-    if not (match := re.fullmatch(r"(\d{1,9})(K?)", text)):
+    if not (match := re.fullmatch(r"(\d{1,9})(?:\.00?)?(K?)", text)):
         raise ValueError(f"{column} is {clip(text, 40)!r}, not a whole number")
     return int(match[1]) * (1024 if match[2] else 1)
 
