@@ -37,8 +37,8 @@ def environment(extra=None):
     return clean | (extra or {})
 
 
-def schedwatch(*arguments, env=None, stdin=None, timeout=120):
-    command = [SCHEDWATCH, *map(str, arguments)]
+def schedwatch(*arguments, env=None, stdin=None, timeout=120, under=()):
+    command = [*under, SCHEDWATCH, *map(str, arguments)]
     return subprocess.run(command, env=environment(env), input=stdin, capture_output=True, text=True, timeout=timeout)
 
 

@@ -103,7 +103,10 @@ def test_a_job_that_claims_to_run_nowhere_keeps_its_state(feed):
         ("[" * 100_000 + "\n", "not one whole JSON object"),
         ('{"at": "2026-09-11 06:00:05"}\n', "timezone"),
         ('{"jobs": []}\n', "`at`"),
-        (line(1, jobs=[pending("2", cpu="four")]), "job 2 is refused: Expected `int | float`, got `str` - at `$.request"),
+        (
+            line(1, jobs=[pending("2", cpu="four")]),
+            "job 2 is refused: Expected `int | float`, got `str` - at `$.request",
+        ),
         (line(1, jobs=[pending("2", cpu=-1)]), "job 2 is refused"),
         (line(1, jobs=[{"id": "2", "state": "asleep"}]), "'asleep'"),
         (line(1, jobs=[7]), "job record 1 is refused: it needs `id`"),

@@ -36,6 +36,9 @@ def fold_tasks(members: Sequence[Job]) -> str:
             )
         else:
             ids.append(job.id)
+    if len(ids) > 1:
+        # Tasks that are known by name, such as pods, have no range to fold into.
+        ids = [f"{min(ids, key=id_order)} (+{len(ids) - 1})"]
     ids += [f"{prefix}[{fold_numbers(found)}]" for prefix, found in indices.items()]
     return ",".join(sorted(ids))
 

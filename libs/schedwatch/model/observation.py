@@ -39,6 +39,8 @@ class Node(Record, frozen=True, kw_only=True):
     queues: tuple[str, ...] = ()
     capacity: Resources = {}
     allocated: Resources = {}
+    # Held by work that this scheduler did not place. It is not part of `allocated`.
+    foreign: Resources = {}
     load: float | None = None
     features: tuple[str, ...] = ()
     hardware: str = ""
@@ -55,6 +57,9 @@ class Queue(Record, frozen=True, kw_only=True):
     max_seconds: Whole | None = None
     max_nodes: Whole | None = None
     max_cpus_per_node: Whole | None = None
+    quota: Resources = {}
+    # The queue whose nodes it runs on, if it has none of its own.
+    nodes_of: str = ""
     qos: str = ""
     # Empty lets everyone in.
     allowed_qos: tuple[str, ...] = ()
@@ -145,7 +150,8 @@ class ReasonEntry(Struct, frozen=True, array_like=True, gc=False):
     """
 
     reason: Reason | None
-    first_at: Instant
+    # None where the scheduler keeps the log, and does not say.
+    first_at: Instant | None
     count: int = 0
     since_look: int | None = None
     last_at: Instant | None = None
@@ -193,6 +199,10 @@ class Observation(Struct, frozen=True, kw_only=True, gc=False):
     refusal: str = ""
     # What this look could not read, in words.
     gaps: tuple[str, ...] = ()
+    # What its scheduler never shows, such as "node readiness".
+    unwatched: tuple[str, ...] = ()
+    # Whether a resource or a queue that no node has is known to exist nowhere.
+    nodes_complete: bool = False
     # Placement rules that the scheduler may apply and its reader cannot see.
     unseen_rules: tuple[str, ...] = ()
 

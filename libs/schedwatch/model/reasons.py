@@ -57,11 +57,15 @@ class Reason(Struct, frozen=True, omit_defaults=True, gc=False):
     raw: str = ""
     inferred: bool = False
     maintenance: bool = False
+    # What an inference rests on.
+    detail: str = ""
 
     def describe(self) -> str:
         notes = [f'"{self.raw}"'] if self.raw and self.raw != self.code else []
         if self.inferred:
-            notes.append("inferred")
+            notes.append(f"inferred: {self.detail}" if self.detail else "inferred")
+        elif self.detail:
+            notes.append(self.detail)
         sentence = "of maintenance" if self.maintenance else SENTENCES[self.code]
         return f"{sentence} ({', '.join(notes)})" if notes else sentence
 
@@ -69,6 +73,7 @@ class Reason(Struct, frozen=True, omit_defaults=True, gc=False):
 Cause = Literal[
     "not_started",
     "nodes_unhealthy",
+    "no_nodes",
     "queue_closed",
     "never_fits",
     "bad_request",
@@ -89,4 +94,4 @@ def severity_of(cause: Cause, *, proven: bool = False) -> Severity:
     """A warning is something that an operator can fix."""
     if cause == "not_started":
         return "critical" if proven else "warning"
-    return "warning" if cause in ("nodes_unhealthy", "queue_closed") else "info"
+    return "warning" if cause in ("nodes_unhealthy", "no_nodes", "queue_closed") else "info"

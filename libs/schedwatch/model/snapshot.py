@@ -17,6 +17,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
 class Usage(Part, frozen=True):
     total: Amount
     allocated: Amount
+    foreign: Amount = 0
 
 
 class NodeGroup(Part, frozen=True, kw_only=True):
@@ -88,6 +89,9 @@ class QueueSummary(Part, frozen=True, kw_only=True):
     name: str
     state: QueueState
     limits: dict[str, int] = {}
+    quota: Resources = {}
+    # Set if it runs on the nodes of another queue, which then has the figures about nodes.
+    nodes_of: str = ""
     nodes: dict[NodeState, int] = {}
     resources: dict[str, Usage] = {}
     buckets: dict[str, list[int]] = {}
@@ -170,6 +174,7 @@ class ClusterState(Part, frozen=True, kw_only=True):
     refused: int = 0
     refusal: str = ""
     gaps: tuple[str, ...] = ()
+    unwatched: tuple[str, ...] = ()
 
     @property
     def sees_all(self) -> bool:

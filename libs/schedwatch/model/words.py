@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from schedwatch.model.observation import Amount, Job, Resources
 
-_NOUNS = {"cpu": "CPU", "gpu": "GPU"}
+_NOUNS = {"cpu": "CPU", "gpu": "GPU", "pods": "pod"}
 _BYTE_RESOURCES = ("memory", "ephemeral-storage", "hugepages")
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 

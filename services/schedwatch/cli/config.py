@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from schedwatch.cli.rules import resolve_rules
 from schedwatch.cli.tables import Table, keys_of, nearest, read_table, require_known_keys, require_table
-from schedwatch.ingest.schedulers import SCHEDULERS, unconfigured_cluster
+from schedwatch.ingest.schedulers import SCHEDULERS, local_cluster
 from schedwatch.ingest.source import ClusterSettings
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.settings import Secret, Settings
@@ -69,7 +69,7 @@ class Config:
 
     def select(self, name: str | None = None) -> list[ClusterSettings]:
         """The named cluster, or all. With none configured, the scheduler whose commands are on PATH."""
-        clusters = self.clusters or [unconfigured_cluster("")]
+        clusters = self.clusters or [local_cluster()]
         chosen = [cluster for cluster in clusters if name in (None, cluster.name)]
         if name and not chosen:
             raise ConfigError(f"no cluster is named {name}; {nearest(name, [cluster.name for cluster in clusters])}")

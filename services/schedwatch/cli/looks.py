@@ -57,7 +57,9 @@ async def _watched(store: Store, cluster: str) -> Latest | None:
     lease, stored = await store.get(polls.lease_key(cluster), stamp_key)
     stamp = load(stamp_key, stored, polls.Stamp)
     # With ingest dead, the watchdog still stamps, and the incidents that it keeps open still count.
-    if stamp is None or not (lease or (stamp.by_watchdog and datetime.now(UTC) < stamp.at + 3 * stamp.interval)):
+    if stamp is None or not (
+        lease or (stamp.by_watchdog and datetime.now(UTC) < stamp.written_at + 3 * stamp.interval)
+    ):
         return None
     (packed,) = await store.get(observation_key)
     observation = load_with(observation_key, packed, unpack_observation)

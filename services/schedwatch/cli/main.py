@@ -53,7 +53,9 @@ def build_parser() -> Parser:
 
     command("demo", "demo:demo", "play a recording of a real cluster through the pipeline")
     check = command("check", "check:check", "look once; exit 0 fine, 1 warning, 2 critical, 3 cannot see", cluster=True)
-    check.add_argument("url", nargs="?", metavar="URL", help="default: the configured clusters, or the Slurm on PATH")
+    check.add_argument(
+        "url", nargs="?", metavar="URL", help="default: the configured clusters, or the scheduler on PATH"
+    )
 
     run = command("run", "serve:run", "watch, with every service in this process")
     serve = command("serve", "serve:serve", "run one service, on NATS and Redis")
@@ -77,6 +79,8 @@ def build_parser() -> Parser:
     command("why", "ask:why", "why a job waits, and what to do", cluster=True).add_argument("job", metavar="JOB")
 
     _add_past_commands(command)
+    schema = command("schema", "schema:schema", "print the JSON Schema of a feed line or of a notice", json=False)
+    schema.add_argument("format", choices=("feed", "notice"))
     return parser
 
 

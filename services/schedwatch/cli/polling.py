@@ -14,9 +14,9 @@ async def poll_once(clusters: Sequence[ClusterSettings]) -> list[Observation]:
 
     async def poll(cluster: ClusterSettings) -> Observation:
         async with turns:
-            source = cluster.open()
+            source = cluster.open(None)
             try:
-                return await observe(source, cluster)
+                return (await observe(source, cluster))[-1]
             finally:
                 await source.close()
 

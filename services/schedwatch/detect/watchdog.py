@@ -54,7 +54,7 @@ class Watchdog:
         # After our own start, ingest gets the same grace as after a poll.
         due = self._started + _MISSED_POLLS * interval
         if stamp:
-            due = max(due, stamp.at + (1 if stamp.by_watchdog else _MISSED_POLLS) * interval)
+            due = max(due, stamp.written_at + (1 if stamp.by_watchdog else _MISSED_POLLS) * interval)
         ever_polled = stamp is not None and stamp.ever_polled
         if now < due or (pace.assumed and not ever_polled):
             return
@@ -64,7 +64,12 @@ class Watchdog:
             expect[polls.lease_key(cluster)] = None
         at = polls.next_instant(stamp, now)
         silent = polls.Stamp(
-            at=at, interval_seconds=interval.total_seconds(), error=_SILENCE, by_watchdog=True, ever_polled=ever_polled
+            at=at,
+            written_at=now,
+            interval_seconds=interval.total_seconds(),
+            error=_SILENCE,
+            by_watchdog=True,
+            ever_polled=ever_polled,
         )
         if await self._store.commit(Change(expect=expect, put={key: msgspec.json.encode(silent)})):
             await self._bus.publish(OBSERVATIONS, Observation(cluster=cluster, at=at, error=_SILENCE))

@@ -50,7 +50,7 @@ def _switch(log: ReasonLog, reason: Reason | None, previous: Observation, curren
             entries[position] = ReasonEntry(reason, entry.first_at, entry.count, look)
             return tuple(entries)
     if len(entries) >= MAX_LOG_ENTRIES:
-        entries.remove(min(entries, key=lambda entry: entry.last_at or entry.first_at))
+        entries.remove(min(entries, key=lambda entry: entry.last_at or current.at))
     return (*entries, ReasonEntry(reason, current.at, 0, look))
 
 

@@ -3,7 +3,7 @@
 import mmap
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 
@@ -20,10 +20,17 @@ Body = bytes | mmap.mmap
 _IN_MEMORY_BYTES = 16 * 2**20
 
 
+def trusting(ca_file: Path | None) -> ssl.SSLContext | None:
+    try:
+        return ssl.create_default_context(cafile=ca_file) if ca_file else None
+    except OSError as error:
+        raise PollError(f"cannot load ca_file {ca_file} ({error.strerror}); give a PEM file") from None
+
+
 class HttpClient:
-    def __init__(self, url: str, ca_file: Path | None) -> None:
+    def __init__(self, url: str, tls: Callable[[], ssl.SSLContext | None]) -> None:
         self.url = url.rstrip("/")
-        self._ca_file = ca_file
+        self._tls = tls
         self._session: aiohttp.ClientSession | None = None
 
     async def get(self, path: str, headers: Mapping[str, str]) -> tuple[int, Body]:
@@ -57,22 +64,30 @@ class HttpClient:
             log.debug("request", url=self.url + path, status=status, seconds=round(time.monotonic() - started, 3))
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        """It can be used again afterwards, with its TLS settings read anew."""
+        if session := self._session:
+            self._session = None
+            await session.close()
 
     def _open(self) -> aiohttp.ClientSession:
         if self._session is None:
-            try:
-                tls = ssl.create_default_context(cafile=self._ca_file) if self._ca_file else True
-            except OSError as error:
-                raise PollError(f"cannot load ca_file {self._ca_file} ({error.strerror}); give a PEM file") from None
             self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(ssl=tls),
+                connector=aiohttp.TCPConnector(ssl=self._tls() or True),
                 # The poll as a whole has the timeout.
                 timeout=aiohttp.ClientTimeout(),
                 read_bufsize=2**20,
             )
         return self._session
+
+
+async def probe(url: str, path: str) -> tuple[int, bytes]:
+    """One request, with no credentials. Gives the start of the body."""
+    client = HttpClient(url, lambda: None)
+    try:
+        status, body = await client.get(path, {})
+        return status, body[:4096]
+    finally:
+        await client.close()
 
 
 async def _spool(reply: aiohttp.ClientResponse) -> Body:

@@ -19,32 +19,44 @@ log = structlog.get_logger()
 _CHUNK = 2**20
 
 
-async def run_command(
-    argv: Sequence[str], *, label: str, if_missing: str, if_failed: str, environment: Mapping[str, str] | None = None
-) -> str:
-    started = time.monotonic()
+async def start_process(
+    argv: Sequence[str], if_missing: str, environment: Mapping[str, str] | None = None
+) -> asyncio.subprocess.Process:
     try:
-        process = await asyncio.create_subprocess_exec(
+        # In its own group, so that what it starts, such as ssh, can be ended with it.
+        return await asyncio.create_subprocess_exec(
             *argv, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, env=environment, start_new_session=True, limit=_CHUNK
         )
     except OSError as error:
         raise PollError(f"cannot run {argv[0]} ({error.strerror}); {if_missing}") from None
+
+
+async def end_process(process: asyncio.subprocess.Process) -> None:
+    if process.returncode is None:
+        with contextlib.suppress(ProcessLookupError, PermissionError, TimeoutError):
+            os.killpg(process.pid, signal.SIGKILL)
+            await asyncio.wait_for(process.wait(), 1)
+
+
+def failure_of(label: str, status: int, complaint: str, advice: str) -> PollError:
+    last_line = (complaint.strip() or f"exit status {status}").splitlines()[-1]
+    return PollError(f"{label} failed: {clip(last_line, 200)}; {advice}")
+
+
+async def run_command(
+    argv: Sequence[str], *, label: str, if_missing: str, if_failed: str, environment: Mapping[str, str] | None = None
+) -> str:
+    started, process = time.monotonic(), await start_process(argv, if_missing, environment)
     assert process.stdout
     assert process.stderr
     try:
         output, complaint = await asyncio.gather(_drain(process.stdout, label), _drain(process.stderr, label))
         status = await process.wait()
-    except BaseException:
-        # Its own group, so that what a prefix such as ssh has started ends too.
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-            await process.wait()
-        raise
     finally:
+        await end_process(process)
         log.debug("ran command", command=label, seconds=round(time.monotonic() - started, 3))
     if status:
-        last_line = (complaint.strip() or f"exit status {status}").splitlines()[-1]
-        raise PollError(f"{label} failed: {clip(last_line, 200)}; {if_failed}")
+        raise failure_of(label, status, complaint, if_failed)
     return output
 
 

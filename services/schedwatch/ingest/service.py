@@ -7,7 +7,7 @@ replica that was paused past it publishes nothing.
 import asyncio
 import time
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 import structlog
@@ -34,7 +34,7 @@ _SHORTEST_LEASE = timedelta(seconds=3)
 class Poller:
     def __init__(self, cluster: ClusterSettings, exit_window: timedelta, bus: Bus, store: Store) -> None:
         self._cluster, self._exit_window, self._bus, self._store = cluster, exit_window, bus, store
-        self._source = cluster.open()
+        self._source = cluster.open(store)
         self._lease = Lease(store, polls.lease_key(cluster.name), _lease_for(cluster.poll))
         # The last good observation, which is current for as long as the store holds our stamp.
         self._previous: Observation | None = None
@@ -51,37 +51,62 @@ class Poller:
 
     async def _step(self) -> float:
         if not await self._lease.acquire():
-            self._previous = self._own_stamp = None
+            await self._stand_down()
             return self._cluster.poll.total_seconds() / 4
         started = time.monotonic()
-        observation = await self._lease.keep_during(observe(self._source, self._cluster))
+        observations = await self._lease.keep_during(observe(self._source, self._cluster))
         took = time.monotonic() - started
         interval = max(self._cluster.poll, timedelta(seconds=_SLOW_FACTOR * took))
         self._lease.lifetime = _lease_for(interval)
-        self._log(observation, took)
-        await self._publish(observation, interval, took)
+        for observation in observations:
+            self._log(observation, took)
+            if not await self._publish(observation, interval, took):
+                log.warning("the lease lapsed during this poll, so its result is dropped")
+                await self._stand_down()
+                break
+        if not observations:
+            await self._vouch()
         return interval.total_seconds() - (time.monotonic() - started)
 
-    async def _publish(self, observation: Observation, interval: timedelta, took: float) -> None:
-        stamp_key, observation_key = (polls.stamp_key(observation.cluster), polls.observation_key(observation.cluster))
+    async def _stand_down(self) -> None:
+        """Whatever this replica knows of the cluster will be stale when its turn comes again."""
+        if self._own_stamp:
+            await self._source.close()
+            self._source = self._cluster.open(self._store)
+        self._previous = self._own_stamp = None
+
+    async def _vouch(self) -> None:
+        """A feed has had nothing to say. The watchdog must not take that for a dead ingest."""
+        key = polls.stamp_key(self._cluster.name)
+        (stored,) = await self._store.get(key)
+        if stamp := load(key, stored, polls.Stamp):
+            renewed = msgspec.json.encode(replace(stamp, written_at=datetime.now(UTC)))
+            if await self._lease.commit(Change(expect={key: stored}, put={key: renewed})) and stored == self._own_stamp:
+                self._own_stamp = renewed
+
+    async def _publish(self, observation: Observation, interval: timedelta, took: float) -> bool:
+        stamp_key, observation_key = polls.stamp_key(observation.cluster), polls.observation_key(observation.cluster)
         (stored,) = await self._store.get(stamp_key)
         if stored != self._own_stamp or stored is None:
             (packed_previous,) = await self._store.get(observation_key)
             self._previous = load_with(observation_key, packed_previous, unpack_observation)
-        at = polls.next_instant(load(stamp_key, stored, polls.Stamp), observation.at)
+        now, error = datetime.now(UTC), observation.error
+        at = polls.next_instant(load(stamp_key, stored, polls.Stamp), now, None if error else observation.at)
         observation = carry(self._previous, replace(observation, at=at), self._exit_window)
         packed = pack_observation(observation)
         stamp = msgspec.json.encode(
-            polls.Stamp(at=at, interval_seconds=interval.total_seconds(), took_seconds=took, error=observation.error)
+            polls.Stamp(
+                at=at, written_at=now, interval_seconds=interval.total_seconds(), took_seconds=took, error=error
+            )
         )
-        put = {stamp_key: stamp} if observation.error else {stamp_key: stamp, observation_key: packed}
+        put = {stamp_key: stamp} if error else {stamp_key: stamp, observation_key: packed}
         if not await self._lease.commit(Change(expect={stamp_key: stored}, put=put)):
-            log.warning("the lease lapsed during this poll, so its result is dropped")
-            return
+            return False
         self._own_stamp = stamp
-        if not observation.error:
+        if not error:
             self._previous = observation
         await self._bus.publish(OBSERVATIONS, observation, packed)
+        return True
 
     def _log(self, observation: Observation, took: float) -> None:
         log.debug("polled", seconds=round(took, 3), nodes=len(observation.nodes), jobs=len(observation.jobs))

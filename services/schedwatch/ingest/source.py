@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, tzinfo
-from typing import Annotated, Generic, Protocol, TextIO, TypeVar
+from typing import Annotated, Generic, Protocol, Self, TextIO, TypeVar
 
+import msgspec
 import structlog
 from msgspec import Meta
 
@@ -13,6 +14,7 @@ from schedwatch.model.observation import Observation
 from schedwatch.model.settings import Duration, Settings
 from schedwatch.model.urls import split_http_url
 from schedwatch.model.words import clip
+from schedwatch.store import Store
 
 RawT = TypeVar("RawT")
 RecordT = TypeVar("RecordT")
@@ -21,8 +23,11 @@ MAX_REPLY_BYTES = 4 * 2**30
 
 
 class Source(Protocol):
-    async def read(self, cluster: str, at: datetime) -> Observation:
-        """Raises PollError, with what to do about it, if the scheduler cannot be read."""
+    async def read(self, cluster: str, at: datetime) -> list[Observation]:
+        """One look, or for a scheduler that pushes, those since the last call.
+
+        Raises PollError, with what to do about it, if the scheduler cannot be read.
+        """
 
     async def close(self) -> None: ...
 
@@ -48,11 +53,17 @@ class ClusterSettings(Settings, frozen=True, kw_only=True):
         if min(self.poll, self.timeout) < Duration(milliseconds=10):
             raise ValueError("poll and timeout must be at least 10ms")
 
-    def open(self) -> Source:
+    @classmethod
+    async def recognise(cls, url: str) -> Self | None:
+        """Settings for `check URL`, if it is this scheduler that answers there."""
+        return None
+
+    def open(self, store: Store | None) -> Source:
+        """There is no store for a single look."""
         raise NotImplementedError
 
 
-async def observe(source: Source, cluster: ClusterSettings) -> Observation:
+async def observe(source: Source, cluster: ClusterSettings) -> list[Observation]:
     """One poll. A failure is an observation too."""
     at = datetime.now(UTC)
     seconds = cluster.timeout.total_seconds()
@@ -67,7 +78,7 @@ async def observe(source: Source, cluster: ClusterSettings) -> Observation:
         # A fault in one reader must show as no_data, not as silence.
         structlog.get_logger().debug("reader failed", exc_info=True)
         error = f"its reader failed with {failure!r}; report this as a bug, with --log-level debug"
-    return Observation(cluster=cluster.name, at=at, scheduler=cluster.scheduler, error=clip(error, 500))
+    return [Observation(cluster=cluster.name, at=at, scheduler=cluster.scheduler, error=clip(error, 500))]
 
 
 class Refusals:
@@ -110,6 +121,11 @@ class Reuse(Generic[RawT, RecordT]):
         records = refusals.convert(self._what, raws, convert)
         self._known = known
         return records
+
+
+def decode_each(what: str, raws: Iterable[msgspec.Raw], wire: type[RawT], refusals: Refusals) -> list[RawT]:
+    decode = msgspec.json.Decoder(wire).decode
+    return refusals.convert(what, raws, lambda raw: decode(str(raw, "utf-8", "replace")))
 
 
 def require_http_url(url: str) -> None:

@@ -37,7 +37,7 @@ class Anonymizer:
         return self._alias("job", stem) + bracket + task if re.search(r"[^\W\d_]", stem) else job_id
 
     def _reason(self, reason: Reason | None) -> Reason | None:
-        return reason and replace(reason, raw=self._text(reason.raw))
+        return reason and replace(reason, raw=self._text(reason.raw), detail=self._text(reason.detail))
 
     def _job(self, job: Job) -> Job:
         reservation = job.needs.reservation

@@ -19,6 +19,7 @@ _ARRAY_OF = re.compile(r"(.+?)(?:_\d+|_?\[.*\])")
 _ADVICE: dict[Cause, str] = {
     "not_started": "Check that the scheduler is running its cycles.",
     "nodes_unhealthy": "Repair or resume the nodes.",
+    "no_nodes": "Add nodes, or find out why the scheduler has lost them.",
     "queue_closed": "Open the queue, or move the job to another.",
     "never_fits": "Its owner must change the request or the queue.",
     "bad_request": "Its owner must change or cancel it.",
@@ -37,6 +38,7 @@ _ADVICE: dict[Cause, str] = {
 
 def find_job(observation: Observation, wanted: str) -> list[Job]:
     """The job with this id or, for an array or a task that has no record yet, its waiting records."""
+    wanted = wanted.partition(" (+")[0]
     if wanted in observation.jobs:
         return [observation.jobs[wanted]]
     listed = (*observation.jobs.values(), *observation.earlier_exits.values())
@@ -166,7 +168,7 @@ def why(analysis: Analysis, members: list[Job]) -> Report:
     history = [
         [
             _code(entry.reason),
-            *map(words.moment, (entry.first_at, entry.last_at or entry.first_at)),
+            *(words.moment(at) if at else "-" for at in (entry.first_at, entry.last_at)),
             f"{entry.count:,}",
             words.clip(entry.reason.raw) if entry.reason else "",
         ]

@@ -62,7 +62,7 @@ def node(analysis: Analysis, found: Node) -> Report:
         used = f"{held / capacity:.0%}" if capacity else ""
         flag = " OVER CAPACITY" if held > capacity + SLACK else ""
         figures = [words.quantity(resource, held), words.quantity(resource, capacity), used + flag]
-        rows.append([resource, *figures, describe_holders(jobs, found.name, resource)])
+        rows.append([resource, *figures, describe_holders(jobs, found, resource)])
     set_by = [
         f"set by {found.reason_by}" if found.reason_by else "",
         words.moment(found.reason_at) if found.reason_at else "",
@@ -99,7 +99,7 @@ def bucket_members(pools: list[Pool]) -> dict[str, list[list[str]]]:
 def buckets(analysis: Analysis, queue: str | None = None) -> Report:
     data: list[dict[str, Any]] = []
     blocks: list[Block] = []
-    for name in [queue] if queue else analysis.queues:
+    for name in [queue] if queue else [name for name in analysis.queues if analysis.pools.owner(name) == name]:
         for resource, members in bucket_members(analysis.pools.of_queue(name)).items():
             most = max(map(len, members))
             named = list(zip(BUCKET_NAMES, members, strict=True))

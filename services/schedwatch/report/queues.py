@@ -26,7 +26,7 @@ def queues(analysis: Analysis) -> Report:
         [
             summary.name,
             summary.state,
-            node_counts(summary.nodes),
+            f"those of {summary.nodes_of}" if summary.nodes_of else node_counts(summary.nodes),
             *(f"{count:,}" for count in (summary.running, summary.pending, _stalled(summary))),
             in_use(summary.resources),
         ]
@@ -46,7 +46,10 @@ def queue(analysis: Analysis, name: str) -> Report:
     summary, settings = summarise_queue(analysis, name, detail=20), analysis.observation.queues.get(name)
     names = [node.name for pool in analysis.pools.of_queue(name) for node in pool.nodes]
     facts = [
-        ("Nodes", f"{abridge(names)} ({node_counts(summary.nodes)})" if names else "none"),
+        (
+            "Nodes",
+            f"{abridge(names)} ({node_counts(summary.nodes) or f'those of {summary.nodes_of}'})" if names else "none",
+        ),
         ("In use", in_use(summary.resources)),
         ("Out of service", words.amounts(summary.lost)),
         ("Jobs", f"{summary.running:,} running, {summary.pending:,} pending, {_stalled(summary):,} stalled"),
@@ -54,6 +57,7 @@ def queue(analysis: Analysis, name: str) -> Report:
     if settings and settings.state != "unknown":
         facts += [
             ("Limits", _limits(settings)),
+            ("Quota", words.amounts(settings.quota)),
             ("QOS", settings.qos),
             ("Allowed QOS", ", ".join(settings.allowed_qos)),
             ("Allowed accounts", ", ".join(settings.allowed_accounts)),

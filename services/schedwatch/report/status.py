@@ -15,7 +15,9 @@ def node_counts(by_state: Mapping[NodeState, int]) -> str:
 
 def in_use(resources: Mapping[str, Usage]) -> str:
     return ", ".join(
-        words.share(name, usage.allocated, usage.total) for name, usage in resources.items() if ":" not in name
+        words.share(name, usage.allocated + usage.foreign, usage.total)
+        for name, usage in resources.items()
+        if ":" not in name
     )
 
 
@@ -52,5 +54,6 @@ def cluster_facts(state: ClusterState) -> Facts:
             ("Scheduler", ", ".join(_diagnostic(*item) for item in state.diagnostics.items())),
             ("Unreadable", f"{words.plural(state.refused, 'record')}; {state.refusal}" if state.refused else ""),
             ("Not seen", "; ".join(state.gaps)),
+            ("Not watched", ", ".join(state.unwatched)),
         ]
     )

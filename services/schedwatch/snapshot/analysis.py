@@ -55,7 +55,8 @@ class Analysis:
         if sum([job.request.get("cpu", 0) for job in self.census.placed]) >= enough:
             return None
         recent = [job for job in self.census.ended_since(self.observation.at - _JUST_ENDED) if job.placement]
-        explained = sum(map(_cpu_held, self.census.placed + recent))
+        bound = [job for job in self.census.pending if job.placement]
+        explained = sum(map(_cpu_held, self.census.placed + recent + bound))
         return None if explained >= enough else HiddenJobs(allocated_cpu=allocated, explained_cpu=round(explained, 2))
 
 

@@ -135,6 +135,12 @@ class Diagnoser:
             return Diagnosis("maintenance", explain.behind_maintenance)
         if closed and code != "bad_resreq":
             return Diagnosis("queue_closed", lambda: explain.queue_closed(job))
+        if not fit.in_queue and self._observation.nodes_complete and code != "bad_resreq":
+            return Diagnosis("no_nodes", explain.no_nodes)
+        out = fit.suitable & room.unhealthy
+        could_be_nodes = (code == "match_fail" or code not in _BELIEVED) and not job.needs.reservation
+        if could_be_nodes and out and fit.enough(fit.suitable) and not fit.enough(fit.suitable & ~out):
+            return self._blame(fit, out)
         if code in _BELIEVED:
             return Diagnosis(_BELIEVED[code], lambda: explain.scheduler_says(job))
         if job.needs.reservation:
@@ -161,8 +167,6 @@ class Diagnoser:
     def _no_room(self, fit: Fit) -> Diagnosis:
         room, usable = self.room, fit.usable
         out = fit.suitable & room.unhealthy
-        if out and not fit.enough(fit.suitable & ~out):
-            return self._blame(fit, out)
         free = fit.roomy & room.up
         for_maintenance = fit.suitable & (room.maintenance | fit.booked_for_maintenance) & ~out
         unreserved = free & ~(room.reserved | fit.booked | for_maintenance)
@@ -221,6 +225,7 @@ class Diagnoser:
         proven = (
             self._observation.reservations is not None
             and not disputed
+            and not self._observation.unwatched
             and _code(job) not in _CLOSED_CODES
             and any(queue and queue.state == "open" for queue in states)
             and fit.enough(usable & self.room.idle)

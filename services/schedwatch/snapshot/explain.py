@@ -20,11 +20,17 @@ def _unchecked(rules: list[str]) -> str:
 def scheduler_says(job: Job) -> str:
     if job.reason is None:
         return "The scheduler gives no reason."
+    if job.reason.inferred:
+        return f"It waits because {words.clip(job.reason.describe(), 220)}."
     return f"By the scheduler's account, it waits because {words.clip(job.reason.describe(), 160)}."
 
 
 def behind_maintenance() -> str:
     return "It waits for maintenance, under way or due before it would end."
+
+
+def no_nodes() -> str:
+    return "Its queue has no nodes at all."
 
 
 def planned() -> str:

@@ -31,7 +31,7 @@ class Fit:
         self.request = {
             name: amount
             for name, amount in job.request.items()
-            if amount > 0 and (name in room.offered or name.startswith("gpu"))
+            if amount > 0 and (name in room.offered or name.startswith("gpu") or observation.nodes_complete)
         }
         self.in_queue = reduce(or_, map(room.of_queue, queues), 0)
         self.required = room.named(needs.required_nodes) if needs.required_nodes else 0

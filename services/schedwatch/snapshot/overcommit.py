@@ -37,7 +37,7 @@ def find_overcommit(analysis: Analysis) -> Overcommit:
                 resource=resource,
                 held=round(held, 2),
                 capacity=round(node.capacity[resource], 2),
-                jobs=words.clip(describe_holders(jobs_on[node.name], node.name, resource), 160),
+                jobs=words.clip(describe_holders(jobs_on[node.name], node, resource), 160),
             )
             for node, resource, held in judged[:_SHOWN]
         ),
@@ -49,7 +49,7 @@ def _suspects(analysis: Analysis) -> set[str]:
     """A scheduler may cap what it reports at the capacity, so the jobs on each full node are added up too."""
     suspects, room_left = set(), defaultdict[str, dict[str, float]](dict)
     for pool in analysis.pools.all:
-        for resource, column in pool.used.items() if _is_forbidden(pool.kind, analysis.observation) else ():
+        for resource, column in pool.taken.items() if _is_forbidden(pool.kind, analysis.observation) else ():
             capacity, most = pool.kind.capacity[resource] + SLACK, max(column)
             brim = max(capacity - 2 * SLACK, SLACK)
             if most >= brim:
@@ -71,7 +71,7 @@ def _is_forbidden(node: Node, observation: Observation) -> bool:
 
 
 def held_on(node: Node, resource: str, jobs: list[Job]) -> Amount:
-    reported = node.allocated.get(resource, 0)
+    reported = node.allocated.get(resource, 0) + node.foreign.get(resource, 0)
     # A lone job is not added up: a scheduler may count it by its request, in other units than the node's.
     if reported < node.capacity[resource] - SLACK or len(jobs) < 2:
         return reported
@@ -86,11 +86,11 @@ def _excesses(node: Node, jobs: list[Job]) -> list[tuple[Node, str, Amount]]:
     ]
 
 
-def describe_holders(jobs: list[Job], node: str, resource: str) -> str:
+def describe_holders(jobs: list[Job], node: Node, resource: str) -> str:
     """`16[0-4]*4, 17*6`: the jobs on a node, each with what one of its tasks holds there. Largest first."""
     by_amount: dict[Amount | None, list[Job]] = defaultdict(list)
     for job in jobs:
-        share = job.placement[node]
+        share = job.placement[node.name]
         if resource in share or not share:
             by_amount[share.get(resource)].append(job)
     holders = [
@@ -101,4 +101,6 @@ def describe_holders(jobs: list[Job], node: str, resource: str) -> str:
         for amount, alike in by_amount.items()
         for members in by_array(alike)
     ]
+    if foreign := node.foreign.get(resource):
+        holders.append((-foreign, f"other schedulers' work*{words.quantity(resource, foreign)}"))
     return words.listing([label for _, label in sorted(holders)], 8)

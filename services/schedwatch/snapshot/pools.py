@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import add, attrgetter
 
 from msgspec.structs import replace
 
@@ -13,12 +14,12 @@ from schedwatch.model.settings import SnapshotSettings
 from schedwatch.model.snapshot import Usage
 
 BUCKETS = 10
-# YuniKorn cuts a percentage to a whole number first, so 10.9% is still in the lowest bucket.
+# A percentage is cut to a whole number first, so 10.9% is still in the lowest bucket.
 _BUCKET_STARTS = range(11, 100, 10)
 
 
 def bucket_edges(capacity: Amount) -> list[float]:
-    return [capacity * percent / 100 for percent in _BUCKET_STARTS]
+    return [capacity * (percent - 1e-9) / 100 for percent in _BUCKET_STARTS]
 
 
 @dataclass(slots=True, eq=False)
@@ -27,22 +28,27 @@ class Pool:
 
     kind: Node
     nodes: list[Node]
-    # By resource, in the order of `nodes`.
+    # By resource, in the order of `nodes`: what the scheduler has placed, and that with foreign use.
     used: dict[str, list[Amount]]
+    taken: dict[str, list[Amount]]
     buckets: dict[str, list[int]]
-    allocated: Resources
+    usage: dict[str, Usage]
 
     @classmethod
     def of(cls, nodes: list[Node]) -> "Pool":
-        kind, used, buckets = nodes[0], {}, {}
-        allocations = [node.allocated for node in nodes]
-        for resource, capacity in kind.capacity.items():
-            used[resource] = column = [allocated.get(resource, 0) for allocated in allocations]
+        pool = cls(nodes[0], nodes, {}, {}, {}, {})
+        allocations, any_foreign = [node.allocated for node in nodes], any(map(attrgetter("foreign"), nodes))
+        for resource, capacity in pool.kind.capacity.items():
+            pool.used[resource] = pool.taken[resource] = used = [each.get(resource, 0) for each in allocations]
+            foreign = [node.foreign.get(resource, 0) for node in nodes] if any_foreign else []
+            if foreign:
+                pool.taken[resource] = list(map(add, used, foreign))
+            pool.usage[resource] = Usage(capacity * len(nodes), sum(used), sum(foreign))
             if capacity > 0 and ":" not in resource:
-                ordered = sorted(column)
+                ordered = sorted(used)
                 cuts = [bisect_left(ordered, edge) for edge in bucket_edges(capacity)]
-                buckets[resource] = [end - start for start, end in pairwise((0, *cuts, len(nodes)))]
-        return cls(kind, nodes, used, buckets, {resource: sum(column) for resource, column in used.items()})
+                pool.buckets[resource] = [end - start for start, end in pairwise((0, *cuts, len(nodes)))]
+        return pool
 
     @property
     def open(self) -> bool:
@@ -64,6 +70,7 @@ class Pools:
                 members = alike[kind, *capacity.items()]
             members.append(node)
         self.all = [Pool.of(nodes) for nodes in alike.values()]
+        self._owners = {name: queue.nodes_of for name, queue in observation.queues.items() if queue.nodes_of}
         self._by_queue: dict[str, list[Pool]] = defaultdict(list)
         for pool in self.all:
             for queue in set(pool.kind.queues):
@@ -73,9 +80,12 @@ class Pools:
     def queues(self) -> Iterable[str]:
         return self._by_queue.keys()
 
+    def owner(self, queue: str) -> str:
+        return self._owners.get(queue, queue)
+
     def of_queue(self, queue: str) -> list[Pool]:
         """Where no node names a queue, every node serves every queue."""
-        return self._by_queue.get(queue, []) if self._by_queue else self.all
+        return self._by_queue.get(self.owner(queue), []) if self._by_queue else self.all
 
 
 def _is_expected(reason: str, settings: SnapshotSettings) -> bool:
@@ -94,13 +104,14 @@ def count_states(pools: Iterable[Pool]) -> dict[NodeState, int]:
 
 
 def usage(pools: Iterable[Pool]) -> dict[str, Usage]:
-    totals: dict[str, Amount] = defaultdict(int)
-    allocated: dict[str, Amount] = defaultdict(int)
+    sums: dict[str, list[Amount]] = defaultdict(lambda: [0, 0, 0])
     for pool in pools:
-        for resource, amount in pool.allocated.items():
-            totals[resource] += pool.kind.capacity[resource] * len(pool.nodes)
-            allocated[resource] += amount
-    return {name: Usage(round(totals[name], 2), round(allocated[name], 2)) for name in sorted(totals)}
+        for resource, part in pool.usage.items():
+            figures = sums[resource]
+            figures[0] += part.total
+            figures[1] += part.allocated
+            figures[2] += part.foreign
+    return {name: Usage(*[round(figure, 2) for figure in sums[name]]) for name in sorted(sums)}
 
 
 def totals_of(usages: Mapping[str, Usage]) -> Resources:

@@ -43,33 +43,40 @@ def summarise(analysis: Analysis) -> ClusterState:
         refused=observation.refused,
         refusal=observation.refusal,
         gaps=observation.gaps,
+        unwatched=observation.unwatched,
     )
 
 
 def summarise_queue(analysis: Analysis, name: str, detail: int) -> QueueSummary:
     queue = analysis.observation.queues.get(name) or Queue(name=name, state="unknown")
-    members = analysis.pools.of_queue(name)
+    shared = analysis.pools.of_queue(name)
+    members = [] if queue.nodes_of else shared
     unhealthy = [pool for pool in members if pool.kind.state in UNHEALTHY]
     stalled = stalls.stalled_in(analysis, name)
+    waiting = analysis.census.pending_in.get(name, ())
     limits = {"seconds": queue.max_seconds, "nodes": queue.max_nodes, "cpus_per_node": queue.max_cpus_per_node}
     return QueueSummary(
         name=name,
         state=queue.state,
         limits={key: value for key, value in limits.items() if value is not None},
+        quota=queue.quota,
+        nodes_of=queue.nodes_of,
         nodes=pools.count_states(members),
         resources=pools.usage(members),
         buckets=pools.buckets(members),
         lost=pools.totals_of(pools.usage(unhealthy)),
         stranded_by=fold(node.name for pool in members for node in pool.nodes) if unhealthy == members else "",
         running=analysis.census.placed_count[name],
-        pending=sum([job.tasks for job in analysis.census.pending_in.get(name, ())]),
+        pending=sum([job.tasks for job in waiting]),
         behind_maintenance=len(stalled) < len(analysis.stalled.get(name, ())),
         stalls=stalls.stalls_by_cause(analysis, stalled, detail),
         stall_hash=stalls.stall_hash(stalled),
         longest=stalls.most_starved(analysis, stalled, detail),
         moving=any(found.cause == "not_started" for _, found in stalled) and _is_moving(analysis, name),
-        room_hash=digest(queue.state, repr(pools.usage(pool for pool in members if pool.open))),
-        skew=find_skew(analysis, name),
+        room_hash=digest(queue.state, repr(pools.usage(pool for pool in shared if pool.open)))
+        if waiting or members
+        else "",
+        skew=find_skew(analysis, name) if members else None,
     )
 
 

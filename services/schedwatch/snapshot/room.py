@@ -79,10 +79,10 @@ def _capacity(pool: Pool, resource: str) -> Iterable[Amount]:
 
 
 def _free(pool: Pool, resource: str) -> Iterable[Amount]:
-    if resource not in pool.used:
+    if resource not in pool.taken:
         return repeat(0, len(pool.nodes))
     capacity = pool.kind.capacity[resource]
-    return [capacity - used if used < capacity else 0 for used in pool.used[resource]]
+    return [capacity - used if used < capacity else 0 for used in pool.taken[resource]]
 
 
 class Room:
@@ -107,14 +107,14 @@ class Room:
 
     @cached_property
     def idle(self) -> NodeSet:
-        return as_set([not any(node.allocated.values()) for node in self.nodes])
+        return as_set([not node.foreign and not any(node.allocated.values()) for node in self.nodes])
 
     @cached_property
     def _positions(self) -> dict[str, int]:
         return {node.name: position for position, node in enumerate(self.nodes)}
 
     def of_queue(self, queue: str) -> NodeSet:
-        if queue not in self._queues:
+        if (queue := self._pools.owner(queue)) not in self._queues:
             members = set(map(id, self._pools.of_queue(queue)))
             self._queues[queue] = self._where(lambda pool: id(pool) in members)
         return self._queues[queue]

@@ -1,7 +1,11 @@
 """Whether a queue's load is lopsided."""
 
+from collections.abc import Iterable
+from itertools import chain
+
 from schedwatch.model.hashing import digest
 from schedwatch.model.hostlist import abridge, fold
+from schedwatch.model.observation import Job
 from schedwatch.model.snapshot import Skew
 from schedwatch.snapshot.analysis import Analysis
 from schedwatch.snapshot.pools import Pool, bucket_edges, buckets
@@ -16,11 +20,12 @@ _OVERLOADED, _IDLE = 1.5, 0.1
 def find_skew(analysis: Analysis, queue: str) -> Skew | None:
     pools = [pool for pool in analysis.pools.of_queue(queue) if pool.open]
     count = sum(len(pool.nodes) for pool in pools)
-    if analysis.census.pending_in.get(queue):
+    waiting = [jobs for name, jobs in analysis.census.pending_in.items() if analysis.pools.owner(name) == queue]
+    if waiting:
         for resource, row in buckets(pools).items():
             if min(row[0], sum(row[-_HOT_BUCKETS:])) >= _ALLOCATION_SHARE * count:
                 skew = _skew(resource, *_hot_and_cold(pools, resource), count, _ALLOCATION_SHARE)
-                if skew and _work_waits(analysis, queue):
+                if skew and _work_waits(analysis, chain.from_iterable(waiting)):
                     return skew
     return _skew("load", *_overloaded_and_idle(pools), count, _LOAD_SHARE)
 
@@ -32,11 +37,11 @@ def _hot_and_cold(pools: list[Pool], resource: str) -> tuple[list[str], list[str
             continue
         edges = {name: bucket_edges(pool.kind.capacity[name]) for name in pool.buckets}
         for position, node in enumerate(pool.nodes):
-            if pool.used[resource][position] >= edges[resource][-_HOT_BUCKETS]:
+            if pool.taken[resource][position] >= edges[resource][-_HOT_BUCKETS]:
                 hot.append(node.name)
             # A node whose GPUs or memory are taken is not idle, however many CPUs it has left.
-            elif pool.used[resource][position] < edges[resource][0] and all(
-                pool.used[name][position] < edges[name][-_HOT_BUCKETS] for name in edges
+            elif pool.taken[resource][position] < edges[resource][0] and all(
+                pool.taken[name][position] < edges[name][-_HOT_BUCKETS] for name in edges
             ):
                 cold.append(node.name)
     return hot, cold
@@ -51,8 +56,8 @@ def _overloaded_and_idle(pools: list[Pool]) -> tuple[list[str], list[str]]:
     return hot, [node.name for node, load in measured if load <= _IDLE]
 
 
-def _work_waits(analysis: Analysis, queue: str) -> bool:
-    for job in analysis.census.pending_in[queue]:
+def _work_waits(analysis: Analysis, jobs: Iterable[Job]) -> bool:
+    for job in jobs:
         if job.reason is None or job.reason.code in ("no_resource", "priority"):
             cause = analysis.diagnoser.diagnose(job).cause
             # Nodes stand idle while a wide job gathers them, and that is no fault.

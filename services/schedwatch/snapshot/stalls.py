@@ -12,7 +12,7 @@ from schedwatch.model.arrays import fold_tasks
 from schedwatch.model.hashing import set_digest
 from schedwatch.model.hostlist import abridge
 from schedwatch.model.observation import Job
-from schedwatch.model.reasons import Cause, Reason, severity_of
+from schedwatch.model.reasons import Cause, severity_of
 from schedwatch.model.severity import RANK
 from schedwatch.model.snapshot import Pending, Stall, StarvedJob
 from schedwatch.snapshot.analysis import Analysis
@@ -73,7 +73,7 @@ def _starved(analysis: Analysis, first: Stalled, members: list[Job]) -> StarvedJ
         tasks=sum(member.tasks for member in members),
         request=words.clip(words.request(job)),
         waited_seconds=analysis.waited_seconds(job),
-        reason=reason and Reason(reason.code, words.clip(reason.raw, 120), reason.inferred, reason.maintenance),
+        reason=reason and replace(reason, raw=words.clip(reason.raw, 160), detail=words.clip(reason.detail)),
         cause=diagnosis.cause,
     )
 

@@ -164,7 +164,7 @@ def status(arguments: Namespace) -> int:
 def _status(view: View) -> Report:
     stamp, observation, found = view.latest.stamp, view.latest.observation, view.incidents()
     if stamp:
-        age = words.duration(datetime.now(UTC) - stamp.at)
+        age = words.duration(datetime.now(UTC) - stamp.written_at)
         source = f"watched every {words.duration(stamp.interval)}; the last poll was {age} ago"
     else:
         source = "no watcher is running, so this is one poll"

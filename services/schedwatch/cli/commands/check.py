@@ -7,7 +7,7 @@ from schedwatch.cli.polling import poll_once
 from schedwatch.cli.wiring import run_to_end
 from schedwatch.detect.judge import situations_now
 from schedwatch.detect.scenario import Situation
-from schedwatch.ingest.schedulers import unconfigured_cluster
+from schedwatch.ingest.schedulers import cluster_at
 from schedwatch.model.severity import RANK
 from schedwatch.model.snapshot import Snapshot
 from schedwatch.model.words import printable
@@ -20,7 +20,7 @@ _SHOWN = ("scenario", "scope", "severity", "count", "summary", "details", "evide
 
 def check(arguments: Namespace) -> int:
     config = load_config(arguments.config)
-    clusters = [unconfigured_cluster(arguments.url)] if arguments.url else config.select(arguments.cluster)
+    clusters = [run_to_end(cluster_at(arguments.url))] if arguments.url else config.select(arguments.cluster)
     results = []
     for observation in run_to_end(poll_once(clusters)):
         rules = config.rules_of(observation.cluster)
@@ -43,6 +43,8 @@ def _print(snapshot: Snapshot, situations: list[Situation]) -> None:
     print(printable(f"{snapshot.cluster}: {in_brief(snapshot.state)}"))
     for gap in snapshot.state.gaps:
         print(printable(f"Note: {gap}."))
+    if snapshot.state.unwatched:
+        print(f"Not watched: {', '.join(snapshot.state.unwatched)}. Its scheduler does not show them.")
     for situation in situations:
         headline = f"{snapshot.cluster}: {situation.summary}"
         print("\n" + render_finding(situation.severity.upper(), headline, situation.details))

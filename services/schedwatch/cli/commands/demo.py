@@ -15,7 +15,7 @@ RECORDING = Path(schedwatch.replay.__file__).with_name("demo.jsonl.zst")
 def demo(arguments: Namespace) -> int:
     pipeline = Pipeline(parse_config({}, Path(), Path()).rules_of)
     if not arguments.json:
-        print("A recording of a real Slurm cluster going wrong and recovering, judged with the default settings.\n")
+        print("A recording of real clusters going wrong and recovering, judged with the default settings.\n")
     times, notices = [], 0
     for observation in read_observations(FeedFile(RECORDING, warn), "demo"):
         times.append(observation.at)
@@ -24,5 +24,5 @@ def demo(arguments: Namespace) -> int:
             print(render_notice(notice, json=arguments.json))
     if not arguments.json:
         print(f"{words.plural(len(times), 'poll')} over {words.duration(times[-1] - times[0])} gave {notices} notices.")
-        print("Next, on a machine with squeue: schedwatch check")
+        print("Next, on a login node: schedwatch check")
     return 0

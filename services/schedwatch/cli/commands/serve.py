@@ -15,6 +15,7 @@ from schedwatch.cli.main import SERVICES
 from schedwatch.cli.wiring import open_bus, open_store, run_until_stopped
 from schedwatch.detect.service import DetectService
 from schedwatch.detect.watchdog import Pace, Watchdog
+from schedwatch.ingest.schedulers.feed.push import add_push_routes
 from schedwatch.ingest.service import IngestService
 from schedwatch.model.errors import ConfigError
 from schedwatch.notify.receivers.terminal import TerminalSettings
@@ -73,7 +74,10 @@ async def _watch(config: Config, names: Collection[str], arguments: Namespace) -
         stack.push_async_callback(bus.close)
         builders = _builders(config, bus, store, arguments.json)
         services = [builders[name]() for name in names]
-        url = await stack.enter_async_context(listening(health_routes(), address))
+        app = health_routes()
+        if "ingest" in names:
+            add_push_routes(app, config.clusters, store)
+        url = await stack.enter_async_context(listening(app, address))
         log.info("listening", url=url)
         await bus.start()
         log.info("started", services=" ".join(names), clusters=len(config.select()))

@@ -1,16 +1,41 @@
 """The table of schedulers. Nothing outside a scheduler's own package knows more of it than this."""
 
-from schedwatch.ingest.schedulers.slurm import SlurmSettings, import_sacct
-from schedwatch.ingest.source import ClusterSettings, Importer
-from schedwatch.model.errors import ConfigError
+import asyncio
+from contextlib import suppress
 
-SCHEDULERS: dict[str, type[ClusterSettings]] = {"slurm": SlurmSettings}
+from schedwatch.ingest.schedulers.feed import FeedSettings
+from schedwatch.ingest.schedulers.kubernetes import KubernetesSettings
+from schedwatch.ingest.schedulers.slurm import SlurmSettings, import_sacct
+from schedwatch.ingest.schedulers.yunikorn import YuniKornSettings
+from schedwatch.ingest.source import ClusterSettings, Importer, require_http_url
+from schedwatch.model.errors import ConfigError, PollError
+
+SCHEDULERS: dict[str, type[ClusterSettings]] = {
+    "slurm": SlurmSettings,
+    "yunikorn": YuniKornSettings,
+    "kubernetes": KubernetesSettings,
+    "feed": FeedSettings,
+}
 IMPORTERS: dict[str, Importer] = {"sacct": import_sacct}
 
+_PROBE_SECONDS = 5
 
-def unconfigured_cluster(url: str) -> ClusterSettings:
-    """The cluster at a URL or, with none, the one whose commands are on PATH."""
+
+def local_cluster() -> ClusterSettings:
+    """The cluster to watch if none is configured: the one whose commands are on PATH."""
+    return SlurmSettings.unconfigured("")
+
+
+async def cluster_at(url: str) -> ClusterSettings:
+    """Recognises which scheduler answers. No credential is sent until that is known."""
     try:
-        return SlurmSettings.unconfigured(url)
+        require_http_url(url)
     except ValueError as error:
         raise ConfigError(str(error)) from None
+    for kind in SCHEDULERS.values():
+        with suppress(PollError, TimeoutError):
+            async with asyncio.timeout(_PROBE_SECONDS):
+                if cluster := await kind.recognise(url):
+                    return cluster
+    # slurmrestd says nothing without a token, so it is what remains.
+    return SlurmSettings.unconfigured(url)

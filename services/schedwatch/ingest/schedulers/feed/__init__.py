@@ -1,1 +1,35 @@
 """The feed: JSON Lines from any scheduler. Recordings and imports use the same format."""
+
+import shlex
+from pathlib import Path
+
+from schedwatch.ingest.source import ClusterSettings, Source
+from schedwatch.model.settings import Duration, Secret
+from schedwatch.store import Store
+
+
+class FeedSettings(ClusterSettings, frozen=True, kw_only=True):
+    # Exactly one of these: a file to follow, a command to run, or the token with which it is pushed.
+    path: Path | None = None
+    command: str | tuple[str, ...] = ""
+    token: Secret | None = None
+    # Three polls, if not given.
+    silent_after: Duration | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if sum(map(bool, (self.path, self.argv, self.token))) != 1:
+            raise ValueError("a feed needs exactly one of path, command, and (if it is pushed) token_env")
+
+    @property
+    def argv(self) -> list[str]:
+        return shlex.split(self.command) if isinstance(self.command, str) else list(self.command)
+
+    def open(self, store: Store | None) -> Source:
+        from schedwatch.ingest.schedulers.feed.inlets import CommandInlet, FileInlet, Inlet, PushInlet
+        from schedwatch.ingest.schedulers.feed.source import FeedSource
+
+        inlet: Inlet = (
+            FileInlet(self.path) if self.path else CommandInlet(self.argv) if self.argv else PushInlet(self.name, store)
+        )
+        return FeedSource(self.name, inlet, self.poll, self.silent_after or 3 * self.poll)

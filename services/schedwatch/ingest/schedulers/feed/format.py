@@ -111,20 +111,18 @@ def read_reason(value: object) -> Reason | None:
             value = msgspec.json.decode(value)
     if not isinstance(value, dict) or not isinstance(name := value.get("main_reason_name"), str) or not name:
         return None
-    raw = value.get("raw")
-    return _reason(
-        name, raw if isinstance(raw, str) else name, value.get("inferred") is True, value.get("maintenance") is True
-    )
+    raw, detail = value.get("raw"), value.get("detail")
+    flags = (value.get("inferred") is True, value.get("maintenance") is True)
+    return _reason(name, raw if isinstance(raw, str) else name, *flags, detail if isinstance(detail, str) else "")
 
 
 @lru_cache(maxsize=1024)
-def _reason(name: str, raw: str, inferred: bool, maintenance: bool) -> Reason:
-    return Reason(name if name in SENTENCES else "unknown", raw, inferred, maintenance)
+def _reason(name: str, raw: str, inferred: bool, maintenance: bool, detail: str) -> Reason:
+    return Reason(name if name in SENTENCES else "unknown", raw, inferred, maintenance, detail)
 
 
 def write_reason(reason: Reason | None) -> Patch | None:
     if reason is None:
         return None
-    return {"main_reason_name": reason.code, "raw": reason.raw} | {
-        flag: True for flag in ("inferred", "maintenance") if getattr(reason, flag)
-    }
+    others: Patch = msgspec.to_builtins(reason)
+    return {"main_reason_name": others.pop("code"), "raw": reason.raw} | others

@@ -33,11 +33,13 @@ _PLACED = ("running", "suspended")
 
 
 class FeedState:
-    def __init__(self, cluster: str) -> None:
+    def __init__(self, cluster: str, keep_ended: timedelta = _KEEP_ENDED) -> None:
+        self._keep_ended = keep_ended
         # Its dicts are changed in place, and copied into each observation.
         self._known = Observation(cluster=cluster, at=datetime.min.replace(tzinfo=UTC), scheduler="feed")
         self._latest: datetime | None = None
-        self._last_look: datetime | None = None
+        self.at = self._known.at
+        self._error: tuple[str, str] | None = None
         self._is_recording = False
         self._mentioned: dict[tuple[type, str], datetime] = {}
         self._ends: OrderedDict[str, datetime] = OrderedDict()
@@ -51,22 +53,27 @@ class FeedState:
         self.problems: list[str] = []
 
     def apply(self, line: Line) -> Observation:
+        self.take(line)
+        return self.observation()
+
+    def take(self, line: Line) -> None:
         """Raises UnreadableError, with nothing changed, if the line as a whole is unusable."""
         self.problems, self._refusals = [], Refusals()
         header = self._header(line)
         late = self._latest is not None and line.at < self._latest
         # Detect needs each look to be later than the last.
-        at = max(line.at, self._last_look + timedelta(microseconds=1)) if self._last_look else line.at
-        self._last_look = at
-        if line.error is not None:
-            scheduler = header.get("scheduler", self._known.scheduler)
-            return Observation(cluster=self._known.cluster, at=at, scheduler=scheduler, error=line.error or "unknown")
-        if not (late and line.full):
+        self.at = max(line.at, self.at + timedelta(microseconds=1))
+        self._error = None if line.error is None else (line.error or "unknown", header.get("scheduler", "feed"))
+        if line.error is None and not (late and line.full):
             self._merge(line, header, late)
+
+    def observation(self) -> Observation:
         known = self._known
+        if self._error:
+            return Observation(cluster=known.cluster, at=self.at, error=self._error[0], scheduler=self._error[1])
         return replace(
             known,
-            at=at,
+            at=self.at,
             nodes=dict(known.nodes),
             queues=dict(known.queues),
             jobs=dict(known.jobs),
@@ -75,6 +82,25 @@ class FeedState:
             refused=known.refused + self._refusals.count,
             refusal=known.refusal or self._refusals.first,
         )
+
+    def resume(self, last: Observation) -> None:
+        """Goes on from a stored observation, for a scheduler that has pushed only changes since."""
+        self._known = Observation(
+            cluster=last.cluster,
+            at=last.at,
+            scheduler="feed",
+            nodes=dict(last.nodes),
+            queues=dict(last.queues),
+            reservations=last.reservations,
+        )
+        for job in last.jobs.values():
+            self._keep(job)
+            if job.ended_at:
+                self._ends[job.id] = self._expiring[job.id] = job.ended_at
+        self._stale_nodes.update(last.nodes)
+        self._derive_allocations()
+        self._own_allocation = {name for name, node in last.nodes.items() if node != self._known.nodes[name]}
+        self._known.nodes.update(last.nodes)
 
     @property
     def refused_any(self) -> bool:
@@ -171,11 +197,14 @@ class FeedState:
         if not self._is_recording:
             job = self._complete(job, patch, at, old or before.jobs.get(job_id))
             self._unplace(old)
-            if job.state in _PLACED:
-                for node, share in job.placement.items():
-                    self._shares[node][job_id] = share
-                self._stale_nodes.update(job.placement)
-        self._known.jobs[job_id] = job
+        self._keep(job)
+
+    def _keep(self, job: Job) -> None:
+        self._known.jobs[job.id] = job
+        if job.state in _PLACED and not self._is_recording:
+            for node, share in job.placement.items():
+                self._shares[node][job.id] = share
+            self._stale_nodes.update(job.placement)
 
     def _complete(self, job: Job, given: Patch, at: datetime, was: Job | None) -> Job:
         """Fills in what a pushing scheduler may leave unsaid."""
@@ -222,7 +251,7 @@ class FeedState:
             self._own_allocation.discard(key)
 
     def _expire(self, at: datetime) -> None:
-        oldest = at - _KEEP_ENDED
+        oldest = at - self._keep_ended
         while self._expiring and next(iter(self._expiring.values())) < oldest:
             self._remove("jobs", self._expiring.popitem(last=False)[0])
         while len(self._ends) > max(_MAX_REMEMBERED_ENDS, len(self._expiring)):

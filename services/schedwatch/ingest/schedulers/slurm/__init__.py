@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from schedwatch.ingest.schedulers.slurm.sacct import import_sacct
 from schedwatch.ingest.source import ClusterSettings, Source, require_http_url
 from schedwatch.model.settings import Secret
+from schedwatch.store import Store
 
 __all__ = ["API_VERSIONS", "SlurmSettings", "import_sacct"]
 
@@ -44,7 +45,7 @@ class SlurmSettings(ClusterSettings, frozen=True, kw_only=True):
         token = Secret("token", env="SLURM_JWT") if os.getenv("SLURM_JWT") else None
         return cls(name=urlsplit(url).hostname or "remote", scheduler="slurm", url=url, token=token)
 
-    def open(self) -> Source:
+    def open(self, store: Store | None) -> Source:
         # Imported here, so that a site without slurmrestd never loads an HTTP client.
         if self.url:
             from schedwatch.ingest.schedulers.slurm.rest import RestSource

@@ -39,12 +39,12 @@ class CommandSource:
         self._jobs = Reuse("job", text.parse_job)
         self._nodes = Reuse("node", text.parse_node)
 
-    async def read(self, cluster: str, at: datetime) -> Observation:
+    async def read(self, cluster: str, at: datetime) -> list[Observation]:
         # Nodes come first: a job that ends in between is still listed, and explains what they held.
         node_lines = await self._records(text.NODE_FIELDS, "sinfo", "-N")
         job_lines = await self._records(text.JOB_FIELDS, "squeue", "-t", "all")
         refusals = Refusals()
-        return build_observation(
+        observation = build_observation(
             cluster,
             at,
             self._nodes.convert(text.group_node_lines(node_lines), refusals),
@@ -54,6 +54,7 @@ class CommandSource:
             await self._optional(text.parse_diagnostics, "sdiag"),
             refusals,
         )
+        return [observation]
 
     async def close(self) -> None:
         pass

@@ -13,7 +13,7 @@ from msgspec import Raw, Struct
 
 from schedwatch.ingest.schedulers.slurm import records
 from schedwatch.ingest.schedulers.slurm.tres import parse_needs, parse_request
-from schedwatch.ingest.source import Refusals
+from schedwatch.ingest.source import Refusals, decode_each
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Amount, Job, Node, Queue, Reservation
 
@@ -344,8 +344,7 @@ def _records(
         raise PollError(
             f"the {what}s reply is cut short or is not slurmrestd's ({error}); check the URL and any proxy on the way"
         ) from None
-    decode = msgspec.json.Decoder(wire).decode
-    return refusals.convert(what, raws, lambda raw: convert(decode(str(raw, "utf-8", "replace"))))
+    return refusals.convert(what, decode_each(what, raws, wire, refusals), convert)
 
 
 def read_jobs(body: "Body", refusals: Refusals) -> list[Job]:

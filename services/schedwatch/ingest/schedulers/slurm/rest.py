@@ -4,11 +4,12 @@ import base64
 import json
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import structlog
 
-from schedwatch.ingest.http import Body, HttpClient
+from schedwatch.ingest.http import Body, HttpClient, trusting
 from schedwatch.ingest.schedulers.slurm import replies
 from schedwatch.ingest.schedulers.slurm.records import build_observation
 from schedwatch.ingest.source import Refusals
@@ -29,14 +30,14 @@ class NotServedError(PollError):
 class RestSource:
     def __init__(self, settings: "SlurmSettings", versions: Sequence[str]) -> None:
         self._settings = settings
-        self._http = HttpClient(settings.url, settings.ca_file)
+        self._http = HttpClient(settings.url, partial(trusting, settings.ca_file))
         self._versions = versions
         self._version = versions[0]
 
-    async def read(self, cluster: str, at: datetime) -> Observation:
+    async def read(self, cluster: str, at: datetime) -> list[Observation]:
         refusals = Refusals()
         # Nodes come first: a job that ends in between is still listed, and explains what they held.
-        return build_observation(
+        observation = build_observation(
             cluster,
             at,
             await self._nodes_by_newest_version(refusals),
@@ -46,6 +47,7 @@ class RestSource:
             await self._optional("diag", replies.read_diagnostics),
             refusals,
         )
+        return [observation]
 
     async def close(self) -> None:
         await self._http.close()

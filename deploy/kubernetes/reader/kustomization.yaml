@@ -1,0 +1,2 @@
+resources:
+  - role.yaml

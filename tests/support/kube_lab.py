@@ -1,0 +1,104 @@
+"""A live Kubernetes control plane on loopback: etcd, the API server and the scheduler. Nodes are plain objects."""
+
+import json
+import secrets
+import shutil
+import subprocess
+import tempfile
+from datetime import UTC, datetime
+from pathlib import Path
+
+import trustme
+
+from tests.support import kube
+from tests.support.processes import free_port, wait_until
+from tests.support.servers import Program
+
+
+def now():
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class KubeLab:
+    def __init__(self):
+        assert shutil.which("kube-apiserver"), "kube-apiserver is not on PATH: run scripts/test-lab"
+        self.folder = folder = Path(tempfile.mkdtemp(prefix="kube"))
+        self._processes = []
+        authority, self.token = trustme.CA(), secrets.token_hex(16)
+        served = authority.issue_cert("127.0.0.1")
+        authority.cert_pem.write_to_path(folder / "ca.pem")
+        served.cert_chain_pems[0].write_to_path(folder / "cert.pem")
+        served.private_key_pem.write_to_path(folder / "key.pem")
+        (folder / "tokens.csv").write_text(f"{self.token},admin,1,system:masters\n")
+        etcd, peer, port = free_port(), free_port(), free_port()
+        self.url = f"https://127.0.0.1:{port}"
+        self.kubeconfig = self.write_kubeconfig("admin", self.token)
+        clients, peers = f"http://127.0.0.1:{etcd}", f"http://127.0.0.1:{peer}"
+        commands = {
+            etcd: f"etcd --data-dir {folder}/etcd --unsafe-no-fsync --listen-client-urls {clients} "
+            f"--advertise-client-urls {clients} --listen-peer-urls {peers} --initial-advertise-peer-urls {peers} "
+            f"--initial-cluster default={peers}",
+            port: f"kube-apiserver --etcd-servers={clients} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 "
+            f"--secure-port={port} --endpoint-reconciler-type=none --authorization-mode=RBAC "
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition --service-cluster-ip-range=127.9.0.0/24 "
+            f"--tls-cert-file={folder}/cert.pem --tls-private-key-file={folder}/key.pem "
+            f"--token-auth-file={folder}/tokens.csv --service-account-issuer={self.url} "
+            f"--service-account-key-file={folder}/key.pem --service-account-signing-key-file={folder}/key.pem",
+        }
+        try:
+            for listening, command in commands.items():
+                self._processes.append(Program(command.split(), listening).process)
+            wait_until(lambda: self._run("get", "namespace", "default").returncode == 0, "the API server", 90)
+            scheduler = ["kube-scheduler", "--secure-port=0", "--leader-elect=false", f"--kubeconfig={self.kubeconfig}"]
+            self._processes.append(subprocess.Popen(scheduler, stderr=subprocess.DEVNULL))
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in reversed(self._processes):
+            process.kill()
+            process.wait()
+        shutil.rmtree(self.folder)
+
+    def write_kubeconfig(self, name, token):
+        config = {
+            "current-context": "lab",
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": name}}],
+            "clusters": [{"name": "lab", "cluster": {"server": self.url, "certificate-authority": "ca.pem"}}],
+            "users": [{"name": name, "user": {"token": token}}],
+        }
+        (self.folder / name).write_text(json.dumps(config))
+        return self.folder / name
+
+    def _run(self, *arguments, stdin=None):
+        command = ["kubectl", "--kubeconfig", self.kubeconfig, "--cache-dir", self.folder / "cache", *arguments]
+        return subprocess.run(command, input=stdin, capture_output=True, text=True)
+
+    def kubectl(self, *arguments, stdin=None):
+        done = self._run(*arguments, stdin=stdin)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def create(self, *objects):
+        self.kubectl("create", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
+
+    def set_status(self, kind, name, status, namespace="default"):
+        patch = json.dumps({"status": status})
+        self.kubectl("patch", kind, name, "-n", namespace, "--subresource=status", "--type=merge", "-p", patch)
+
+    def set_ready(self, name, ready, message=""):
+        self.set_status("node", name, kube.node(name, ready, since=now(), message=message)["status"])
+
+    def await_scheduler(self):
+        def tried():
+            pods = json.loads(self.kubectl("get", "pods", "-A", "-o", "json"))["items"]
+            return all(pod["spec"].get("nodeName") or pod["status"].get("conditions") for pod in pods)
+
+        wait_until(tried, "the scheduler")
+
+    def cluster_toml(self, name="kube", extra="", kubeconfig=None):
+        return f'[[cluster]]\nname = "{name}"\nscheduler = "kubernetes"\nkubeconfig = "{kubeconfig or self.kubeconfig}"\n{extra}\n'
