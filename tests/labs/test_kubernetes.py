@@ -76,7 +76,10 @@ def test_missing_rights_and_a_bad_token_say_what_to_do(lab, write):
 def test_a_service_account_is_read_inside_a_pod(lab, write):
     """The pod is a mount namespace with the three files in their usual place."""
     folder = "/var/run/secrets/kubernetes.io/serviceaccount"
-    script = f'mount -t tmpfs none /run && mkdir -p {folder} && cp {lab.folder}/ca.pem {folder}/ca.crt && printf %s "$TOKEN" >{folder}/token && exec "$@"'
+    script = (
+        f"mount -t tmpfs none /run && mkdir -p {folder} && cp {lab.folder}/ca.pem {folder}/ca.crt && "
+        f'printf %s "$TOKEN" >{folder}/token && exec "$@"'
+    )
     env = {
         "KUBERNETES_SERVICE_HOST": "127.0.0.1",
         "KUBERNETES_SERVICE_PORT": lab.url.rpartition(":")[2],

@@ -101,4 +101,5 @@ class KubeLab:
         wait_until(tried, "the scheduler")
 
     def cluster_toml(self, name="kube", extra="", kubeconfig=None):
-        return f'[[cluster]]\nname = "{name}"\nscheduler = "kubernetes"\nkubeconfig = "{kubeconfig or self.kubeconfig}"\n{extra}\n'
+        path = kubeconfig or self.kubeconfig
+        return f'[[cluster]]\nname = "{name}"\nscheduler = "kubernetes"\nkubeconfig = "{path}"\n{extra}\n'

@@ -92,7 +92,8 @@ def bucket_members(pools: list[Pool]) -> dict[str, list[list[str]]]:
         for resource in pool.buckets if pool.kind.state != "powered_off" else ():
             edges = bucket_edges(pool.kind.capacity[resource])
             for member, used in zip(pool.nodes, pool.used[resource], strict=True):
-                members[resource][bisect_right(edges, used)].append(member.name)
+                if used or member.capacity[resource]:
+                    members[resource][bisect_right(edges, used)].append(member.name)
     return dict(sorted(members.items()))
 
 

@@ -44,10 +44,10 @@ class Pool:
             if foreign:
                 pool.taken[resource] = list(map(add, used, foreign))
             pool.usage[resource] = Usage(capacity * len(nodes), sum(used), sum(foreign))
-            if capacity > 0 and ":" not in resource:
-                ordered = sorted(used)
+            # A node that offers none of a resource counts for it only if it holds some all the same.
+            if ":" not in resource and (ordered := sorted(used if capacity else filter(None, used))):
                 cuts = [bisect_left(ordered, edge) for edge in bucket_edges(capacity)]
-                pool.buckets[resource] = [end - start for start, end in pairwise((0, *cuts, len(nodes)))]
+                pool.buckets[resource] = [end - start for start, end in pairwise((0, *cuts, len(ordered)))]
         return pool
 
     @property

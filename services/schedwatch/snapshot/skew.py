@@ -33,9 +33,9 @@ def find_skew(analysis: Analysis, queue: str) -> Skew | None:
 def _hot_and_cold(pools: list[Pool], resource: str) -> tuple[list[str], list[str]]:
     hot, cold = [], []
     for pool in pools:
-        if resource not in pool.buckets:
+        edges = {name: bucket_edges(most) for name, most in pool.kind.capacity.items() if most and name in pool.buckets}
+        if resource not in edges:
             continue
-        edges = {name: bucket_edges(pool.kind.capacity[name]) for name in pool.buckets}
         for position, node in enumerate(pool.nodes):
             if pool.taken[resource][position] >= edges[resource][-_HOT_BUCKETS]:
                 hot.append(node.name)
