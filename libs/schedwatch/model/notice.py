@@ -16,7 +16,7 @@ class Notice(Struct, frozen=True, kw_only=True):
     incident: str
     ordinal: int
     kind: NoticeKind
-    # Why it was sent: a `Decision`.
+    # Why it was sent, such as threshold_met, news or severity_rose.
     reason: str
     at: datetime
     opened_at: datetime
@@ -33,6 +33,13 @@ class Notice(Struct, frozen=True, kw_only=True):
     nodes: str = ""
     new_nodes: str = ""
     replayed: bool = False
+    # Its page on the dashboard. Only a webhook's body has it, and only if public_url is set.
+    url: str = ""
+
+    @property
+    def alert_key(self) -> str:
+        """What pagers know the incident by. A replay must not resolve the real one."""
+        return f"replay-{self.incident}" if self.replayed else self.incident
 
     @property
     def headline(self) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 import structlog
 
@@ -10,7 +10,22 @@ from schedwatch.model.errors import OutageError
 
 log = structlog.get_logger()
 
+T = TypeVar("T")
+
 _RETRY_SECONDS = 1
+
+
+async def patiently(what: str, call: Callable[[], Awaitable[T]]) -> T:
+    """Waits out an outage of the bus or the store."""
+    last_failure = ""
+    while True:
+        try:
+            return await call()
+        except OutageError as error:
+            if str(error) != last_failure:
+                log.warning("waiting out an outage", task=what, error=str(error))
+            last_failure = str(error)
+        await asyncio.sleep(_RETRY_SECONDS)
 
 
 async def forever(what: str, step: Callable[[], Awaitable[float]]) -> NoReturn:
@@ -18,12 +33,9 @@ async def forever(what: str, step: Callable[[], Awaitable[float]]) -> NoReturn:
     last_failure = ""
     while True:
         try:
-            rest, last_failure = await step(), ""
+            rest, last_failure = await patiently(what, step), ""
         except Exception as error:
             if repr(error) != last_failure:
-                if isinstance(error, OutageError):
-                    log.warning("waiting out an outage", task=what, error=str(error))
-                else:
-                    log.exception("unexpected failure", task=what)
+                log.exception("unexpected failure", task=what)
             rest, last_failure = _RETRY_SECONDS, repr(error)
         await asyncio.sleep(rest)

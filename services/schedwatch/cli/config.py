@@ -12,12 +12,14 @@ from typing import Any, TypeVar
 
 from schedwatch.cli.rules import resolve_rules
 from schedwatch.cli.tables import Table, keys_of, nearest, read_table, require_known_keys, require_table
+from schedwatch.detect.scenarios import SCENARIOS
 from schedwatch.ingest.schedulers import SCHEDULERS, local_cluster
-from schedwatch.ingest.source import ClusterSettings
+from schedwatch.ingest.source import ClusterSettings, require_http_url
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.settings import Secret, Settings
-from schedwatch.notify.receiver import ReceiverSettings
+from schedwatch.notify.receiver import ReceiverSettings, Site
 from schedwatch.notify.receivers import RECEIVERS
+from schedwatch.notify.receivers.terminal import TerminalSettings
 from schedwatch.replay.pipeline import Rules
 
 EntryT = TypeVar("EntryT", ClusterSettings, ReceiverSettings)
@@ -31,6 +33,7 @@ class SiteSettings(Settings, frozen=True, kw_only=True):
     redis_url: Secret | None = None
     state_dir: Path | None = None
     listen: str = ""
+    public_url: str = ""
 
     def __post_init__(self) -> None:
         require_namespace(self.namespace)
@@ -38,6 +41,8 @@ class SiteSettings(Settings, frozen=True, kw_only=True):
             raise ValueError("give both nats_url and redis_url, or neither")
         if self.listen:
             split_address(self.listen)
+        if self.public_url:
+            require_http_url(self.public_url)
 
 
 def require_namespace(namespace: str) -> None:
@@ -60,6 +65,13 @@ class Config:
     receivers: list[ReceiverSettings]
     default_rules: Rules
     own_rules: dict[str, Rules]
+
+    @property
+    def for_receivers(self) -> Site:
+        return Site({cluster.name: cluster.labels for cluster in self.clusters}, self.site.public_url)
+
+    def receivers_or_terminal(self, *, json: bool = False) -> list[ReceiverSettings]:
+        return self.receivers or [TerminalSettings(name="terminal", type="terminal", json=json)]
 
     def rules_of(self, cluster: str) -> Rules:
         return self.own_rules.get(cluster, self.default_rules)
@@ -108,11 +120,15 @@ def parse_config(document: Table, folder: Path, default_state_dir: Path) -> Conf
         if "detect" in table:
             where = f"cluster.{cluster.name}.detect"
             own_rules[cluster.name] = resolve_rules([shared, (where, require_table(table["detect"], where))])
+    receivers = _entries(document, "receiver", "type", RECEIVERS, folder)
+    for receiver in receivers:
+        for scenario in set(receiver.scenarios) - SCENARIOS.keys():
+            raise ConfigError(f"receiver.{receiver.name}.scenarios has {scenario!r}; {nearest(scenario, SCENARIOS)}")
     return Config(
         site=site,
         state_dir=site.state_dir or default_state_dir,
         clusters=clusters,
-        receivers=_entries(document, "receiver", "type", RECEIVERS, folder),
+        receivers=receivers,
         default_rules=resolve_rules([shared]),
         own_rules=own_rules,
     )

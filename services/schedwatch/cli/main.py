@@ -29,6 +29,23 @@ class ShowVersion(argparse.Action):
         parser.exit()
 
 
+def _adder(parent: Parser, shared: Parser) -> Callable[..., Parser]:
+    commands = parent.add_subparsers(title="commands", metavar="COMMAND")
+    parent.set_defaults(usage=parent)
+
+    def command(name: str, handler: str, summary: str, *, json: bool = True, cluster: bool = False) -> Parser:
+        """With no handler, it is a family of commands."""
+        added = commands.add_parser(name, help=summary, description=summary, parents=[shared])
+        added.set_defaults(handler=handler)
+        if json and handler:
+            added.add_argument("--json", action="store_true", help="print JSON, for scripts")
+        if cluster:
+            added.add_argument("--cluster", metavar="NAME", help="only this cluster")
+        return added
+
+    return command
+
+
 def build_parser() -> Parser:
     shared = Parser(add_help=False, argument_default=argparse.SUPPRESS)
     shared.add_argument("--config", "-c", type=Path, metavar="FILE", help="default: $SCHEDWATCH_CONFIG")
@@ -40,17 +57,7 @@ def build_parser() -> Parser:
         parents=[shared],
     )
     parser.add_argument("--version", action=ShowVersion, nargs=0, help="show the version")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-
-    def command(name: str, handler: str, summary: str, *, json: bool = True, cluster: bool = False) -> Parser:
-        added = commands.add_parser(name, help=summary, description=summary, parents=[shared])
-        added.set_defaults(handler=handler)
-        if json:
-            added.add_argument("--json", action="store_true", help="print JSON, for scripts")
-        if cluster:
-            added.add_argument("--cluster", metavar="NAME", help="only this cluster")
-        return added
-
+    command = _adder(parser, shared)
     command("demo", "demo:demo", "play a recording of a real cluster through the pipeline")
     check = command("check", "check:check", "look once; exit 0 fine, 1 warning, 2 critical, 3 cannot see", cluster=True)
     check.add_argument(
@@ -78,10 +85,34 @@ def build_parser() -> Parser:
         listing.add_argument("--queue", metavar="NAME", help="only this queue's")
     command("why", "ask:why", "why a job waits, and what to do", cluster=True).add_argument("job", metavar="JOB")
 
+    _add_delivery_commands(command, shared)
     _add_past_commands(command)
     schema = command("schema", "schema:schema", "print the JSON Schema of a feed line or of a notice", json=False)
     schema.add_argument("format", choices=("feed", "notice"))
     return parser
+
+
+def _add_delivery_commands(command: Callable[..., Parser], shared: Parser) -> None:
+    silence = _adder(command("silence", "", "hold notices back for a while"), shared)
+    add = silence("add", "silence:add", "hold back the notices that match every option given", cluster=True)
+    add.add_argument("--scenario", metavar="NAME")
+    add.add_argument("--queue", metavar="NAME")
+    add.add_argument("--nodes", metavar="LIST", help="such as gpu[01-08]")
+    add.add_argument("--all", action="store_true", help="every notice")
+    end = add.add_mutually_exclusive_group(required=True)
+    end.add_argument("--for", dest="span", metavar="DURATION", help="such as 2h")
+    end.add_argument("--until", metavar="TIME", help="such as 2027-01-01T18:00Z")
+    add.add_argument("--comment", "-m", required=True, help="why, for whoever is on call next")
+    silence("list", "silence:show", "the silences in force")
+    silence("expire", "silence:expire", "end silences now").add_argument("ids", nargs="+", metavar="ID")
+
+    notify = _adder(command("notify", "", "try receivers, and send refused notices again"), shared)
+    test = notify("test", "notify:test", "send a test incident and its resolve")
+    resend = notify("resend", "notify:resend", "queue again the notices that were refused for good")
+    for each in (test, resend):
+        each.add_argument("receiver", nargs="?", metavar="RECEIVER", help="default: all")
+    config = _adder(command("config", "", "check the configuration"), shared)
+    config("check", "config:check", "check the file and its secrets, and show who would get what")
 
 
 def _add_past_commands(command: Callable[..., Parser]) -> None:
@@ -114,8 +145,8 @@ def _add_past_commands(command: Callable[..., Parser]) -> None:
 def main() -> int:
     parser = build_parser()
     arguments = parser.parse_args()
-    if "handler" not in arguments:
-        parser.print_help()
+    if not getattr(arguments, "handler", ""):
+        arguments.usage.print_help()
         return 0
     # Records hold no cycles, and at its default pace the collector would walk a large cluster again and again.
     gc.set_threshold(200_000)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from schedwatch.model.words import printable
-from schedwatch.report.blocks import Block, render
+from schedwatch.report.blocks import Block, Report, render
 
 
 def print_json(data: object) -> None:
@@ -23,3 +23,10 @@ def print_blocks(blocks: Sequence[Block]) -> None:
 
 def print_lines(lines: Iterable[str]) -> None:
     sys.stdout.writelines(f"{line}\n" for line in lines)
+
+
+def print_report(report: Report, *, json: bool) -> None:
+    if json:
+        print_json(report.data)
+    else:
+        print_blocks(report.blocks)

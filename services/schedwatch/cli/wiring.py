@@ -2,8 +2,8 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine
-from contextlib import suppress
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -31,6 +31,22 @@ def open_store(config: Config) -> Store:
     from schedwatch.store.sqlite import SqliteStore
 
     return SqliteStore(state_file(config))
+
+
+@asynccontextmanager
+async def using_store(config: Config) -> AsyncIterator[Store]:
+    store = open_store(config)
+    try:
+        yield store
+    finally:
+        await store.close()
+
+
+def scratch_store() -> Store:
+    """For a command that must leave the watcher's state alone."""
+    from schedwatch.store.sqlite import SqliteStore
+
+    return SqliteStore(Path(":memory:"))
 
 
 def open_bus(config: Config) -> Bus:

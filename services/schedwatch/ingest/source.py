@@ -44,6 +44,7 @@ class ClusterSettings(Settings, frozen=True, kw_only=True):
 
     name: Annotated[str, Meta(min_length=1, max_length=100)]
     scheduler: str
+    labels: dict[str, str] = {}
     poll: Duration = Duration(seconds=30)
     timeout: Duration = Duration(seconds=60)
 

@@ -2,20 +2,22 @@
 
 import asyncio
 import random
+import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import msgspec
 import structlog
-from msgspec import Struct
 
 from schedwatch.model.codec import UnreadableError, from_json
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.notice import Notice
-from schedwatch.notify.receiver import ReceiverSettings, RefusedError, RetryLaterError
+from schedwatch.notify import ledger
+from schedwatch.notify.receiver import ReceiverSettings, RefusedError, RetryLaterError, Site
 from schedwatch.store import Change, Store
 from schedwatch.store.lease import Lease
-from schedwatch.telemetry.loops import forever
+from schedwatch.store.records import load
+from schedwatch.telemetry.loops import forever, patiently
 
 log = structlog.get_logger()
 
@@ -25,34 +27,20 @@ _IDLE_SECONDS = 1
 _LONGEST_BACKOFF_SECONDS = 30
 _LONGEST_RETRY_AFTER_SECONDS = 3600
 _STOP_GRACE_SECONDS = 5
-_MAX_REFUSED = 1000
-
-
-def outbox(receiver: str) -> str:
-    return f"outbox:{receiver}"
-
-
-def refused_queue(receiver: str) -> str:
-    return f"refused:{receiver}"
-
-
-class Refusal(Struct, frozen=True):
-    """A notice that was set aside, as it stood in the queue."""
-
-    at: datetime
-    error: str
-    notice: bytes
-    version: int = 1
+_LONGEST_GATHER_SECONDS = 45
+_MAX_RECEIPTS = 100
 
 
 class Courier:
-    def __init__(self, receiver: ReceiverSettings, store: Store) -> None:
+    def __init__(self, receiver: ReceiverSettings, site: Site, store: Store) -> None:
         self._receiver, self._store = receiver, store
-        self._channel = receiver.open()
-        self._queue = outbox(receiver.name)
+        self._channel = receiver.open(site, store)
+        self._queue = ledger.outbox(receiver.name)
         self._lease = Lease(store, f"lease:deliver:{receiver.name}", _LEASE)
         self._woken = asyncio.Event()
         self._failures = 0
+        self._failing_since = datetime.now(UTC)
+        self._keep_alive_at = 0.0
 
     def wake(self) -> None:
         self._woken.set()
@@ -67,15 +55,39 @@ class Courier:
 
     async def _step(self) -> float:
         self._woken.clear()
-        if await self._store.length(self._queue) and await self._lease.acquire():
+        due = self._channel.keep_alive_every is not None and time.monotonic() >= self._keep_alive_at
+        if (due or await self._store.head(self._queue, 1)) and await self._lease.acquire():
             await self._lease.keep_during(self._drain())
             await self._lease.release()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._woken.wait(), _IDLE_SECONDS)
         return 0
 
+    async def _gather(self) -> None:
+        """Waits for a lull, so that notices that come together go out together."""
+        lull, until = self._receiver.gather.total_seconds(), time.monotonic() + _LONGEST_GATHER_SECONDS
+        seen = 0
+        while lull and seen < (seen := await self._store.length(self._queue)) < self._receiver.batch:
+            if time.monotonic() >= until:
+                return
+            await asyncio.sleep(lull)
+
+    async def _keep_alive(self) -> None:
+        if (every := self._channel.keep_alive_every) and time.monotonic() >= self._keep_alive_at:
+            self._keep_alive_at = time.monotonic() + every.total_seconds()
+            try:
+                await self._channel.keep_alive()
+            except (RetryLaterError, RefusedError, ConfigError) as error:
+                log.warning("keep-alive failed", error=str(error))
+
     async def _drain(self) -> None:
-        while await self._lease.acquire() and (items := await self._store.head(self._queue, self._receiver.batch)):
+        while True:
+            await self._keep_alive()
+            await self._gather()
+            if not (
+                await self._lease.acquire() and (items := await self._store.head(self._queue, self._receiver.batch))
+            ):
+                return
             attempt = asyncio.create_task(self._attempt(items))
             try:
                 rest = await asyncio.shield(attempt)
@@ -92,20 +104,44 @@ class Courier:
             notices = [from_json(item, Notice) for item in items]
             await self._channel.send(notices)
         except (RetryLaterError, ConfigError) as error:
-            return self._back_off(error)
+            return await self._back_off(error)
         except (RefusedError, UnreadableError) as error:
             if len(items) > 1:
                 # One bad notice must not take the others with it.
                 return await self._attempt(items[:1])
             await self._set_aside(items[0], str(error))
         else:
-            await self._store.commit(Change(remove=[(self._queue, item) for item in items]))
+            # Until the store has this, going on would only repeat the delivery.
+            await patiently("record a delivery", lambda: self._record(items, notices))
             for notice in notices:
                 log.info("delivered", id=notice.id)
         self._failures = 0
         return self._receiver.pace.total_seconds()
 
-    def _back_off(self, error: Exception) -> float:
+    async def _record(self, items: list[bytes], notices: list[Notice]) -> None:
+        now, name = datetime.now(UTC), self._receiver.name
+        keys = list({ledger.receipts_key(name, notice.incident): None for notice in notices})
+        stored = zip(keys, await self._store.get(*keys), strict=True)
+        receipts = {key: load(key, value, ledger.Receipts) or ledger.Receipts() for key, value in stored}
+        for notice in notices:
+            taken = receipts[ledger.receipts_key(name, notice.incident)].taken
+            taken[notice.id] = now
+            if len(taken) > _MAX_RECEIPTS:
+                del taken[list(taken)[1]]
+        finished = [ledger.receipts_key(name, notice.incident) for notice in notices if notice.kind == "resolved"]
+        change = Change(
+            put={key: msgspec.json.encode(value) for key, value in receipts.items()},
+            lifetimes=dict.fromkeys(finished, ledger.KEEP_FINISHED),
+            delete=[ledger.trouble_key(name)],
+            remove=[(self._queue, item) for item in items],
+        )
+        await self._store.commit(change)
+
+    async def _back_off(self, error: Exception) -> float:
+        if not self._failures:
+            self._failing_since = datetime.now(UTC)
+        trouble = msgspec.json.encode(ledger.Trouble(self._failing_since, str(error)))
+        await self._store.commit(Change(put={ledger.trouble_key(self._receiver.name): trouble}))
         self._failures += 1
         backoff = min(2.0 ** min(self._failures - 2, 10), _LONGEST_BACKOFF_SECONDS) * random.uniform(0.8, 1)
         asked = error.after_seconds if isinstance(error, RetryLaterError) else 0
@@ -115,11 +151,12 @@ class Courier:
 
     async def _set_aside(self, item: bytes, error: str) -> None:
         log.error("a notice was refused for good, and is set aside", error=error)
-        aside = refused_queue(self._receiver.name)
-        overflow = await self._store.head(aside, 1) if await self._store.length(aside) >= _MAX_REFUSED else []
+        aside = ledger.refused_queue(self._receiver.name)
+        overflow = await self._store.head(aside, 1) if await self._store.length(aside) >= ledger.MAX_REFUSED else []
         await self._store.commit(
             Change(
-                append=[(aside, msgspec.json.encode(Refusal(datetime.now(UTC), error, item)))],
+                append=[(aside, msgspec.json.encode(ledger.Refusal(datetime.now(UTC), error, item)))],
+                delete=[ledger.trouble_key(self._receiver.name)],
                 remove=[(self._queue, item), *((aside, oldest) for oldest in overflow)],
             )
         )

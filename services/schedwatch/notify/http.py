@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.settings import Secret
 from schedwatch.model.urls import split_http_url
-from schedwatch.notify.receiver import RefusedError, RetryLaterError
+from schedwatch.notify.receiver import Channel, ReceiverSettings, RefusedError, RetryLaterError
 
 if TYPE_CHECKING:
     import aiohttp
@@ -25,7 +25,9 @@ class Poster:
         self._seconds = timeout.total_seconds()
         self._session: aiohttp.ClientSession | None = None
 
-    async def post(self, url: str, body: bytes, headers: Mapping[str, str] | None = None) -> bytes:
+    async def post(
+        self, url: str, body: bytes, headers: Mapping[str, str] | None = None, *, read: bool = False
+    ) -> bytes:
         """Errors never quote the URL or the answer: either can hold a secret."""
         # Imported late: every command loads the receivers' settings, and few of them post.
         import aiohttp
@@ -36,7 +38,7 @@ class Poster:
         try:
             async with self._session.post(url, data=body, headers=headers, allow_redirects=False) as reply:
                 if 200 <= reply.status < 300:
-                    return await _answer(reply)
+                    return await _answer(reply) if read else b""
         except TimeoutError:
             raise RetryLaterError(f"no answer within {self._seconds:g} s") from None
         except aiohttp.ClientConnectorCertificateError:
@@ -66,8 +68,30 @@ def _retry_after(header: str) -> float:
         return 0
 
 
-def secret_url(url: Secret) -> str:
+def secret_urls(url: Secret) -> list[str]:
+    """Several are separated by spaces."""
     try:
-        return split_http_url(url.reveal()).geturl()
+        return [split_http_url(each).geturl() for each in url.reveal().split()]
     except ValueError as error:
         raise ConfigError(f"{url.key}: {error}") from None
+
+
+def secret_url(url: Secret) -> str:
+    first, *others = secret_urls(url)
+    if others:
+        raise ConfigError(f"{url.key}: a URL cannot hold a space")
+    return first
+
+
+def header_value(secret: Secret) -> str:
+    if not (value := secret.reveal()).isprintable() or not value.isascii():
+        raise ConfigError(f"{secret.key}: {secret.origin} must be one line of ASCII")
+    return value
+
+
+class HttpChannel(Channel):
+    def __init__(self, settings: ReceiverSettings) -> None:
+        self._poster = Poster(settings.timeout)
+
+    async def close(self) -> None:
+        await self._poster.close()

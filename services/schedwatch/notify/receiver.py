@@ -1,7 +1,11 @@
 """What a receiver's module provides: its settings, and a channel that they open."""
 
-from collections.abc import Sequence
-from typing import Annotated, ClassVar, Protocol
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from fnmatch import fnmatchcase
+from typing import Annotated, ClassVar
+from urllib.parse import quote
 
 from msgspec import Meta
 
@@ -9,6 +13,7 @@ from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.notice import Notice
 from schedwatch.model.settings import Duration, Settings
 from schedwatch.model.severity import Severity
+from schedwatch.store import Store
 
 
 class RetryLaterError(SchedwatchError):
@@ -21,26 +26,68 @@ class RefusedError(SchedwatchError):
     """The receiver will never take these notices."""
 
 
-class Channel(Protocol):
-    async def send(self, notices: Sequence[Notice]) -> None:
-        """Returns once the receiver has them. No error names a secret."""
+@dataclass(frozen=True)
+class Site:
+    """What receivers know of the installation."""
 
-    async def close(self) -> None: ...
+    # By cluster.
+    labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    public_url: str = ""
+
+    def link(self, notice: Notice) -> str:
+        shown = self.public_url and not notice.replayed
+        return f"{self.public_url.rstrip('/')}/incident/{quote(notice.incident)}" if shown else ""
+
+
+class Channel:
+    """Only one replica at a time calls a receiver's channel. No error that it raises names a secret."""
+
+    # How often `keep_alive` is called, if at all.
+    keep_alive_every: timedelta | None = None
+
+    async def send(self, notices: Sequence[Notice]) -> None:
+        """Returns once the receiver has them."""
+        raise NotImplementedError
+
+    async def keep_alive(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        pass
 
 
 class ReceiverSettings(Settings, frozen=True, kw_only=True):
     """The keys of every [[receiver]]. Each type adds its own."""
 
-    # How many notices that have piled up go out as one message.
+    # How many notices go out as one message, at most.
     batch: ClassVar[int] = 1
 
     name: Annotated[str, Meta(min_length=1, max_length=100)]
     type: str
+    # What it takes. An empty list takes everything; names may have wildcards.
     min_severity: Severity = "info"
+    clusters: tuple[str, ...] = ()
+    labels: dict[str, str] = {}
+    scenarios: tuple[str, ...] = ()
+    queues: tuple[str, ...] = ()
     # The least time between two messages.
     pace: Duration = Duration()
+    # How long a lull must be before notices that have come together go out.
+    gather: Duration = Duration()
     timeout: Duration = Duration(seconds=10)
 
-    def open(self) -> Channel:
+    def takes_cluster(self, cluster: str, site: Site) -> bool:
+        return _any_of(self.clusters, cluster) and self.labels.items() <= site.labels.get(cluster, {}).items()
+
+    def concerns(self, notice: Notice, site: Site) -> bool:
+        """Severity aside."""
+        in_queue = not self.queues or (bool(notice.scope) and _any_of(self.queues, notice.scope))
+        return in_queue and _any_of(self.scenarios, notice.scenario) and self.takes_cluster(notice.cluster, site)
+
+    def open(self, site: Site, store: Store) -> Channel:
         """Raises ConfigError if a secret is missing or malformed."""
         raise NotImplementedError
+
+
+def _any_of(patterns: Sequence[str], name: str) -> bool:
+    return not patterns or any(pattern == name or fnmatchcase(name, pattern) for pattern in patterns)

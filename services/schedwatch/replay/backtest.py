@@ -7,8 +7,8 @@ from datetime import datetime
 from schedwatch.model import words
 from schedwatch.model.notice import Notice
 from schedwatch.model.observation import Observation
-from schedwatch.notify.receiver import ReceiverSettings
-from schedwatch.notify.routing import Story, route
+from schedwatch.notify.receiver import ReceiverSettings, Site
+from schedwatch.notify.routing import Story, continue_story, route
 from schedwatch.replay.pipeline import Pipeline, Rules
 from schedwatch.report.blocks import Block, Table
 
@@ -16,7 +16,8 @@ _KINDS = ("opened", "updated", "reminder", "resolved")
 
 
 class Backtest:
-    def __init__(self, rules_of: Callable[[str], Rules], receivers: Sequence[ReceiverSettings]) -> None:
+    def __init__(self, rules_of: Callable[[str], Rules], receivers: Sequence[ReceiverSettings], site: Site) -> None:
+        self._site = site
         self._pipeline, self._receivers = Pipeline(rules_of), receivers
         self._stories: dict[str, Story] = {}
         self.counts: Counter[tuple[str, str]] = Counter()
@@ -31,9 +32,8 @@ class Backtest:
         notices = self._pipeline.step(observation).judgement.notices
         for notice in notices:
             self.counts[notice.scenario, notice.kind] += 1
-            story = self._stories.setdefault(notice.incident, Story(notice))
-            story.latest = notice
-            self.deliveries.update(name for name, _ in route(story, self._receivers))
+            story = self._stories[notice.incident] = continue_story(self._stories.get(notice.incident), notice)
+            self.deliveries.update(name for name, _ in route(story, self._receivers, self._site))
             if notice.kind == "resolved":
                 del self._stories[notice.incident]
         return notices

@@ -10,6 +10,7 @@ from schedwatch.cli.config import Config, load_config
 from schedwatch.cli.looks import Latest, latest_looks
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.output import print_blocks, print_json, warn
+from schedwatch.cli.own_status import own_status
 from schedwatch.cli.wiring import run_to_end
 from schedwatch.detect.judge import situations_now
 from schedwatch.detect.lifecycle import Incident
@@ -153,11 +154,12 @@ def incidents(arguments: Namespace) -> int:
 
 
 def status(arguments: Namespace) -> int:
-    _, views = _views(arguments)
-    reports = {view.name: _status(view) for view in views}
+    config, views = _views(arguments)
+    reports, own = {view.name: _status(view) for view in views}, run_to_end(own_status(config))
     if arguments.json:
-        return _show(arguments, views, reports)
-    print_blocks([block for report in reports.values() for block in report.blocks])
+        print_json({"clusters": [view.header() | reports[view.name].data for view in views], **own.data})
+    else:
+        print_blocks([block for report in (*reports.values(), own) for block in report.blocks])
     return CANNOT_SEE if any(view.latest.error for view in views) else 0
 
 

@@ -14,10 +14,10 @@ from schedwatch.report.blocks import Heading
 
 def backtest(arguments: Namespace) -> int:
     config = load_config(arguments.config)
-    ours, theirs = Backtest(config.rules_of, config.receivers), None
+    ours, theirs = Backtest(config.rules_of, config.receivers, config.for_receivers), None
     if arguments.against:
         other = load_config(arguments.against)
-        theirs = Backtest(other.rules_of, other.receivers)
+        theirs = Backtest(other.rules_of, other.receivers, other.for_receivers)
     names = {"-": str(arguments.config or "the current settings"), "+": str(arguments.against)}
     file, sessions = open_sessions(arguments, config)
     progress, differences = Progress(file), 0

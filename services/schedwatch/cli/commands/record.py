@@ -2,14 +2,13 @@ import asyncio
 from argparse import Namespace
 from contextlib import aclosing, suppress
 from datetime import UTC, datetime
-from pathlib import Path
 
 import structlog
 
 from schedwatch.bus import OBSERVATIONS, Handler
 from schedwatch.bus.local import LocalBus
 from schedwatch.cli.config import Config, load_config
-from schedwatch.cli.wiring import open_jetstream, run_until_stopped
+from schedwatch.cli.wiring import open_jetstream, run_until_stopped, scratch_store
 from schedwatch.ingest.schedulers.feed.writer import FeedWriter
 from schedwatch.ingest.service import IngestService
 from schedwatch.model.codec import UnreadableError
@@ -18,7 +17,6 @@ from schedwatch.model.observation import Observation
 from schedwatch.model.settings import Duration, parse_instant
 from schedwatch.replay.anonymize import Anonymizer
 from schedwatch.replay.recording import FeedOutput
-from schedwatch.store.sqlite import SqliteStore
 
 log = structlog.get_logger()
 
@@ -86,7 +84,7 @@ async def _by_polling(config: Config, cluster: str | None, write: Handler[Observ
     polled: asyncio.Queue[Observation] = asyncio.Queue(1)
     bus = LocalBus()
     bus.subscribe(OBSERVATIONS, "record", polled.put)
-    ingest = IngestService(config.with_exit_windows(config.select(cluster)), bus, SqliteStore(Path(":memory:")))
+    ingest = IngestService(config.with_exit_windows(config.select(cluster)), bus, scratch_store())
     log.info("recording by polling; stop with Ctrl-C")
     polling = asyncio.create_task(ingest.run())
     try:

@@ -18,7 +18,6 @@ from schedwatch.detect.watchdog import Pace, Watchdog
 from schedwatch.ingest.schedulers.feed.push import add_push_routes
 from schedwatch.ingest.service import IngestService
 from schedwatch.model.errors import ConfigError
-from schedwatch.notify.receivers.terminal import TerminalSettings
 from schedwatch.notify.service import NotifyService
 from schedwatch.snapshot.service import SnapshotService
 from schedwatch.store import Store
@@ -49,14 +48,14 @@ def _builders(config: Config, bus: Bus, store: Store, json: bool) -> dict[str, C
     clusters = config.select()
 
     paces = {cluster.name: Pace(cluster.poll, cluster.timeout, assumed=not config.clusters) for cluster in clusters}
-    receivers = config.receivers or [TerminalSettings(name="terminal", type="terminal", json=json)]
+
     return {
         "ingest": lambda: IngestService(config.with_exit_windows(clusters), bus, store),
         "snapshot": lambda: SnapshotService(bus, lambda name: config.rules_of(name).snapshot),
         "detect": lambda: Watchdog(
             paces, bus, store, DetectService(bus, store, lambda name: config.rules_of(name).tunings)
         ),
-        "notify": lambda: NotifyService(receivers, bus, store),
+        "notify": lambda: NotifyService(config.receivers_or_terminal(json=json), config.for_receivers, bus, store),
     }
 
 

@@ -8,8 +8,12 @@ from typing import Any
 from schedwatch.model.notice import Notice
 from schedwatch.model.severity import RANK
 from schedwatch.model.words import moment, printable
+from schedwatch.notify.receiver import Site
 
 Block = dict[str, Any]
+
+# In one digest, each still gets a line.
+MAX_NOTICES = 100
 
 _HEADER, _SECTION, _PREVIEW = 150, 2900, 300
 # Slack has been seen to refuse about 13,000 characters of blocks.
@@ -40,7 +44,9 @@ def _sections(paragraphs: Iterable[str]) -> list[Block]:
     return [{"type": "section", "text": _plain(text)} for text in texts]
 
 
-def _message(title: str, body: list[Block], footer: str) -> Block:
+def _message(title: str, body: list[Block], footer: str, link: str) -> Block:
+    # The one piece of mrkdwn: our own address, with nothing of the users' in it.
+    linked = [{"type": "mrkdwn", "text": f"<{_fitted(link, 1000)}|Dashboard>", "verbatim": True}] if link else []
     return {
         "text": _fitted(title, _PREVIEW),
         "mrkdwn": False,
@@ -48,7 +54,7 @@ def _message(title: str, body: list[Block], footer: str) -> Block:
         "blocks": [
             {"type": "header", "text": _plain(_fitted(title, _HEADER))},
             *body,
-            {"type": "context", "elements": [_plain(_fitted(footer, _PREVIEW))]},
+            {"type": "context", "elements": [_plain(_fitted(footer, _PREVIEW)), *linked]},
         ],
     }
 
@@ -57,17 +63,17 @@ def _title(notice: Notice) -> str:
     return f"{_MARKS[notice.label]} {notice.headline}"
 
 
-def message(notices: Sequence[Notice]) -> Block:
-    return _single(notices[0]) if len(notices) == 1 else _digest(notices)
+def message(notices: Sequence[Notice], site: Site) -> Block:
+    return _single(notices[0], site.link(notices[0])) if len(notices) == 1 else _digest(notices, site.public_url)
 
 
-def _single(notice: Notice) -> Block:
+def _single(notice: Notice, link: str) -> Block:
     limit = min(_SECTION, _ALL_TEXT // max(1, len(notice.details)))
     footer = f"{notice.label.lower()} · {notice.scenario} {notice.kind} · {moment(notice.at)}"
-    return _message(_title(notice), _sections(_fitted(line, limit) for line in notice.details), footer)
+    return _message(_title(notice), _sections(_fitted(line, limit) for line in notice.details), footer, link)
 
 
-def _digest(notices: Sequence[Notice]) -> Block:
+def _digest(notices: Sequence[Notice], link: str) -> Block:
     """Worst first. An incident's notices stay together and in order, placed by the last of them."""
     last = {notice.incident: notice for notice in notices}
 
@@ -86,4 +92,4 @@ def _digest(notices: Sequence[Notice]) -> Block:
     counts = Counter(notice.label.lower() for notice in sorted(last.values(), key=urgency))
     title = ", ".join(f"{count} {label}" for label, count in counts.items())
     footer = f"{len(notices)} notices, the last at {moment(notices[-1].at)} · more: schedwatch incidents"
-    return _message(f"schedwatch: {title}", _sections(paragraphs), footer)
+    return _message(f"schedwatch: {title}", _sections(paragraphs), footer, link)

@@ -8,7 +8,8 @@ import msgspec
 
 from schedwatch.model.notice import Notice
 from schedwatch.model.words import moment, printable
-from schedwatch.notify.receiver import Channel, ReceiverSettings, RetryLaterError
+from schedwatch.notify.receiver import Channel, ReceiverSettings, RetryLaterError, Site
+from schedwatch.store import Store
 
 _COLOURS = {"CRITICAL": "1;31", "WARNING": "1;33", "INFO": "1;36", "RESOLVED": "1;32"}
 
@@ -16,7 +17,7 @@ _COLOURS = {"CRITICAL": "1;31", "WARNING": "1;33", "INFO": "1;36", "RESOLVED": "
 class TerminalSettings(ReceiverSettings, frozen=True, kw_only=True):
     json: bool = False
 
-    def open(self) -> Channel:
+    def open(self, site: Site, store: Store) -> Channel:
         return Terminal(self.json)
 
 
@@ -34,7 +35,7 @@ def render_notice(notice: Notice, *, json: bool = False) -> str:
     return f"{heading}\n{render_finding(notice.label, notice.headline, notice.details)}\n"
 
 
-class Terminal:
+class Terminal(Channel):
     def __init__(self, json: bool) -> None:
         self._json = json
 
@@ -44,6 +45,3 @@ class Terminal:
                 print(render_notice(notice, json=self._json), flush=True)
         except OSError as error:
             raise RetryLaterError(f"cannot write to standard output ({error.strerror})") from None
-
-    async def close(self) -> None:
-        pass

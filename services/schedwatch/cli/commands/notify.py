@@ -1,0 +1,90 @@
+import asyncio
+import secrets
+from argparse import Namespace
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from schedwatch.cli.config import Config, load_config
+from schedwatch.cli.main import CANNOT_SEE
+from schedwatch.cli.output import print_report
+from schedwatch.cli.tables import nearest
+from schedwatch.cli.wiring import run_to_end, scratch_store, using_store
+from schedwatch.model.errors import ConfigError, SchedwatchError
+from schedwatch.model.notice import Notice
+from schedwatch.notify.receiver import ReceiverSettings
+from schedwatch.notify.service import resend_refused
+from schedwatch.report.blocks import Report, Table
+
+
+def _chosen(config: Config, name: str | None) -> list[ReceiverSettings]:
+    receivers = {receiver.name: receiver for receiver in config.receivers_or_terminal()}
+    if name and name not in receivers:
+        raise ConfigError(f"no receiver is named {name}; {nearest(name, receivers)}")
+    return [receivers[name]] if name else list(receivers.values())
+
+
+def _test_notices(receiver: ReceiverSettings) -> list[Notice]:
+    incident, now = f"test-{secrets.token_hex(6)}", datetime.now(UTC)
+    opening = Notice(
+        id=f"{incident}-1",
+        incident=incident,
+        ordinal=1,
+        kind="opened",
+        reason="test",
+        at=now,
+        opened_at=now,
+        cluster="schedwatch",
+        scenario="test",
+        scope="",
+        severity=receiver.min_severity,
+        count=0,
+        summary="this is a test, and nothing is wrong",
+        details=(f"Someone ran: schedwatch notify test {receiver.name}",),
+    )
+    return [opening, replace(opening, id=f"{incident}-2", ordinal=2, kind="resolved", summary="the test is over")]
+
+
+async def _try(receiver: ReceiverSettings, config: Config) -> str | None:
+    """Straight to the receiver, so that the answer is its own and no watcher is needed."""
+    try:
+        channel = receiver.open(config.for_receivers, scratch_store())
+        try:
+            for position, notice in enumerate(_test_notices(receiver)):
+                await asyncio.sleep(position * receiver.pace.total_seconds())
+                await channel.send([notice])
+        finally:
+            await channel.close()
+    except SchedwatchError as error:
+        return str(error)
+    return None
+
+
+def test(arguments: Namespace) -> int:
+    config = load_config(arguments.config)
+    receivers = _chosen(config, arguments.receiver)
+
+    async def try_all() -> list[str | None]:
+        return await asyncio.gather(*(_try(receiver, config) for receiver in receivers))
+
+    errors = dict(zip((receiver.name for receiver in receivers), run_to_end(try_all()), strict=True))
+    table = Table(
+        ["receiver", "result"], [[name, f"FAILED: {error}" if error else "delivered"] for name, error in errors.items()]
+    )
+    data = {"receivers": [{"name": name, "error": error} for name, error in errors.items()]}
+    print_report(Report(data, [table]), json=arguments.json)
+    return CANNOT_SEE if any(errors.values()) else 0
+
+
+def resend(arguments: Namespace) -> int:
+    config = load_config(arguments.config)
+    names = [receiver.name for receiver in _chosen(config, arguments.receiver)]
+
+    async def queue_again() -> dict[str, int]:
+        async with using_store(config) as store:
+            return {name: await resend_refused(store, name) for name in names}
+
+    counts = run_to_end(queue_again())
+    table = Table(["receiver", "queued again"], [[name, f"{count:,}"] for name, count in counts.items()])
+    print_report(Report({"resent": counts}, [table]), json=arguments.json)
+    return 0
