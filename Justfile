@@ -20,6 +20,14 @@ check:
 up *config:
     scripts/up "$@"
 
+# A seeded run of faults against replicas, three NATS servers and Redis
+chaos faults="200" seed="1":
+    just measure chaos "$1" "$2"
+
+# CPU and memory, side by side with Prometheus and Alertmanager
+bench *args:
+    just measure side_by_side "$@"
+
 # Run one benchmark of tests/benchmarks, by name
 measure name *args:
     #!/usr/bin/env bash

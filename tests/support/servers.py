@@ -70,7 +70,7 @@ def start_nats(folder, *options):
 
 
 def start_redis(folder, *options):
-    options = ("--appendonly", "yes", "--appendfsync", "always", "--save", "", *options)
+    options = ("--appendonly", "yes", "--save", "", *options)
     if program := _installed("redis-server"):
         port = free_port()
         server = Program([program, "--dir", folder, "--bind", "127.0.0.1", "--port", port, *options], port)

@@ -48,7 +48,7 @@ def test_a_mistake_is_named(toml, message):
     [
         CLUSTER + 'url = "http://me:hunter2@a"',
         CLUSTER + 'url = "http://a"\ntoken_env = "ey.hunter2.x"',
-        CLUSTER + 'token = ["hunter2"]',
+        CLUSTER + 'token = { a = "hunter2" }',
     ],
 )
 def test_an_error_does_not_quote_a_secret(toml):

@@ -1,7 +1,7 @@
 """Carries events between services. A message may come late or twice; one cluster's come in order."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
 from typing import Generic, Protocol, TypeVar
@@ -38,7 +38,17 @@ NOTICES: Topic[Notice] = Topic(
 )
 
 
+@dataclass
+class BusHealth:
+    dead_letters: int = 0
+    # By topic: messages that a stream dropped before this process's service had read them. Whoever reports
+    # them takes them out.
+    lost: dict[str, int] = field(default_factory=dict)
+
+
 class Bus(Protocol):
+    health: BusHealth
+
     def subscribe(self, topic: Topic[EventT], group: str, handler: Handler[EventT]) -> None:
         """Before `start`. Each group gets every message, and its replicas share them.
 

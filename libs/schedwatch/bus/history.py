@@ -21,12 +21,13 @@ async def read_stream(
     bus: JetStreamBus, topic: str, since: datetime | None, *, follow: bool
 ) -> AsyncGenerator[Msg, None]:
     """In order, and across outages. With no `since`, from the present on."""
-    stream, next_sequence = bus.layout.stream(topic), 0
+    stream, next_sequence, last_sequence = bus.layout.stream(topic), 0, None
     while True:
         try:
             with as_outage():
-                if not next_sequence and since is None:
-                    next_sequence = (await bus.jetstream.stream_info(stream)).state.last_seq + 1
+                if last_sequence is None:
+                    last_sequence = (await bus.jetstream.stream_info(stream)).state.last_seq
+                    next_sequence = 0 if since else last_sequence + 1
                 config = ConsumerConfig(ack_policy=AckPolicy.NONE, inactive_threshold=30)
                 if next_sequence:
                     config.deliver_policy, config.opt_start_seq = DeliverPolicy.BY_START_SEQUENCE, next_sequence
@@ -45,6 +46,8 @@ async def read_stream(
                             raise OutageError("NATS: a message was lost on the way, and is asked for again")
                         next_sequence = message.metadata.sequence.stream + 1
                         yield message
+                        if not follow and next_sequence > last_sequence:
+                            return
                     if not messages:
                         state = await reader.consumer_info()
                         if (

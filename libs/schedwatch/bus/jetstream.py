@@ -6,6 +6,7 @@ failure moves it to the dead-letter stream, so that it blocks nothing.
 
 import asyncio
 import ssl
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -20,15 +21,17 @@ from faststream.security import BaseSecurity
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
+from nats.js.api import StreamConfig, StreamState
 from nats.js.errors import NotFoundError
 
-from schedwatch.bus import EventT, Handler, Topic
+from schedwatch.bus import BusHealth, EventT, Handler, Topic
 from schedwatch.bus.layout import ACK_SECONDS, DEAD, SHARDS, Layout
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.model.notice import Notice
 from schedwatch.model.words import clip
 from schedwatch.telemetry.loops import forever
+from schedwatch.telemetry.metrics import DEAD_LETTERS, LAG_SECONDS
 
 log = structlog.get_logger()
 
@@ -53,7 +56,11 @@ async def _raw_message(message: Any) -> Any:
 
 
 class JetStreamBus:
-    def __init__(self, servers: Sequence[str], layout: Layout, tls: ssl.SSLContext | None = None) -> None:
+    def __init__(
+        self, servers: Sequence[str], layout: Layout, tls: ssl.SSLContext | None = None, credentials: str | None = None
+    ) -> None:
+        self.health = BusHealth()
+        self._lost_up_to: dict[str, int] = {}
         self.layout = layout
         self._client: Client | None = None
         self._groups: list[tuple[str, str]] = []
@@ -63,6 +70,7 @@ class JetStreamBus:
             self._broker = NatsBroker(
                 list(servers),
                 security=BaseSecurity(ssl_context=tls) if tls else None,
+                user_credentials=credentials,
                 name="schedwatch",
                 # When reconnects run out, FastStream's pull loop spins and ignores SIGTERM.
                 max_reconnect_attempts=-1,
@@ -167,21 +175,39 @@ class JetStreamBus:
         """Also repairs: a subscription whose consumer was deleted stalls without a word."""
         jetstream = self.jetstream
         with as_outage():
-            for stream in self.layout.streams():
-                try:
-                    await jetstream.stream_info(cast(str, stream.name))
-                except NotFoundError:
-                    await jetstream.add_stream(stream)
+            states = {stream.name: await self._declare_stream(stream) for stream in self.layout.streams()}
+            self.health.dead_letters = states[self.layout.stream(DEAD)].messages
             for topic, group in self._groups:
                 name = self.layout.stream(topic)
-                existing = {consumer.name for consumer in await jetstream.consumers_info(name)}
+                existing = {consumer.name: consumer for consumer in await jetstream.consumers_info(name)}
+                reached = []
                 for config in map(partial(self.layout.consumer, topic, group), range(SHARDS)):
-                    if config.durable_name not in existing:
+                    if consumer := existing.get(config.durable_name or ""):
+                        reached.append(consumer.delivered.stream_seq if consumer.delivered else 0)
+                    else:
                         await jetstream.add_consumer(name, config)
+                if reached:
+                    self._note_loss(topic, max(reached), states[name].first_seq - 1)
         self._last_error = ""
         return _REPAIR_SECONDS
 
+    async def _declare_stream(self, wanted: StreamConfig) -> StreamState:
+        try:
+            found = await self.jetstream.stream_info(cast(str, wanted.name))
+        except NotFoundError:
+            return (await self.jetstream.add_stream(wanted)).state
+        # Limits are left as they are found, so that an operator can raise them.
+        if (found.config.num_replicas or 1) < self.layout.replicas:
+            await self.jetstream.update_stream(found.config.evolve(num_replicas=self.layout.replicas))
+        return found.state
+
+    def _note_loss(self, topic: str, reached: int, dropped: int) -> None:
+        if (count := dropped - max(reached, self._lost_up_to.get(topic, 0))) > 0:
+            log.error("the stream dropped messages before they were read", topic=topic, messages=count)
+            self.health.lost[topic], self._lost_up_to[topic] = self.health.lost.get(topic, 0) + count, dropped
+
     async def _consume(self, topic: Topic[EventT], handler: Handler[EventT], message: Msg) -> None:
+        LAG_SECONDS.labels(topic.name).observe(max(0, time.time() - message.metadata.timestamp.timestamp()))
         extending = asyncio.create_task(_extend_deadline(message))
         try:
             try:
@@ -203,6 +229,7 @@ class JetStreamBus:
         cause = clip(str(error) or repr(error), 300)
         expected = isinstance(error, UnreadableError)
         log.error("dead letter", subject=message.subject, error=cause, exc_info=not expected)
+        DEAD_LETTERS.inc()
         headers = {ERROR_HEADER: cause}
         if name := (message.headers or {}).get(OBJECT_HEADER):
             headers[OBJECT_HEADER] = name

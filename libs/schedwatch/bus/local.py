@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from schedwatch.bus import EventT, Handler, Topic
+from schedwatch.bus import BusHealth, EventT, Handler, Topic
 
 
 class LocalBus:
     connected = True
 
     def __init__(self) -> None:
+        self.health = BusHealth()
         self._handlers: dict[str, dict[str, Callable[[Any], Awaitable[None]]]] = defaultdict(dict)
 
     def subscribe(self, topic: Topic[EventT], group: str, handler: Handler[EventT]) -> None:

@@ -59,6 +59,8 @@ class Pending(Part, frozen=True, kw_only=True):
     stalled: int
     most_starved: tuple[StarvedJob, ...]
     by_reason: dict[str, int]
+    # Stalled or not, but leaving out the waits that someone chose.
+    longest_wait_seconds: int = 0
     tasks_at_least: bool = False
 
 

@@ -1,7 +1,7 @@
 """The store in Redis."""
 
 import re
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, cast
@@ -44,11 +44,13 @@ def _guarded() -> Iterator[None]:
 
 
 class RedisStore:
-    def __init__(self, url: str, namespace: str) -> None:
+    def __init__(self, url: str, namespace: str, tls: Mapping[str, str] | None = None) -> None:
         self._values, self._queues = f"{namespace}:", f"{namespace}/"
         try:
             # The default pool fails a call once all its connections are busy.
-            pool = BlockingConnectionPool.from_url(url, max_connections=8, socket_timeout=10, socket_connect_timeout=3)
+            pool = BlockingConnectionPool.from_url(
+                url, max_connections=8, socket_timeout=10, socket_connect_timeout=3, **(tls or {})
+            )
         except ValueError:
             raise ConfigError("redis_url must look like redis://HOST:6379/0 or rediss://HOST:6379/0") from None
         self._redis = Redis.from_pool(pool)

@@ -1,9 +1,10 @@
 """The HTTP address of a process."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from aiohttp import web
+from prometheus_client import generate_latest
 
 from schedwatch.model.errors import ConfigError
 
@@ -11,12 +12,25 @@ from schedwatch.model.errors import ConfigError
 _DEFAULT_ADDRESSES = (("127.0.0.1", 8080), ("127.0.0.1", 0))
 
 
-def health_routes() -> web.Application:
+def health_routes(
+    not_ready: Callable[[], Awaitable[str]], more_metrics: Callable[[], Awaitable[bytes]] | None = None
+) -> web.Application:
+    """`not_ready` says what is missing, if anything is."""
+
     async def alive(_: web.Request) -> web.Response:
+        # A failed background task ends the process, so to answer at all is to be alive.
         return web.Response(text="ok\n")
 
+    async def ready(_: web.Request) -> web.Response:
+        missing = await not_ready()
+        return web.Response(text=f"{missing or 'ok'}\n", status=503 if missing else 200)
+
+    async def metrics(_: web.Request) -> web.Response:
+        body = generate_latest() + (await more_metrics() if more_metrics else b"")
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
     app = web.Application()
-    app.router.add_get("/healthz", alive)
+    app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", metrics)])
     return app
 
 

@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
+
+from msgspec import Meta
 
 from schedwatch.cli.rules import resolve_rules
 from schedwatch.cli.tables import Table, keys_of, nearest, read_table, require_known_keys, require_table
@@ -16,7 +18,7 @@ from schedwatch.detect.scenarios import SCENARIOS
 from schedwatch.ingest.schedulers import SCHEDULERS, local_cluster
 from schedwatch.ingest.source import ClusterSettings, require_http_url
 from schedwatch.model.errors import ConfigError
-from schedwatch.model.settings import Secret, Settings
+from schedwatch.model.settings import Duration, Secret, Settings
 from schedwatch.notify.receiver import ReceiverSettings, Site
 from schedwatch.notify.receivers import RECEIVERS
 from schedwatch.notify.receivers.terminal import TerminalSettings
@@ -31,7 +33,17 @@ class SiteSettings(Settings, frozen=True, kw_only=True):
     namespace: str = "schedwatch"
     nats_url: Secret | None = None
     redis_url: Secret | None = None
+    nats_replicas: Annotated[int, Meta(ge=1, le=5)] = 1
+    nats_credentials_file: Path | None = None
+    # For both servers: the authority to trust, and the certificate to show.
+    tls_ca_file: Path | None = None
+    tls_cert_file: Path | None = None
+    tls_key_file: Path | None = None
     state_dir: Path | None = None
+    heartbeat_url: Secret | None = None
+    heartbeat_every: Duration = Duration(minutes=1)
+    web_token: Secret | None = None
+    web_behind_proxy: bool = False
     listen: str = ""
     public_url: str = ""
 

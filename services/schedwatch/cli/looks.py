@@ -9,7 +9,7 @@ from schedwatch.cli.output import warn
 from schedwatch.cli.polling import poll_once
 from schedwatch.cli.wiring import open_store, state_file
 from schedwatch.detect.judge import ClusterRecord
-from schedwatch.detect.service import load_record
+from schedwatch.detect.ledger import load_record
 from schedwatch.ingest.carry import carry
 from schedwatch.ingest.source import ClusterSettings
 from schedwatch.model.codec import unpack_observation

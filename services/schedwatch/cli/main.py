@@ -12,7 +12,7 @@ from typing import NoReturn
 from schedwatch.model.errors import SchedwatchError
 
 CANNOT_SEE = 3
-SERVICES = ("ingest", "snapshot", "detect", "notify")
+SERVICES = ("ingest", "snapshot", "detect", "notify", "web")
 
 
 class Parser(argparse.ArgumentParser):
@@ -58,7 +58,9 @@ def build_parser() -> Parser:
     )
     parser.add_argument("--version", action=ShowVersion, nargs=0, help="show the version")
     command = _adder(parser, shared)
-    command("demo", "demo:demo", "play a recording of a real cluster through the pipeline")
+    demo = command("demo", "demo:demo", "play a recording of real clusters through the pipeline")
+    demo.add_argument("--listen", metavar="HOST:PORT", help="then serve its dashboard here, as it does on a terminal")
+    demo.add_argument("--no-web", action="store_true", help="end after the notices")
     check = command("check", "check:check", "look once; exit 0 fine, 1 warning, 2 critical, 3 cannot see", cluster=True)
     check.add_argument(
         "url", nargs="?", metavar="URL", help="default: the configured clusters, or the scheduler on PATH"
@@ -111,6 +113,12 @@ def _add_delivery_commands(command: Callable[..., Parser], shared: Parser) -> No
     resend = notify("resend", "notify:resend", "queue again the notices that were refused for good")
     for each in (test, resend):
         each.add_argument("receiver", nargs="?", metavar="RECEIVER", help="default: all")
+    dead = _adder(command("dead-letters", "", "messages that a service could not handle"), shared)
+    dead("list", "dead_letters:show", "list them, with their errors")
+    for name, summary in (("retry", "publish them again"), ("drop", "delete them")):
+        dead(name, f"dead_letters:{name}", summary).add_argument(
+            "ids", nargs="*", type=int, metavar="ID", help="default: all"
+        )
     config = _adder(command("config", "", "check the configuration"), shared)
     config("check", "config:check", "check the file and its secrets, and show who would get what")
 

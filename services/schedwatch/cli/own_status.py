@@ -1,21 +1,25 @@
 """The part of `status` that is about schedwatch itself."""
 
-from contextlib import suppress
-
 from schedwatch.cli.config import Config
 from schedwatch.cli.looks import has_store
+from schedwatch.cli.main import SERVICES
 from schedwatch.cli.wiring import using_store
 from schedwatch.model.errors import OutageError
 from schedwatch.notify.ledger import receiver_status
 from schedwatch.report.blocks import Report
 from schedwatch.report.delivery import receivers
+from schedwatch.report.services import service_report
+from schedwatch.store.roster import read_fleet, read_losses
 
 
 async def own_status(config: Config) -> Report:
-    statuses = []
-    if has_store(config):
-        # That the store is away has been said already.
-        with suppress(OutageError):
-            async with using_store(config) as store:
-                statuses = [await receiver_status(store, each.name) for each in config.receivers]
-    return receivers(statuses)
+    if not has_store(config):
+        return Report({"services": {}, "receivers": []}, [])
+    async with using_store(config) as store:
+        try:
+            services = service_report(await read_fleet(store, SERVICES), await read_losses(store))
+            delivery = receivers([await receiver_status(store, each.name) for each in config.receivers])
+        except OutageError:
+            # That the store is away has been said already.
+            return Report({}, [])
+    return Report(services.data | delivery.data, services.blocks + delivery.blocks)

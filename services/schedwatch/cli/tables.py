@@ -90,6 +90,8 @@ def _take_secret(values: dict[str, Any], name: str, where: str, folder: Path) ->
         raise ConfigError(f"{where or 'the file'} has {' and '.join(given)}; keep one")
     for key, value in given.items():
         path = key_path(where, key)
+        if key == name and isinstance(value, list) and all(isinstance(item, str) for item in value):
+            value = " ".join(value)
         if not isinstance(value, str) or not value:
             raise ConfigError(f"{path}: expected a quoted string that is not empty")
         if key == name:

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import ssl
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -9,14 +10,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from schedwatch.bus import Bus
 from schedwatch.bus.local import LocalBus
-from schedwatch.cli.config import Config
-from schedwatch.model.errors import ConfigError
+from schedwatch.cli.config import Config, SiteSettings
+from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.store import Store
 
 if TYPE_CHECKING:
     from schedwatch.bus.jetstream import JetStreamBus
 
 T = TypeVar("T")
+
+_CONNECT_SECONDS = 10
 
 
 def state_file(config: Config) -> Path:
@@ -27,7 +30,10 @@ def open_store(config: Config) -> Store:
     if config.site.redis_url:
         from schedwatch.store.redis import RedisStore
 
-        return RedisStore(config.site.redis_url.reveal(), config.site.namespace)
+        site, url = config.site, config.site.redis_url.reveal()
+        files = {"ssl_ca_certs": site.tls_ca_file, "ssl_certfile": site.tls_cert_file, "ssl_keyfile": site.tls_key_file}
+        tls = {option: str(path) for option, path in files.items() if path and url.startswith("rediss:")}
+        return RedisStore(url, site.namespace, tls)
     from schedwatch.store.sqlite import SqliteStore
 
     return SqliteStore(state_file(config))
@@ -59,8 +65,28 @@ def open_jetstream(config: Config, needed_by: str) -> "JetStreamBus":
     from schedwatch.bus.jetstream import JetStreamBus
     from schedwatch.bus.layout import Layout
 
-    servers = [server.strip() for server in config.site.nats_url.reveal().split(",")]
-    return JetStreamBus(servers, Layout(config.site.namespace))
+    site, servers = config.site, config.site.nats_url.reveal().replace(",", " ").split()
+    tls = _tls_context(site) if any(server.startswith("tls:") for server in servers) else None
+    credentials = str(site.nats_credentials_file) if site.nats_credentials_file else None
+    return JetStreamBus(servers, Layout(site.namespace, site.nats_replicas), tls, credentials)
+
+
+def _tls_context(site: SiteSettings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=site.tls_ca_file)
+        if site.tls_cert_file:
+            context.load_cert_chain(site.tls_cert_file, site.tls_key_file)
+    except OSError as error:
+        raise ConfigError(f"cannot load tls_ca_file, tls_cert_file or tls_key_file ({error.strerror})") from None
+    return context
+
+
+async def start_or_fail(bus: Bus) -> None:
+    """A service waits for NATS for ever. A command that someone is watching does not."""
+    try:
+        await asyncio.wait_for(bus.start(), _CONNECT_SECONDS)
+    except TimeoutError:
+        raise OutageError(f"NATS has not answered in {_CONNECT_SECONDS} s; check nats_url and the server") from None
 
 
 def run_to_end(work: Coroutine[Any, Any, T]) -> T:

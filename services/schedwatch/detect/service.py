@@ -5,51 +5,64 @@ in between repeats a notice under the same id; nothing is decided twice, and not
 """
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import UTC, datetime
 
 import msgspec
 import structlog
 from msgspec.structs import replace
 
 from schedwatch.bus import NOTICES, SNAPSHOTS, Bus
+from schedwatch.detect import ledger
 from schedwatch.detect.judge import ClusterRecord, Judgement, Tunings, judge, retire
 from schedwatch.model.snapshot import Snapshot
 from schedwatch.store import REPLAY, Change, Store
 from schedwatch.store.records import load
+from schedwatch.telemetry.metrics import DECISIONS
 
 log = structlog.get_logger()
-
-RECORDS = "detect:"
-
-
-async def load_record(store: Store, cluster: str) -> ClusterRecord | None:
-    (stored,) = await store.get(RECORDS + cluster)
-    return load(RECORDS + cluster, stored, ClusterRecord)
 
 
 class DetectService:
     def __init__(self, bus: Bus, store: Store, tunings_of: Callable[[str], Tunings]) -> None:
         self._bus, self._store, self._tunings_of = bus, store, tunings_of
+        self.judged_at: datetime | None = None
         bus.subscribe(SNAPSHOTS, "detect", self.handle)
 
     async def handle(self, snapshot: Snapshot) -> None:
         tunings = self._tunings_of(snapshot.cluster)
-        await self._update(snapshot.cluster, lambda record: judge(record, snapshot, tunings), snapshot.replayed)
+        await self._update(snapshot.cluster, lambda record: judge(record, snapshot, tunings), snapshot)
+        self.judged_at = datetime.now(UTC)
 
     async def retire(self, cluster: str, at: datetime) -> None:
         await self._update(cluster, lambda record: Judgement() if record.retired else retire(record, cluster, at))
 
-    async def _update(self, cluster: str, step: Callable[[ClusterRecord], Judgement], replayed: bool = False) -> None:
-        key = (REPLAY if replayed else "") + RECORDS + cluster
+    async def _for_show(self, snapshot: Snapshot, judged_before: datetime | None) -> dict[str, bytes]:
+        """What the dashboard and the metrics read."""
+        if snapshot.state is None or snapshot.replayed:
+            return {}
+        shown = {ledger.snapshot_key(snapshot.cluster): msgspec.json.encode(snapshot)}
+        if ledger.trend_slot(snapshot.at) != (judged_before and ledger.trend_slot(judged_before)):
+            key = ledger.trend_key(snapshot.cluster)
+            trend = load(key, (await self._store.get(key))[0], ledger.Trend) or ledger.Trend()
+            shown[key] = msgspec.json.encode(trend.extended(snapshot.at, snapshot.state))
+        return shown
+
+    async def _update(
+        self, cluster: str, step: Callable[[ClusterRecord], Judgement], snapshot: Snapshot | None = None
+    ) -> None:
+        replayed = snapshot is not None and snapshot.replayed
+        key = (REPLAY if replayed else "") + ledger.record_key(cluster)
         while True:
             (stored,) = await self._store.get(key)
             record = load(key, stored, ClusterRecord) or ClusterRecord()
-            judgement = step(record)
+            judged_before, judgement = record.at, step(record)
             record.unsent += [replace(notice, replayed=replayed) for notice in judgement.notices]
             written = msgspec.json.encode(record)
-            if await self._store.commit(Change(expect={key: stored}, put={key: written})):
+            shown = await self._for_show(snapshot, judged_before) if snapshot and record.at != judged_before else {}
+            if await self._store.commit(Change(expect={key: stored}, put={key: written, **shown})):
                 break
         for decision in judgement.decisions:
+            DECISIONS.labels(decision.scenario, decision.reason).inc()
             if decision.reason != "absent":
                 log.debug("decided", cluster=cluster, **msgspec.to_builtins(decision))
         if not record.unsent:

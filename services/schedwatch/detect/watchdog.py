@@ -12,6 +12,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 
 from schedwatch.bus import OBSERVATIONS, Bus
+from schedwatch.detect import ledger
 from schedwatch.detect.service import DetectService
 from schedwatch.model.observation import Observation
 from schedwatch.store import REPLAY_MARK, Change, Store, polls
@@ -86,5 +87,6 @@ class Watchdog:
                 waiting = True
                 continue
             await self._detect.retire(cluster, polls.next_instant(load(key, stored, polls.Stamp), datetime.now(UTC)))
-            await self._store.commit(Change(expect={key: stored}, delete=[key, polls.observation_key(cluster)]))
+            kept = (polls.observation_key(cluster), ledger.snapshot_key(cluster), ledger.trend_key(cluster))
+            await self._store.commit(Change(expect={key: stored}, delete=[key, *kept]))
         return self._rest if waiting else 60

@@ -7,6 +7,7 @@ replica that was paused past it publishes nothing.
 import asyncio
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 import msgspec
@@ -21,21 +22,38 @@ from schedwatch.model.observation import Observation
 from schedwatch.store import Change, Store, polls
 from schedwatch.store.lease import Lease
 from schedwatch.store.records import load, load_with
+from schedwatch.store.roster import Roster
 from schedwatch.telemetry.loops import forever
+from schedwatch.telemetry.metrics import POLL_SECONDS, POLLS
 
 log = structlog.get_logger()
 
 # A slow scheduler rests for at least as long as it worked.
 _SLOW_FACTOR = 2
-_LEASE_POLLS = 1.5
-_SHORTEST_LEASE = timedelta(seconds=3)
+_SHORTEST_LEASE = timedelta(seconds=2)
+_START_SPACING = 0.03
+
+
+@dataclass(frozen=True)
+class Place:
+    """A cluster's place in the fleet, which decides who polls it and when."""
+
+    index: int
+    of: int
 
 
 class Poller:
-    def __init__(self, cluster: ClusterSettings, exit_window: timedelta, bus: Bus, store: Store) -> None:
+    def __init__(
+        self, cluster: ClusterSettings, exit_window: timedelta, place: Place, roster: Roster, bus: Bus, store: Store
+    ) -> None:
         self._cluster, self._exit_window, self._bus, self._store = cluster, exit_window, bus, store
+        self._place, self._roster = place, roster
+        self._holding = False
+        self._free_since: float | None = None
         self._source = cluster.open(store)
-        self._lease = Lease(store, polls.lease_key(cluster.name), _lease_for(cluster.poll))
+        self._lease = Lease(
+            store, polls.lease_key(cluster.name), _lease_for(cluster.poll.total_seconds(), cluster.poll)
+        )
         # The last good observation, which is current for as long as the store holds our stamp.
         self._previous: Observation | None = None
         self._own_stamp: bytes | None = None
@@ -44,20 +62,23 @@ class Poller:
     async def run(self) -> None:
         structlog.contextvars.bind_contextvars(cluster=self._cluster.name)
         try:
+            await asyncio.sleep(min(self._place.index * _START_SPACING, self._slot()))
             await forever("poll", self._step)
         finally:
             await self._lease.release()
             await self._source.close()
 
     async def _step(self) -> float:
-        if not await self._lease.acquire():
+        if not ((self._holding or await self._may_take_over()) and await self._lease.acquire()):
             await self._stand_down()
             return self._cluster.poll.total_seconds() / 4
-        started = time.monotonic()
+        self._holding, started = True, time.monotonic()
         observations = await self._lease.keep_during(observe(self._source, self._cluster))
         took = time.monotonic() - started
         interval = max(self._cluster.poll, timedelta(seconds=_SLOW_FACTOR * took))
-        self._lease.lifetime = _lease_for(interval)
+        rest = interval.total_seconds() - took if interval > self._cluster.poll else self._until_slot(took)
+        self._lease.lifetime, due = _lease_for(rest, interval), time.monotonic() + rest
+        POLL_SECONDS.labels(self._cluster.name).set(took)
         for observation in observations:
             self._log(observation, took)
             if not await self._publish(observation, interval, took):
@@ -66,14 +87,34 @@ class Poller:
                 break
         if not observations:
             await self._vouch()
-        return interval.total_seconds() - (time.monotonic() - started)
+        if not self._roster.is_ours(self._place.index):
+            await self._lease.release()
+            await self._stand_down()
+        return due - time.monotonic()
+
+    def _slot(self) -> float:
+        return self._cluster.poll.total_seconds() * self._place.index / self._place.of
+
+    def _until_slot(self, took: float) -> float:
+        """Slots are on the wall clock, so polls stay spread out whichever replica makes them."""
+        poll = self._cluster.poll.total_seconds()
+        return took + (self._slot() - time.time() - took) % poll
+
+    async def _may_take_over(self) -> bool:
+        """At once for a cluster in our share. For another's, only if its replica leaves it unpolled."""
+        if (await self._store.get(polls.lease_key(self._cluster.name)))[0]:
+            self._free_since = None
+            return False
+        self._free_since = self._free_since or time.monotonic()
+        overdue = time.monotonic() - self._free_since >= self._cluster.poll.total_seconds() / 2
+        return overdue or self._roster.is_ours(self._place.index)
 
     async def _stand_down(self) -> None:
         """Whatever this replica knows of the cluster will be stale when its turn comes again."""
-        if self._own_stamp:
+        if self._holding:
             await self._source.close()
-            self._source = self._cluster.open(self._store)
-        self._previous = self._own_stamp = None
+            self._source, self._free_since = self._cluster.open(self._store), None
+        self._holding, self._previous, self._own_stamp = False, None, None
 
     async def _vouch(self) -> None:
         """A feed has had nothing to say. The watchdog must not take that for a dead ingest."""
@@ -110,6 +151,7 @@ class Poller:
 
     def _log(self, observation: Observation, took: float) -> None:
         log.debug("polled", seconds=round(took, 3), nodes=len(observation.nodes), jobs=len(observation.jobs))
+        POLLS.labels(self._cluster.name, "failed" if observation.error else "ok").inc()
         if observation.error != self._last_error:
             if observation.error:
                 log.warning("poll failed", error=observation.error)
@@ -118,14 +160,21 @@ class Poller:
         self._last_error = observation.error
 
 
-def _lease_for(interval: timedelta) -> timedelta:
-    return max(_LEASE_POLLS * interval, _SHORTEST_LEASE)
+def _lease_for(rest_seconds: float, interval: timedelta) -> timedelta:
+    """Until half a poll after the next is due, so that another replica takes over within two."""
+    return max(timedelta(seconds=rest_seconds) + interval / 2, _SHORTEST_LEASE)
 
 
 class IngestService:
-    def __init__(self, clusters: Sequence[tuple[ClusterSettings, timedelta]], bus: Bus, store: Store) -> None:
+    def __init__(
+        self, clusters: Sequence[tuple[ClusterSettings, timedelta]], roster: Roster, bus: Bus, store: Store
+    ) -> None:
         """Each cluster comes with how long its exits are remembered."""
-        self._pollers = [Poller(cluster, exit_window, bus, store) for cluster, exit_window in clusters]
+        ordered = sorted(clusters, key=lambda pair: pair[0].name)
+        self._pollers = [
+            Poller(cluster, exit_window, Place(index, len(ordered)), roster, bus, store)
+            for index, (cluster, exit_window) in enumerate(ordered)
+        ]
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:

@@ -18,6 +18,7 @@ from schedwatch.store import Change, Store
 from schedwatch.store.lease import Lease
 from schedwatch.store.records import load
 from schedwatch.telemetry.loops import forever, patiently
+from schedwatch.telemetry.metrics import DELIVERIES
 
 log = structlog.get_logger()
 
@@ -115,6 +116,7 @@ class Courier:
             await patiently("record a delivery", lambda: self._record(items, notices))
             for notice in notices:
                 log.info("delivered", id=notice.id)
+            DELIVERIES.labels(self._receiver.name, "delivered").inc(len(notices))
         self._failures = 0
         return self._receiver.pace.total_seconds()
 
@@ -138,6 +140,7 @@ class Courier:
         await self._store.commit(change)
 
     async def _back_off(self, error: Exception) -> float:
+        DELIVERIES.labels(self._receiver.name, "failed").inc()
         if not self._failures:
             self._failing_since = datetime.now(UTC)
         trouble = msgspec.json.encode(ledger.Trouble(self._failing_since, str(error)))
@@ -151,6 +154,7 @@ class Courier:
 
     async def _set_aside(self, item: bytes, error: str) -> None:
         log.error("a notice was refused for good, and is set aside", error=error)
+        DELIVERIES.labels(self._receiver.name, "refused").inc()
         aside = ledger.refused_queue(self._receiver.name)
         overflow = await self._store.head(aside, 1) if await self._store.length(aside) >= ledger.MAX_REFUSED else []
         await self._store.commit(

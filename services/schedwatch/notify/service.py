@@ -20,6 +20,7 @@ from schedwatch.notify.routing import Story, continue_story, route
 from schedwatch.store import Change, Store
 from schedwatch.store.records import load
 from schedwatch.telemetry.loops import forever
+from schedwatch.telemetry.metrics import DELIVERIES
 
 log = structlog.get_logger()
 
@@ -82,6 +83,7 @@ class NotifyService:
     async def _has_room(self, receiver: str) -> bool:
         if await self._store.length(ledger.outbox(receiver)) < ledger.MAX_QUEUED:
             return True
+        DELIVERIES.labels(receiver, "dropped").inc()
         log.error("the queue is full, so a notice is dropped", receiver=receiver, limit=ledger.MAX_QUEUED)
         return False
 

@@ -33,11 +33,8 @@ _SENTENCES: dict[Quiet | Spoken, str] = {
 
 
 def _longest_wait(analysis: Analysis) -> str:
-    expected = analysis.settings.expected_waits
-    waiting = [job for job in analysis.census.pending if not (job.reason and job.reason.code in expected)]
-    if not waiting:
+    if (job := analysis.longest_waiting) is None:
         return ""
-    job = max(waiting, key=analysis.waited_seconds)
     if analysis.waited_seconds(job) >= analysis.settings.stall_threshold(job.queue).total_seconds():
         return ""
     return f"the longest wait, of {job.id} in {job.queue}, is {words.duration(analysis.waited_seconds(job))}"

@@ -44,6 +44,18 @@ class Analysis:
                     found[queue].append((job, diagnose(job)))
         return found
 
+    @cached_property
+    def longest_waiting(self) -> Job | None:
+        """Of the jobs whose wait nobody chose."""
+        waiting = [job for jobs in self.stalled.values() for job, found in jobs if found.cause != "maintenance"]
+        if not waiting:
+            expected = self.settings.expected_waits
+            unchosen = (job for job in self.census.pending if not (job.reason and job.reason.code in expected))
+            late = {job.id for jobs in self.stalled.values() for job, _ in jobs}
+            waiting = [job for job in unchosen if job.id not in late and not (job.reason and job.reason.maintenance)]
+        now = self.observation.at
+        return min(waiting, key=lambda job: job.eligible_at or job.submitted_at or now, default=None)
+
     def waited_seconds(self, job: Job) -> int:
         since = job.waiting_since
         return max(0, int((self.observation.at - since).total_seconds())) if since else 0

@@ -24,6 +24,3 @@ class SnapshotService:
         else:
             snapshot = reduce(observation, settings)
         await self._bus.publish(SNAPSHOTS, snapshot)
-
-    async def run(self) -> None:
-        """All its work is in the subscription."""

@@ -43,6 +43,7 @@ def summarise_pending(analysis: Analysis) -> Pending:
         stalled=sum([job.tasks for job, _ in stalled.values()]),
         most_starved=most_starved(analysis, stalled.values(), analysis.settings.top),
         by_reason=dict(sorted(by_reason.items())),
+        longest_wait_seconds=analysis.waited_seconds(longest) if (longest := analysis.longest_waiting) else 0,
         tasks_at_least=any(job.tasks_at_least for job in in_arrays),
     )
 

@@ -41,6 +41,7 @@ def check(arguments: Namespace) -> int:
     idle = [
         each.name for each in receivers if not any(each in takers for one in routes.values() for takers in one.values())
     ]
+    counts = f"{words.plural(len(clusters), 'cluster')}, {words.plural(len(receivers), 'receiver')}"
     report = Report(
         {
             "problems": problems,
@@ -58,9 +59,7 @@ def check(arguments: Namespace) -> int:
             ],
         },
         [
-            ""
-            if problems
-            else f"The configuration is valid: {words.plural(len(clusters), 'cluster')}, {words.plural(len(receivers), 'receiver')}.",
+            "" if problems else f"The configuration is valid: {counts}.",
             Table(["clusters", "scenarios", "go to"], [[words.listing(names, 8), *row] for row, names in rows.items()]),
             f"Nothing goes to {words.listing(idle)}; check what it is set to take." if idle else "",
         ],

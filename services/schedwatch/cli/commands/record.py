@@ -8,7 +8,7 @@ import structlog
 from schedwatch.bus import OBSERVATIONS, Handler
 from schedwatch.bus.local import LocalBus
 from schedwatch.cli.config import Config, load_config
-from schedwatch.cli.wiring import open_jetstream, run_until_stopped, scratch_store
+from schedwatch.cli.wiring import open_jetstream, run_until_stopped, scratch_store, start_or_fail
 from schedwatch.ingest.schedulers.feed.writer import FeedWriter
 from schedwatch.ingest.service import IngestService
 from schedwatch.model.codec import UnreadableError
@@ -17,6 +17,7 @@ from schedwatch.model.observation import Observation
 from schedwatch.model.settings import Duration, parse_instant
 from schedwatch.replay.anonymize import Anonymizer
 from schedwatch.replay.recording import FeedOutput
+from schedwatch.store.roster import Roster
 
 log = structlog.get_logger()
 
@@ -64,7 +65,7 @@ async def _from_bus(config: Config, since: datetime | None, follow: bool, write:
 
     bus = open_jetstream(config, "record")
     try:
-        await bus.start()
+        await start_or_fail(bus)
         log.info("recording from the bus" + ("; stop with Ctrl-C" if follow else ""))
         async with aclosing(read_stream(bus, OBSERVATIONS.name, since, follow=follow)) as messages:
             async for message in messages:
@@ -84,7 +85,8 @@ async def _by_polling(config: Config, cluster: str | None, write: Handler[Observ
     polled: asyncio.Queue[Observation] = asyncio.Queue(1)
     bus = LocalBus()
     bus.subscribe(OBSERVATIONS, "record", polled.put)
-    ingest = IngestService(config.with_exit_windows(config.select(cluster)), bus, scratch_store())
+    store = scratch_store()
+    ingest = IngestService(config.with_exit_windows(config.select(cluster)), Roster(store, "ingest"), bus, store)
     log.info("recording by polling; stop with Ctrl-C")
     polling = asyncio.create_task(ingest.run())
     try:

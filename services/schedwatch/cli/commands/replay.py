@@ -14,7 +14,7 @@ from schedwatch.bus.jetstream import JetStreamBus
 from schedwatch.cli.config import Config, load_config, require_namespace
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.recordings import open_sessions
-from schedwatch.cli.wiring import open_jetstream, open_store, run_until_stopped
+from schedwatch.cli.wiring import open_jetstream, open_store, run_until_stopped, start_or_fail
 from schedwatch.model.errors import ConfigError
 from schedwatch.replay.pipeline import Pipeline
 from schedwatch.replay.recording import Session
@@ -52,7 +52,7 @@ async def _replay(config: Config, sessions: Iterator[Session], speed: float) -> 
             raise ConfigError(
                 f"a live ingest feeds the namespace {config.site.namespace}; give another with --namespace"
             )
-        await bus.start()
+        await start_or_fail(bus)
         await _start_clean(bus, store)
         log.info("replayed", looks=await _publish(bus, sessions, Pipeline(config.rules_of), speed))
     finally:

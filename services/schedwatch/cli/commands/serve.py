@@ -3,16 +3,20 @@
 import asyncio
 import gc
 from argparse import Namespace
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Coroutine
 from contextlib import AsyncExitStack
-from typing import Protocol
+from functools import partial
+from typing import Any
 
 import structlog
+from aiohttp import web
 
-from schedwatch.bus import Bus
+from schedwatch.bus import OBSERVATIONS, Bus
+from schedwatch.bus.local import LocalBus
 from schedwatch.cli.config import Config, load_config, split_address
 from schedwatch.cli.main import SERVICES
-from schedwatch.cli.wiring import open_bus, open_store, run_until_stopped
+from schedwatch.cli.vitals import Vitals
+from schedwatch.cli.wiring import open_bus, run_until_stopped, using_store
 from schedwatch.detect.service import DetectService
 from schedwatch.detect.watchdog import Pace, Watchdog
 from schedwatch.ingest.schedulers.feed.push import add_push_routes
@@ -22,12 +26,13 @@ from schedwatch.notify.service import NotifyService
 from schedwatch.snapshot.service import SnapshotService
 from schedwatch.store import Store
 from schedwatch.telemetry.endpoints import health_routes, listening
+from schedwatch.web.access import Access
+from schedwatch.web.gauges import fleet_gauges
+from schedwatch.web.reader import Reader
 
 log = structlog.get_logger()
 
-
-class Service(Protocol):
-    async def run(self) -> None: ...
+Work = Callable[[], Coroutine[Any, Any, None]]
 
 
 def run(arguments: Namespace) -> int:
@@ -44,45 +49,75 @@ def serve(arguments: Namespace) -> int:
     return 0
 
 
-def _builders(config: Config, bus: Bus, store: Store, json: bool) -> dict[str, Callable[[], Service]]:
-    clusters = config.select()
+def address_of(listen: str) -> tuple[str, int] | None:
+    try:
+        return split_address(listen) if listen else None
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
 
-    paces = {cluster.name: Pace(cluster.poll, cluster.timeout, assumed=not config.clusters) for cluster in clusters}
 
-    return {
-        "ingest": lambda: IngestService(config.with_exit_windows(clusters), bus, store),
-        "snapshot": lambda: SnapshotService(bus, lambda name: config.rules_of(name).snapshot),
-        "detect": lambda: Watchdog(
-            paces, bus, store, DetectService(bus, store, lambda name: config.rules_of(name).tunings)
-        ),
-        "notify": lambda: NotifyService(config.receivers_or_terminal(json=json), config.for_receivers, bus, store),
-    }
+def reader_of(config: Config, clusters: list[str], store: Store) -> Reader:
+    receivers = [receiver.name for receiver in config.receivers_or_terminal()]
+    return Reader(store, clusters, receivers, lambda name: config.rules_of(name).snapshot)
+
+
+def access_of(config: Config, address: tuple[str, int] | None) -> Access:
+    site = config.site
+    return Access(address[0] if address else "127.0.0.1", site.web_token, site.web_behind_proxy, site.public_url)
+
+
+def _pipeline(config: Config, names: Collection[str], vitals: Vitals, bus: Bus, store: Store, json: bool) -> list[Work]:
+    clusters, work = config.select(), list[Work]()
+    if "ingest" in names:
+        work.append(IngestService(config.with_exit_windows(clusters), vitals.rosters["ingest"], bus, store).run)
+    if "snapshot" in names:
+        SnapshotService(bus, lambda name: config.rules_of(name).snapshot)
+    if "detect" in names:
+        detect = DetectService(bus, store, lambda name: config.rules_of(name).tunings)
+        vitals.judged_at = lambda: detect.judged_at
+        paces = {cluster.name: Pace(cluster.poll, cluster.timeout, assumed=not config.clusters) for cluster in clusters}
+        work.append(Watchdog(paces, bus, store, detect).run)
+    if "notify" in names:
+        work.append(NotifyService(config.receivers_or_terminal(json=json), config.for_receivers, bus, store).run)
+    return work
+
+
+def _routes(
+    config: Config, names: Collection[str], vitals: Vitals, access: Access, bus: Bus, store: Store
+) -> web.Application:
+    reader = reader_of(config, [cluster.name for cluster in config.select()], store)
+    app = health_routes(vitals.not_ready, partial(fleet_gauges, reader) if "detect" in names else None)
+    if "ingest" in names:
+        add_push_routes(app, config.clusters, store)
+    if "web" in names:
+        from schedwatch.web.pages import add_dashboard
+
+        if access.problem and len(names) == 1:
+            raise ConfigError(access.problem)
+        if access.problem:
+            log.warning("the dashboard is closed", why=access.problem)
+        if isinstance(bus, LocalBus):
+            bus.subscribe(OBSERVATIONS, "web", reader.offer)
+        add_dashboard(app, reader, access)
+    return app
 
 
 async def _watch(config: Config, names: Collection[str], arguments: Namespace) -> None:
-    listen = arguments.listen or config.site.listen
-    try:
-        address = split_address(listen) if listen else None
-    except ValueError as error:
-        raise ConfigError(str(error)) from None
+    address = address_of(arguments.listen or config.site.listen)
     async with AsyncExitStack() as stack:
-        stack.callback(log.debug, "stopped")
-        store = open_store(config)
-        stack.push_async_callback(store.close)
-        bus = open_bus(config)
+        store = await stack.enter_async_context(using_store(config))
+        # The dashboard alone needs only the store.
+        bus = LocalBus() if names == ["web"] else open_bus(config)
         stack.push_async_callback(bus.close)
-        builders = _builders(config, bus, store, arguments.json)
-        services = [builders[name]() for name in names]
-        app = health_routes()
-        if "ingest" in names:
-            add_push_routes(app, config.clusters, store)
-        url = await stack.enter_async_context(listening(app, address))
-        log.info("listening", url=url)
+        vitals = Vitals(config, names, bus, store)
+        work = [vitals.run, *_pipeline(config, names, vitals, bus, store, arguments.json)]
+        app = _routes(config, names, vitals, access_of(config, address), bus, store)
+        log.info("listening", url=await stack.enter_async_context(listening(app, address)))
         await bus.start()
+        await vitals.sign_on()
         log.info("started", services=" ".join(names), clusters=len(config.select()))
         # What was loaded at start-up lives for good, so the collector need not look at it again.
         gc.freeze()
         async with asyncio.TaskGroup() as group:
-            for service in services:
-                group.create_task(service.run())
-            await asyncio.Event().wait()
+            for each in work:
+                group.create_task(each())

@@ -90,7 +90,7 @@ class Bot(HttpChannel):
 
     async def _continue(self, post: Post, news: list[Notice]) -> None:
         if not await self._edit(post, news):
-            post = await self._post(list(post.notices.values()))
+            await self._save(post := await self._post(list(post.notices.values())))
         # A reply reaches only those who follow the thread, and a rise concerns everyone.
         rose = any(notice.reason == "severity_rose" for notice in news)
         reply = {"channel": post.channel, "thread_ts": post.ts, "reply_broadcast": rose}

@@ -1,0 +1,90 @@
+"""Which replicas of each service are at work. Ingest shares the clusters by it, and `status` shows it."""
+
+import asyncio
+import secrets
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+from msgspec import Struct
+
+from schedwatch.model.errors import OutageError
+from schedwatch.store import Change, Store
+from schedwatch.store.records import load
+
+_LOSSES = "losses"
+_KEEP_LOSSES = timedelta(days=7)
+
+
+class Member(Struct, frozen=True):
+    until: datetime
+    # When it last finished a piece of work, if it keeps track, and how many dead letters it has seen.
+    worked_at: datetime | None = None
+    dead_letters: int = 0
+
+
+class Members(Struct):
+    version: int = 1
+    members: dict[str, Member] = {}
+
+
+class Loss(Struct, frozen=True):
+    at: datetime
+    topic: str
+    messages: int
+
+
+class Losses(Struct):
+    version: int = 1
+    losses: list[Loss] = []
+
+
+def _key(service: str) -> str:
+    return f"roster:{service}"
+
+
+def _present(service: str, stored: bytes | None) -> dict[str, Member]:
+    now, listed = datetime.now(UTC), load(_key(service), stored, Members) or Members()
+    return {name: member for name, member in listed.members.items() if member.until > now}
+
+
+class Roster:
+    def __init__(self, store: Store, service: str) -> None:
+        self._store, self._service, self._name = store, service, secrets.token_hex(6)
+        self._names = [self._name]
+
+    def is_ours(self, index: int) -> bool:
+        return self._names[index % len(self._names)] == self._name
+
+    async def report(self, member: Member | None) -> None:
+        """None signs off."""
+        key = _key(self._service)
+        while True:
+            (stored,) = await self._store.get(key)
+            members = _present(self._service, stored)
+            members.pop(self._name, None)
+            self._names = sorted([*members, self._name])
+            written = Members(members=members | ({self._name: member} if member else {}))
+            if await self._store.commit(Change(expect={key: stored}, put={key: msgspec.json.encode(written)})):
+                return
+
+    async def leave(self) -> None:
+        with suppress(OutageError, TimeoutError):
+            await asyncio.wait_for(self.report(None), 1)
+
+
+async def read_fleet(store: Store, services: Iterable[str]) -> dict[str, list[Member]]:
+    names = list(services)
+    stored = await store.get(*map(_key, names))
+    return {name: list(_present(name, value).values()) for name, value in zip(names, stored, strict=True)}
+
+
+async def read_losses(store: Store) -> list[Loss]:
+    listed = load(_LOSSES, (await store.get(_LOSSES))[0], Losses) or Losses()
+    return [loss for loss in listed.losses if datetime.now(UTC) - loss.at < _KEEP_LOSSES]
+
+
+async def add_losses(store: Store, lost: Mapping[str, int]) -> None:
+    losses = await read_losses(store) + [Loss(datetime.now(UTC), topic, count) for topic, count in lost.items()]
+    await store.commit(Change(put={_LOSSES: msgspec.json.encode(Losses(losses=losses[-10:]))}))

@@ -1,0 +1,57 @@
+"""What detect keeps in the store. The commands and the dashboard read it too."""
+
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from schedwatch.detect.judge import ClusterRecord
+from schedwatch.model.observation import UNHEALTHY
+from schedwatch.model.snapshot import ClusterState
+from schedwatch.store import Store
+from schedwatch.store.records import load
+
+TREND_STEP, TREND_SPAN = timedelta(minutes=5), timedelta(days=1)
+
+
+def record_key(cluster: str) -> str:
+    return f"detect:{cluster}"
+
+
+def snapshot_key(cluster: str) -> str:
+    """The last one that could see the cluster."""
+    return f"snapshot:{cluster}"
+
+
+def trend_key(cluster: str) -> str:
+    return f"trend:{cluster}"
+
+
+def trend_slot(at: datetime) -> float:
+    return at.timestamp() // TREND_STEP.total_seconds()
+
+
+class TrendPoint(Struct, frozen=True, array_like=True):
+    at: datetime
+    unhealthy: int
+    pending: int
+    stalled: int
+    # The share in use, by resource.
+    used: dict[str, float]
+
+
+class Trend(Struct):
+    version: int = 1
+    points: list[TrendPoint] = []
+
+    def extended(self, at: datetime, state: ClusterState) -> "Trend":
+        unhealthy = sum(count for name, count in state.nodes.by_state.items() if name in UNHEALTHY)
+        main = {
+            name: usage for name in ("cpu", "gpu", "memory") if (usage := state.resources.get(name)) and usage.total
+        }
+        used = {name: round((usage.allocated + usage.foreign) / usage.total, 3) for name, usage in main.items()}
+        point = TrendPoint(at, unhealthy, state.pending.tasks, state.pending.stalled, used)
+        return Trend(points=[*(each for each in self.points if at - each.at < TREND_SPAN), point])
+
+
+async def load_record(store: Store, cluster: str) -> ClusterRecord | None:
+    return load(record_key(cluster), (await store.get(record_key(cluster)))[0], ClusterRecord)

@@ -1,0 +1,93 @@
+"""Each cluster as a watcher last saw it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from schedwatch.detect.judge import ClusterRecord
+from schedwatch.model.severity import RANK, Severity
+from schedwatch.model.snapshot import ClusterState, Snapshot
+from schedwatch.report.incidents import incidents
+from schedwatch.store.polls import Stamp
+
+_STALE_POLLS = 3
+
+
+@dataclass
+class ClusterBrief:
+    cluster: str
+    stamp: Stamp | None
+    record: ClusterRecord | None
+    # The last one that could see the cluster.
+    snapshot: Snapshot | None
+    now: datetime
+
+    @property
+    def state(self) -> ClusterState | None:
+        return self.snapshot.state if self.snapshot else None
+
+    @property
+    def error(self) -> str | None:
+        return self.stamp.error if self.stamp else None
+
+    @cached_property
+    def age_seconds(self) -> float | None:
+        """A feed runs on its own clock, so the age is taken in two parts, each on one clock."""
+        if self.snapshot is None or self.stamp is None:
+            return None
+        return max(0, ((self.now - self.stamp.written_at) + (self.stamp.at - self.snapshot.at)).total_seconds())
+
+    @property
+    def stale(self) -> bool:
+        return (
+            self.stamp is None
+            or self.age_seconds is None
+            or self.age_seconds > _STALE_POLLS * self.stamp.interval_seconds + 1
+        )
+
+    @cached_property
+    def incidents(self) -> list[dict[str, Any]]:
+        if self.record is None or self.record.at is None:
+            return []
+        found: list[dict[str, Any]] = incidents(self.cluster, self.record.incidents, self.record.at, watched=True).data[
+            "incidents"
+        ]
+        return found
+
+    @property
+    def severity(self) -> Severity | None:
+        return self.incidents[0]["severity"] if self.incidents else None
+
+    @property
+    def longest_wait_seconds(self) -> int:
+        return self.state.pending.longest_wait_seconds if self.state else 0
+
+    def summary(self) -> dict[str, Any]:
+        state = self.state
+        return {
+            "cluster": self.cluster,
+            "at": self.snapshot and self.snapshot.at,
+            "age_seconds": self.age_seconds,
+            "stale": self.stale,
+            "error": self.error,
+            "incidents": [
+                {key: value for key, value in each.items() if key not in ("details", "evidence")}
+                for each in self.incidents
+            ],
+            "nodes": state and state.nodes.by_state,
+            "resources": state and state.resources,
+            "pending": state and state.pending.tasks,
+            "stalled": state and state.pending.stalled,
+            "longest_wait_seconds": self.longest_wait_seconds,
+        }
+
+
+def worst_first(briefs: Sequence[ClusterBrief]) -> list[ClusterBrief]:
+    def trouble(brief: ClusterBrief) -> tuple[float, int, str]:
+        # What cannot be seen may be anything, so it ranks above a warning.
+        rank = max(RANK[brief.severity] if brief.severity else -1, 1.5 if brief.stale else -1)
+        return -rank, -len(brief.incidents), brief.cluster
+
+    return sorted(briefs, key=trouble)

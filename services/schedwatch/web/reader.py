@@ -1,0 +1,116 @@
+"""Reads from the store what the pages show."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from schedwatch.detect import ledger as detected
+from schedwatch.detect.judge import ClusterRecord
+from schedwatch.model.codec import unpack_observation
+from schedwatch.model.observation import Observation
+from schedwatch.model.settings import SnapshotSettings
+from schedwatch.model.snapshot import Snapshot
+from schedwatch.notify import ledger as delivered
+from schedwatch.notify.routing import Story
+from schedwatch.report.fleet import ClusterBrief
+from schedwatch.snapshot.analysis import Analysis
+from schedwatch.store import Store, polls
+from schedwatch.store.records import load, load_with
+
+# An analysis holds a whole cluster, so only those of the last few that were opened are kept.
+_KEPT_ANALYSES = 4
+# While a page is open, it gets the last analysis at once and the next is made behind it.
+_WATCHED_SECONDS = 20
+
+
+@dataclass
+class _Kept:
+    analysis: Analysis
+    asked_at: float
+    # The time of the look that was the latest when it was loaded.
+    loaded_for: datetime
+    next: "asyncio.Task[Analysis | None] | None" = None
+
+
+class Reader:
+    def __init__(
+        self,
+        store: Store,
+        clusters: Sequence[str],
+        receivers: Sequence[str],
+        settings_of: Callable[[str], SnapshotSettings],
+    ) -> None:
+        self.store, self.clusters, self.receivers, self._settings_of = store, clusters, receivers, settings_of
+        # The demo holds its clock still.
+        self.frozen_at: datetime | None = None
+        self._offered: dict[str, Observation] = {}
+        self._kept: dict[str, _Kept] = {}
+        self._loading = asyncio.Lock()
+
+    def now(self) -> datetime:
+        return self.frozen_at or datetime.now(UTC)
+
+    async def offer(self, observation: Observation) -> None:
+        """Where ingest runs in this process, its observations need not be read back and unpacked."""
+        if not observation.error:
+            self._offered[observation.cluster] = observation
+
+    async def briefs(self, clusters: Sequence[str]) -> list[ClusterBrief]:
+        keys_of = (polls.stamp_key, detected.record_key, detected.snapshot_key)
+        keys = [key_of(cluster) for cluster in clusters for key_of in keys_of]
+        stored, now = iter(zip(keys, await self.store.get(*keys), strict=True)), self.now()
+        return [
+            ClusterBrief(
+                cluster,
+                load(*next(stored), polls.Stamp),
+                load(*next(stored), ClusterRecord),
+                load(*next(stored), Snapshot),
+                now,
+            )
+            for cluster in clusters
+        ]
+
+    async def trend(self, cluster: str) -> detected.Trend:
+        key = detected.trend_key(cluster)
+        return load(key, (await self.store.get(key))[0], detected.Trend) or detected.Trend()
+
+    async def story(self, incident: str) -> tuple[Story | None, dict[str, dict[str, datetime]]]:
+        """Also gives, by receiver, when each notice was taken."""
+        keys = [delivered.story_key(incident), *(delivered.receipts_key(name, incident) for name in self.receivers)]
+        story, *receipts = zip(keys, await self.store.get(*keys), strict=True)
+        found = zip(self.receivers, (load(*each, delivered.Receipts) for each in receipts), strict=True)
+        return load(*story, Story), {name: each.taken for name, each in found if each}
+
+    async def analysis(self, brief: ClusterBrief) -> Analysis | None:
+        cluster, latest = brief.cluster, brief.snapshot.at if brief.snapshot else None
+        if latest is None:
+            return None
+        kept = self._kept.get(cluster)
+        if kept is None or (kept.loaded_for < latest and time.monotonic() - kept.asked_at > _WATCHED_SECONDS):
+            return await self._load(cluster, latest)
+        kept.asked_at = time.monotonic()
+        if kept.loaded_for < latest:
+            if kept.next is None or kept.next.done():
+                kept.next = asyncio.create_task(self._load(cluster, latest))
+            # A small cluster is ready at once.
+            await asyncio.wait([kept.next], timeout=0.03)
+        return self._kept.get(cluster, kept).analysis
+
+    async def _load(self, cluster: str, latest: datetime) -> Analysis | None:
+        async with self._loading:
+            if (kept := self._kept.get(cluster)) and kept.loaded_for >= latest:
+                return kept.analysis
+            observation, key = self._offered.get(cluster), polls.observation_key(cluster)
+            if observation is None:
+                observation = await asyncio.to_thread(
+                    load_with, key, (await self.store.get(key))[0], unpack_observation
+                )
+            if observation is None:
+                return None
+            analysis = await asyncio.to_thread(Analysis, observation, self._settings_of(cluster))
+            self._kept[cluster] = _Kept(analysis, time.monotonic(), latest)
+            if len(self._kept) > _KEPT_ANALYSES:
+                del self._kept[min(self._kept, key=lambda name: self._kept[name].asked_at)]
+            return analysis

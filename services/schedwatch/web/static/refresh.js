@@ -1,0 +1,28 @@
+// Fetches the page again every few seconds, and says so when it cannot.
+const SECONDS = 5;
+
+async function refresh() {
+  if (document.hidden) return;
+  let fresh = null;
+  try {
+    const reply = await fetch(location.origin + location.pathname, { signal: AbortSignal.timeout(10000) });
+    const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+    if (reply.status < 500) fresh = page.querySelector("main");
+    if (fresh) document.title = page.title;
+  } catch {}
+  const shown = document.querySelector("main");
+  document.getElementById("offline").hidden = Boolean(fresh);
+  if (!fresh) return shown.classList.add("stale");
+  // Not under the hand of someone who is copying a node list.
+  if (getSelection().toString() || fresh.isEqualNode(shown)) return;
+  const scrolled = [...shown.querySelectorAll(".scroll")].map((box) => box.scrollLeft);
+  const focused = document.activeElement.getAttribute("href");
+  shown.replaceWith(fresh);
+  fresh.querySelectorAll(".scroll").forEach((box, index) => (box.scrollLeft = scrolled[index] ?? 0));
+  if (focused) fresh.querySelector(`a[href="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+}
+
+document.addEventListener("visibilitychange", refresh);
+(function again() {
+  setTimeout(() => refresh().finally(again), SECONDS * 1000);
+})();
