@@ -11,7 +11,7 @@ import pytest
 import redis
 import trustme
 
-from tests.integration.test_watching import TIMERS, cluster, receiver, told
+from tests.integration.test_watching import TIMERS, cluster, polls, receiver, told
 from tests.support import captures
 from tests.support.http import Replies, Server
 from tests.support.processes import free_port, schedwatch, wait_until
@@ -51,6 +51,7 @@ def test_ingest_replicas_share_evenly_spread_their_polls_and_take_over(servers_t
         return [set(polls_of(replica)[-9:]) for replica in replicas]
 
     wait_until(lambda: [len(share) for share in shares()] == [3, 3] and set.union(*shares()) == set(names), shares)
+    polls(slurm, 12)
     starts = [request.at for request in slurm.requests if request.path.endswith("/nodes")][-6:]
     assert starts[-1] - starts[0] > 0.75
 

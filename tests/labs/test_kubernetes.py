@@ -90,3 +90,14 @@ def test_a_service_account_is_read_inside_a_pod(lab, write):
         "check", "--json", "--config", config, env=env, under=["unshare", "--mount", "sh", "-c", script, "pod"]
     )
     assert json.loads(result.stdout)["clusters"][0]["snapshot"]["nodes"]["total"] == 12, result.stderr
+
+
+def test_the_manifests_apply_and_each_service_mounts_the_configuration(lab):
+    lab.kubectl("apply", "-k", DEPLOY)
+    deployments = json.loads(lab.kubectl("get", "deployments", "-n", "schedwatch", "-o", "json"))["items"]
+    pods = {each["metadata"]["name"].removeprefix("schedwatch-"): each["spec"]["template"] for each in deployments}
+    assert [pod["metadata"]["labels"]["app.kubernetes.io/component"] for pod in pods.values()] == list(pods)
+    assert sorted(pods) == ["detect", "ingest", "notify", "snapshot", "web"]
+    (config,) = {pod["spec"]["volumes"][0]["configMap"]["name"] for pod in pods.values()}
+    assert "nats_url" in lab.kubectl("get", "configmap", config, "-n", "schedwatch", "-o", "yaml")
+    assert [name for name, pod in pods.items() if pod["spec"]["automountServiceAccountToken"]] == ["ingest"]

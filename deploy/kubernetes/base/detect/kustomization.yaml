@@ -1,0 +1,5 @@
+resources: [../service]
+nameSuffix: -detect
+labels:
+  - pairs: {app.kubernetes.io/name: schedwatch, app.kubernetes.io/component: detect}
+    includeSelectors: true

@@ -1,0 +1,5 @@
+resources: [../service]
+nameSuffix: -notify
+labels:
+  - pairs: {app.kubernetes.io/name: schedwatch, app.kubernetes.io/component: notify}
+    includeSelectors: true

@@ -1,0 +1,5 @@
+resources: [../service]
+nameSuffix: -snapshot
+labels:
+  - pairs: {app.kubernetes.io/name: schedwatch, app.kubernetes.io/component: snapshot}
+    includeSelectors: true
