@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from tests.support.processes import SCHEDWATCH, environment
 
@@ -36,3 +37,14 @@ def cpu_of(work, runs=3):
         return time.process_time() - started
 
     return statistics.median(once() for _ in range(runs))
+
+
+def cpu_seconds(pids):
+    """Their own, without their children's."""
+    fields = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids)
+    return sum(int(each[11]) + int(each[12]) for each in fields) / os.sysconf("SC_CLK_TCK")
+
+
+def memory_mib(pids, field="VmRSS"):
+    lines = (line for pid in pids for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return sum(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024

@@ -8,6 +8,18 @@ from schedwatch.ingest.schedulers.slurm import text
 from tests.support import captures, kube
 
 
+def by_record(spell):
+    """Spells a job again only if it has changed, so that the generator keeps up with the polls."""
+    known = {}
+
+    def cached(job):
+        if (entry := known.get(key := (job.id, job.name))) is None or entry[0] is not job:
+            entry = known[key] = job, spell(job)
+        return entry[1]
+
+    return cached
+
+
 def epoch(at, absent="N/A"):
     return str(int(at.timestamp())) if at else absent
 
@@ -16,6 +28,7 @@ def tres(job):
     return f"cpu={job.request['cpu']},mem={job.request['memory'] >> 20}M,node=1,billing={job.request['cpu']}"
 
 
+@by_record
 def squeue_line(job):
     hours = job.time_limit_seconds // 3600
     known = {
@@ -104,13 +117,20 @@ def slurmrestd_node(node):
     }
 
 
+@by_record
+def slurmrestd_job_text(job):
+    return json.dumps(slurmrestd_job(job))
+
+
 def slurmrestd(cluster):
     def listing(kind, records):
-        return f'{{"{kind}": [{",".join(json.dumps(record) for record in records)}], "errors": []}}'.encode()
+        return f'{{"{kind}": [{",".join(records)}], "errors": []}}'.encode()
 
     return {
-        "/slurm/v0.0.45/jobs": listing("jobs", map(slurmrestd_job, cluster.jobs.values())),
-        "/slurm/v0.0.45/nodes": listing("nodes", map(slurmrestd_node, cluster.nodes.values())),
+        "/slurm/v0.0.45/jobs": listing("jobs", map(slurmrestd_job_text, cluster.jobs.values())),
+        "/slurm/v0.0.45/nodes": listing(
+            "nodes", (json.dumps(slurmrestd_node(node)) for node in cluster.nodes.values())
+        ),
     }
 
 

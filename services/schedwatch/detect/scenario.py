@@ -93,7 +93,7 @@ class Scenario(Generic[SettingsT, MemoryT]):
     find: Callable[[Look[SettingsT], MemoryT], Findings]
     # What a resolve says, and what its count counts.
     all_clear: str
-    unit: str
+    unit: str = ""
     per_queue: bool = False
 
 

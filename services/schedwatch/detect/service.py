@@ -36,12 +36,12 @@ class DetectService:
     async def retire(self, cluster: str, at: datetime) -> None:
         await self._update(cluster, lambda record: Judgement() if record.retired else retire(record, cluster, at))
 
-    async def _for_show(self, snapshot: Snapshot, judged_before: datetime | None) -> dict[str, bytes]:
+    async def _for_show(self, snapshot: Snapshot, seen_before: datetime | None) -> dict[str, bytes]:
         """What the dashboard and the metrics read."""
         if snapshot.state is None or snapshot.replayed:
             return {}
         shown = {ledger.snapshot_key(snapshot.cluster): msgspec.json.encode(snapshot)}
-        if ledger.trend_slot(snapshot.at) != (judged_before and ledger.trend_slot(judged_before)):
+        if ledger.trend_slot(snapshot.at) != (seen_before and ledger.trend_slot(seen_before)):
             key = ledger.trend_key(snapshot.cluster)
             trend = load(key, (await self._store.get(key))[0], ledger.Trend) or ledger.Trend()
             shown[key] = msgspec.json.encode(trend.extended(snapshot.at, snapshot.state))
@@ -55,10 +55,10 @@ class DetectService:
         while True:
             (stored,) = await self._store.get(key)
             record = load(key, stored, ClusterRecord) or ClusterRecord()
-            judged_before, judgement = record.at, step(record)
+            seen_before, judgement = record.seen_at, step(record)
             record.unsent += [replace(notice, replayed=replayed) for notice in judgement.notices]
             written = msgspec.json.encode(record)
-            shown = await self._for_show(snapshot, judged_before) if snapshot and record.at != judged_before else {}
+            shown = await self._for_show(snapshot, seen_before) if snapshot and record.seen_at != seen_before else {}
             if await self._store.commit(Change(expect={key: stored}, put={key: written, **shown})):
                 break
         for decision in judgement.decisions:

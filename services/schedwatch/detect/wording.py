@@ -85,7 +85,8 @@ def _closing(announcement: Announcement, at: datetime) -> tuple[str, list[str]]:
     incident, situation = announcement.incident, announcement.incident.situation
     scenario = SCENARIOS[situation.scenario]
     lasted = words.duration((incident.absent_since or at) - incident.opened_at)
-    lines = [f"It was open for {lasted}, and peaked at {words.plural(incident.peak, scenario.unit)}."]
+    peak = f", and peaked at {words.plural(incident.peak, scenario.unit)}" if scenario.unit else ""
+    lines = [f"It was open for {lasted}{peak}."]
     if announcement.reason == "no_longer_watched":
         where = f" in {situation.scope}" if situation.scope else ""
         summary = f"{scenario.name}{where} is no longer watched; this is not an all-clear"

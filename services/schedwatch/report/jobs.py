@@ -123,7 +123,7 @@ def why(analysis: Analysis, members: list[Job]) -> Report:
     label, tasks = fold_tasks(members), sum(member.tasks for member in members)
     data: dict[str, Any] = {"id": label, "state": job.state, "queue": job.queue, "user": job.user, "name": job.name}
     data |= {"tasks": tasks, "request": job.request, "needs": job.needs}
-    subject = f"{label} ({tasks:,} tasks)" if tasks > 1 else label
+    subject = f"Job {label}" + (f" ({tasks:,} tasks)" if tasks > 1 else "")
     if job.state != "pending":
         facts = [
             *_own_facts(job),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from math import ceil
 
 from schedwatch.detect.ledger import TREND_SPAN, TREND_STEP, TrendPoint
@@ -56,10 +56,9 @@ class TrendLine:
     path: str
 
 
-def trend_lines(points: Sequence[TrendPoint], end: datetime) -> tuple[list[TrendLine], timedelta]:
+def trend_lines(points: Sequence[TrendPoint]) -> tuple[list[TrendLine], timedelta]:
     """The lines, and the time that they span: a day, once there is that much."""
-    if not points:
-        return [], TREND_SPAN
+    end = points[-1].at
     span = min(TREND_SPAN, max(end - points[0].at, timedelta(hours=1)))
 
     def line(title: str, value: Callable[[TrendPoint], float], *, share: bool = False) -> TrendLine:

@@ -50,7 +50,7 @@ async def cluster(reader: Reader, cluster: str) -> View:
     context: dict[str, Any] = {"brief": brief}
     if brief.snapshot and brief.state:
         context["facts"] = cluster_facts(brief.state)
-        context["lines"], context["span"] = charts.trend_lines(trend.points, brief.snapshot.at)
+        context["lines"], context["span"] = charts.trend_lines(trend.extended(brief.snapshot.at, brief.state).points)
     if analysis := await reader.analysis(brief):
         context["cells"], context["nodes_per_cell"] = charts.node_map(analysis)
         context["exits"] = nlargest(

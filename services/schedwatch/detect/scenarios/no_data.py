@@ -59,4 +59,4 @@ def _blindness(snapshot: Snapshot) -> tuple[str, Severity, str, str]:
     return "jobs_hidden", "critical", "jobs are hidden, so only nodes are judged", why
 
 
-SCENARIO = Scenario("no_data", NoDataSettings, Memory, find, "the cluster can be seen again", "cluster")
+SCENARIO = Scenario("no_data", NoDataSettings, Memory, find, "the cluster can be seen again")
