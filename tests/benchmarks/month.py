@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from schedwatch.ingest.schedulers.feed.writer import FeedWriter
-from schedwatch.model.codec import pack_observation
+from schedwatch.model.packing import pack_observation
 from schedwatch.replay.pipeline import Pipeline
 from schedwatch.replay.recording import FeedOutput
 from tests.benchmarks.churn import Churn

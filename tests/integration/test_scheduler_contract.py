@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from schedwatch.cli.polling import poll_once
 from schedwatch.ingest.schedulers import SCHEDULERS
 from schedwatch.ingest.schedulers.feed.writer import FeedWriter
-from schedwatch.model.codec import pack_observation, unpack_observation
+from schedwatch.model.packing import pack_observation, unpack_observation
 from tests.support import captures, feeds, kube, yunikorn
 from tests.support.http import Replies
 from tests.support.processes import schedwatch, wait_until

@@ -14,6 +14,7 @@ from schedwatch.ingest.schedulers.feed.writer import FeedWriter
 from schedwatch.ingest.schedulers.slurm import import_sacct
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.observation import Hints, Job, Needs, Node, Observation, Queue, ReasonEntry, Reservation
+from schedwatch.model.packing import Packer, Unpacker, unpack_observation
 from schedwatch.model.reasons import Reason
 from schedwatch.replay.anonymize import Anonymizer
 from schedwatch.replay.pipeline import Pipeline
@@ -264,6 +265,16 @@ looks = st.builds(
 def test_a_recording_returns_every_observation_exactly(tmp_path_factory, drawn):
     observations = [replace(look, at=minute(index * 7.1)) for index, look in enumerate(drawn)]
     assert read(record(tmp_path_factory.mktemp("exact") / "r.zst", observations)) == (observations, [])
+
+
+@given(st.lists(looks, min_size=1, max_size=6), st.sets(st.integers(0, 5)))
+def test_each_packed_observation_is_whole_whichever_others_were_missed(drawn, missed):
+    steady = {f"steady{index}": Job(id=f"steady{index}", state="pending") for index in range(60)}
+    packer, unpacker = Packer(), Unpacker()
+    for index, look in enumerate(drawn):
+        observation = look if look.error else replace(look, jobs=look.jobs | steady)
+        packed = packer.pack(observation)
+        assert index in missed or unpacker.unpack(packed) == unpack_observation(packed) == observation
 
 
 SACCT = """\

@@ -14,9 +14,8 @@ JOB = dict.fromkeys(text.JOB_FIELDS, "N/A") | {
 
 
 def job(**fields):
-    return text.parse_job(
-        text.FIELD_END.join((JOB | {key.replace("_per_", "-per-"): value for key, value in fields.items()}).values())
-    )
+    values = JOB | {key.replace("_per_", "-per-"): value for key, value in fields.items()}
+    return text.parse_job(text.FIELD_END.join(values.values()).encode())
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ from typing import Generic, Protocol, TypeVar
 
 import msgspec
 
-from schedwatch.model.codec import from_json, pack_observation, unpack_observation
+from schedwatch.model.codec import from_json
 from schedwatch.model.notice import Notice
 from schedwatch.model.observation import Observation
+from schedwatch.model.packing import Unpacker, pack_observation
 from schedwatch.model.snapshot import Snapshot
 
 EventT = TypeVar("EventT", Observation, Snapshot, Notice)
@@ -28,7 +29,7 @@ class Topic(Generic[EventT]):
 
 
 OBSERVATIONS: Topic[Observation] = Topic(
-    "observations", pack_observation, unpack_observation, timedelta(days=1), 256 * 2**20
+    "observations", pack_observation, Unpacker().unpack, timedelta(days=1), 256 * 2**20
 )
 SNAPSHOTS: Topic[Snapshot] = Topic(
     "snapshots", msgspec.json.encode, partial(from_json, kind=Snapshot), timedelta(days=1), 128 * 2**20

@@ -12,9 +12,9 @@ from schedwatch.detect.judge import ClusterRecord
 from schedwatch.detect.ledger import load_record
 from schedwatch.ingest.carry import carry
 from schedwatch.ingest.source import ClusterSettings
-from schedwatch.model.codec import unpack_observation
 from schedwatch.model.errors import OutageError
 from schedwatch.model.observation import Observation
+from schedwatch.model.packing import unpack_observation
 from schedwatch.store import Store, polls
 from schedwatch.store.records import load, load_with
 

@@ -7,6 +7,7 @@ import signal
 import time
 from collections.abc import Mapping, Sequence
 from subprocess import DEVNULL, PIPE
+from tempfile import TemporaryFile
 
 import structlog
 
@@ -20,12 +21,16 @@ _CHUNK = 2**20
 
 
 async def start_process(
-    argv: Sequence[str], if_missing: str, environment: Mapping[str, str] | None = None
+    argv: Sequence[str],
+    if_missing: str,
+    environment: Mapping[str, str] | None = None,
+    stdout: int = PIPE,
+    stderr: int = PIPE,
 ) -> asyncio.subprocess.Process:
     try:
         # In its own group, so that what it starts, such as ssh, can be ended with it.
         return await asyncio.create_subprocess_exec(
-            *argv, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, env=environment, start_new_session=True, limit=_CHUNK
+            *argv, stdin=DEVNULL, stdout=stdout, stderr=stderr, env=environment, start_new_session=True, limit=_CHUNK
         )
     except OSError as error:
         raise PollError(f"cannot run {argv[0]} ({error.strerror}); {if_missing}") from None
@@ -45,25 +50,23 @@ def failure_of(label: str, status: int, complaint: str, advice: str) -> PollErro
 
 async def run_command(
     argv: Sequence[str], *, label: str, if_missing: str, if_failed: str, environment: Mapping[str, str] | None = None
-) -> str:
-    started, process = time.monotonic(), await start_process(argv, if_missing, environment)
-    assert process.stdout
-    assert process.stderr
-    try:
-        output, complaint = await asyncio.gather(_drain(process.stdout, label), _drain(process.stderr, label))
-        status = await process.wait()
-    finally:
-        await end_process(process)
-        log.debug("ran command", command=label, seconds=round(time.monotonic() - started, 3))
-    if status:
-        raise failure_of(label, status, complaint, if_failed)
-    return output
-
-
-async def _drain(stream: asyncio.StreamReader, label: str) -> str:
-    output = bytearray()
-    while chunk := await stream.read(_CHUNK):
-        output += chunk
-        if len(output) > MAX_REPLY_BYTES:
-            raise PollError(f"{label} printed more than {MAX_REPLY_BYTES >> 30} GiB, which is the limit")
-    return output.decode(errors="replace")
+) -> bytes:
+    started = time.monotonic()
+    # Into files: through a pipe, the event loop would have to shovel tens of megabytes in small pieces.
+    with TemporaryFile(buffering=0) as output, TemporaryFile(buffering=0) as complaint:
+        process = await start_process(argv, if_missing, environment, output.fileno(), complaint.fileno())
+        try:
+            while process.returncode is None:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(0.5):
+                        await process.wait()
+                if output.tell() + complaint.tell() > MAX_REPLY_BYTES:
+                    raise PollError(f"{label} printed more than {MAX_REPLY_BYTES >> 30} GiB, which is the limit")
+        finally:
+            await end_process(process)
+            log.debug("ran command", command=label, seconds=round(time.monotonic() - started, 3))
+        if process.returncode:
+            complaint.seek(max(0, complaint.tell() - 2000))
+            raise failure_of(label, process.returncode, complaint.read().decode(errors="replace"), if_failed)
+        output.seek(0)
+        return output.read()

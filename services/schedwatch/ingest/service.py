@@ -17,8 +17,8 @@ from msgspec.structs import replace
 from schedwatch.bus import OBSERVATIONS, Bus
 from schedwatch.ingest.carry import carry
 from schedwatch.ingest.source import ClusterSettings, observe
-from schedwatch.model.codec import pack_observation, unpack_observation
 from schedwatch.model.observation import Observation
+from schedwatch.model.packing import Packer, unpack_observation
 from schedwatch.store import Change, Store, polls
 from schedwatch.store.lease import Lease
 from schedwatch.store.records import load, load_with
@@ -48,7 +48,7 @@ class Poller:
     ) -> None:
         self._cluster, self._exit_window, self._bus, self._store = cluster, exit_window, bus, store
         self._place, self._roster = place, roster
-        self._holding = False
+        self._holding, self._packer = False, Packer()
         self._free_since: float | None = None
         self._source = cluster.open(store)
         self._lease = Lease(
@@ -113,7 +113,7 @@ class Poller:
         """Whatever this replica knows of the cluster will be stale when its turn comes again."""
         if self._holding:
             await self._source.close()
-            self._source, self._free_since = self._cluster.open(self._store), None
+            self._source, self._free_since, self._packer = self._cluster.open(self._store), None, Packer()
         self._holding, self._previous, self._own_stamp = False, None, None
 
     async def _vouch(self) -> None:
@@ -134,7 +134,7 @@ class Poller:
         now, error = datetime.now(UTC), observation.error
         at = polls.next_instant(load(stamp_key, stored, polls.Stamp), now, None if error else observation.at)
         observation = carry(self._previous, replace(observation, at=at), self._exit_window)
-        packed = pack_observation(observation)
+        packed = self._packer.pack(observation)
         stamp = msgspec.json.encode(
             polls.Stamp(
                 at=at, written_at=now, interval_seconds=interval.total_seconds(), took_seconds=took, error=error

@@ -1,7 +1,7 @@
 """What a scheduler's package provides: its settings, and a source that they open."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, tzinfo
 from typing import Annotated, Generic, Protocol, Self, TextIO, TypeVar
 
@@ -100,28 +100,33 @@ class Refusals:
                 records.append(convert(raw))
             except (ValueError, OverflowError) as error:
                 self.add(problem := f"{what} record {position}: {error}")
-        if problem and not records:
-            raise PollError(f"no {what} record can be read ({problem}); schedwatch may need an upgrade")
-        return records
+        return _unless_all_failed(what, records, problem)
 
 
 class Reuse(Generic[RawT, RecordT]):
     """Converts only what has changed since the last poll, which is usually a few records in a hundred."""
 
-    def __init__(self, what: str, convert: Callable[[RawT], RecordT]) -> None:
+    def __init__(self, what: str, convert: Callable[[RawT], RecordT | None]) -> None:
         self._what, self._convert = what, convert
-        self._known: dict[RawT, RecordT] = {}
+        # By the hash of the raw record, which would be most of the memory if it were kept.
+        self._known: dict[int, RecordT | None] = {}
 
-    def convert(self, raws: Iterable[RawT], refusals: Refusals) -> list[RecordT]:
-        earlier, known = self._known, {}
+    def convert(self, raws: Sequence[RawT], refusals: Refusals) -> list[RecordT]:
+        keys = list(map(hash, raws))
+        records, problem = list(map(self._known.get, keys)), ""
+        for position in [position for position, record in enumerate(records) if record is None]:
+            try:
+                records[position] = self._convert(raws[position])
+            except (ValueError, OverflowError) as error:
+                refusals.add(problem := f"{self._what} record {position + 1}: {error}")
+        self._known = dict(zip(keys, records, strict=True))
+        return _unless_all_failed(self._what, list(filter(None, records)), problem)
 
-        def convert(raw: RawT) -> RecordT:
-            known[raw] = record = earlier.get(raw) or self._convert(raw)
-            return record
 
-        records = refusals.convert(self._what, raws, convert)
-        self._known = known
-        return records
+def _unless_all_failed(what: str, records: list[RecordT], problem: str) -> list[RecordT]:
+    if problem and not records:
+        raise PollError(f"no {what} record can be read ({problem}); schedwatch may need an upgrade")
+    return records
 
 
 def decode_each(what: str, raws: Iterable[msgspec.Raw], wire: type[RawT], refusals: Refusals) -> list[RawT]:

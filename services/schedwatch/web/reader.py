@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 
 from schedwatch.detect import ledger as detected
 from schedwatch.detect.judge import ClusterRecord
-from schedwatch.model.codec import unpack_observation
 from schedwatch.model.observation import Observation
+from schedwatch.model.packing import unpack_observation
 from schedwatch.model.settings import SnapshotSettings
 from schedwatch.model.snapshot import Snapshot
 from schedwatch.notify import ledger as delivered

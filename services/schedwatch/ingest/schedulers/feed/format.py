@@ -5,7 +5,7 @@ from datetime import UTC
 from functools import cache, lru_cache
 from sys import intern
 from types import NoneType
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
@@ -13,11 +13,12 @@ from msgspec.structs import fields, replace
 
 from schedwatch.model.codec import VERSION, NewerVersionError, UnreadableError
 from schedwatch.model.observation import Amount, Instant, Job, Node, Observation, Queue, Reservation, Resources
+from schedwatch.model.packing import Collection
 from schedwatch.model.reasons import SENTENCES, Reason
 
 RecordT = TypeVar("RecordT", Node, Queue, Job)
 Patch = dict[str, Any]
-Collection = Literal["nodes", "queues", "jobs", "reason_logs", "earlier_exits"]
+
 
 _ON_THE_LINE = ("version", "cluster", "at", "error", "replayed", "nodes", "queues", "jobs")
 RECORDED_FIELDS = [name for name in Observation.__struct_fields__ if name not in _ON_THE_LINE]

@@ -12,9 +12,9 @@ import msgspec
 
 from schedwatch.ingest.process import end_process, failure_of, start_process
 from schedwatch.ingest.schedulers.feed.lines import LineSplitter
-from schedwatch.model.codec import unpack_observation
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Observation
+from schedwatch.model.packing import unpack_observation
 from schedwatch.store import Change, Store, polls
 from schedwatch.store.records import load_with
 

@@ -32,10 +32,12 @@ class CommandSource:
     def __init__(self, prefix: Sequence[str]) -> None:
         # Names can hold any byte, so a record ends with something that no user can guess.
         self._record_end = f"\x1e{secrets.token_hex(4)}"
-        self._environment = {key: value for key, value in os.environ.items() if key not in _FILTERS} | _SETTINGS
-        # ssh passes on no environment. No argument needs quoting, so any prefix will do.
-        remote = [*(f"-u{name}" for name in _FILTERS), *(f"{key}={value}" for key, value in _SETTINGS.items())]
-        self._prefix = [*prefix, "env", *remote] if prefix else []
+        # Set by `env` and not by us, because a prefix such as ssh passes on no environment.
+        # No argument needs quoting, so any prefix will do.
+        settings = [*(f"-u{name}" for name in _FILTERS), *(f"{key}={value}" for key, value in _SETTINGS.items())]
+        self._prefix = [*prefix, "env", *settings] if prefix else []
+        local = {key: value for key, value in os.environ.items() if key not in _FILTERS} | _SETTINGS
+        self._environment = None if prefix else local
         self._jobs = Reuse("job", text.parse_job)
         self._nodes = Reuse("node", text.parse_node)
 
@@ -59,22 +61,22 @@ class CommandSource:
     async def close(self) -> None:
         pass
 
-    async def _records(self, fields: Sequence[str], *command: str) -> list[str]:
+    async def _records(self, fields: Sequence[str], *command: str) -> list[bytes]:
         layout = f":{text.FIELD_END},".join(fields) + f":{self._record_end}"
         output = await self._run(*command, "-a", "-h", "--noconvert", "-O", layout)
-        *lines, rest = output.split(f"{self._record_end}\n")
+        *lines, rest = output.split(f"{self._record_end}\n".encode())
         if rest.strip():
             raise PollError(f"the output of {command[0]} is cut short or is not Slurm's; run it by hand to see")
         return lines
 
     async def _optional(self, parse: Callable[[str], T], *command: str) -> T | None:
         try:
-            return parse(await self._run(*command))
+            return parse((await self._run(*command)).decode(errors="replace"))
         except (PollError, ValueError) as error:
             log.debug("optional reply is missing", command=" ".join(command), error=str(error))
             return None
 
-    async def _run(self, *command: str) -> str:
+    async def _run(self, *command: str) -> bytes:
         missing = (
             "correct this cluster's command_prefix"
             if self._prefix

@@ -259,6 +259,8 @@ def build_observation(
     for listed in {node.queues for node in by_name.values()}:
         for name in listed:
             by_queue.setdefault(name, Queue(name=name, state="unknown", oversubscribe=None))
+    by_id = {job.id: job for job in jobs}
+    by_id.update({job.id: job for job in _over_quota_alone(jobs)})
     optional = {"partitions": queues, "reservations": reservations, "scheduler diagnostics": diagnostics}
     return Observation(
         cluster=cluster,
@@ -266,7 +268,7 @@ def build_observation(
         scheduler="slurm",
         nodes=by_name,
         queues=by_queue,
-        jobs={job.id: job for job in jobs} | {job.id: job for job in _over_quota_alone(jobs)},
+        jobs=by_id,
         reservations=None if reservations is None else {item.name: item for item in reservations},
         diagnostics=diagnostics or {},
         hints=HINTS,
@@ -279,19 +281,16 @@ def build_observation(
 
 def _over_quota_alone(jobs: list[Job]) -> Iterable[Job]:
     """A job at its owner's limit, though the owner holds nothing, is over that limit by itself."""
-    limited = [
-        (job, job.reason.raw)
-        for job in jobs
-        if job.reason and job.reason.code == "limit_user" and _PER_USER_LIMIT.fullmatch(job.reason.raw)
-    ]
-    if not limited:
+    at_limit = [job.reason for job in jobs if job.reason is not None and job.reason.code == "limit_user"]
+    by_size = {raw for raw in {reason.raw for reason in at_limit} if _PER_USER_LIMIT.fullmatch(raw)}
+    if not by_size:
         return
     held: dict[str, set[str]] = defaultdict(set)
     for job in jobs:
         # Jobs that have just ended count too: the reason may not have caught up with them.
         if job.placement:
             held[job.user].update(job.request)
-    for job, raw in limited:
+    for job, raw in [(job, job.reason.raw) for job in jobs if job.reason and job.reason.raw in by_size]:
         counted = job.request.keys() - {"cpu", "memory"} if "GRES" in raw else {"cpu"}
         if counted and counted.isdisjoint(held[job.user]):
             yield replace(job, reason=Reason("bad_resreq", raw, inferred=True))

@@ -71,14 +71,14 @@ def parse_exit_status(text: str) -> tuple[int, int]:
     return records.wait_status(_whole(code or "0", "exit_code"))
 
 
-def _split(line: str, fields: int) -> list[str]:
-    values = line.split(FIELD_END, fields - 1)
+def _split(line: bytes, fields: int) -> list[str]:
+    values = line.decode(errors="replace").split(FIELD_END, fields - 1)
     if len(values) != fields:
         raise ValueError(f"it has {len(values)} fields, not {fields}")
     return values
 
 
-def parse_job(line: str) -> Job:
+def parse_job(line: bytes) -> Job:
     (
         job_id, array_id, array_tasks, het_id, state, partition, user, priority,
         submitted, eligible, start, end, time_limit, node_count, tasks, sockets,
@@ -130,16 +130,18 @@ def _count(text: str) -> int:
     return _whole(text[:-1], "a count") * 1024 if text.endswith("K") else _whole(text, "a count")
 
 
-def group_node_lines(lines: list[str]) -> list[tuple[str, ...]]:
+def group_node_lines(lines: list[bytes]) -> list[tuple[bytes, ...]]:
     """sinfo prints a node once per partition. Gives each node's line, then its partitions."""
-    nodes: dict[str, list[str]] = {}
+    nodes: dict[bytes, tuple[bytes, ...]] = {}
+    end = FIELD_END.encode()
     for line in lines:
-        partition, _, rest = line.partition(FIELD_END)
-        nodes.setdefault(rest.partition(FIELD_END)[0], [rest]).append(partition.removesuffix("*"))
-    return [tuple(node) for node in nodes.values()]
+        partition, _, rest = line.partition(end)
+        name = rest[: rest.find(end)]
+        nodes[name] = (*nodes[name], partition) if name in nodes else (rest, partition)
+    return list(nodes.values())
 
 
-def parse_node(grouped: tuple[str, ...]) -> Node | None:
+def parse_node(grouped: tuple[bytes, ...]) -> Node | None:
     (
         name, state, cpus, memory, memory_allocated, load, gres,
         gres_used, sockets, cores, threads, user, stamp, features, reason,
@@ -148,7 +150,7 @@ def parse_node(grouped: tuple[str, ...]) -> Node | None:
     return records.build_node(
         name=name,
         flags=frozenset(state.upper().split("+")),
-        partitions=grouped[1:],
+        partitions=[partition.decode(errors="replace").removesuffix("*") for partition in grouped[1:]],
         cpus=_whole(total, "CPUsState"),
         cpus_allocated=_whole(allocated, "CPUsState"),
         memory_mb=_whole(memory, "Memory"),
