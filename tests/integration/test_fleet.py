@@ -104,8 +104,8 @@ def test_tls_and_credentials_for_both_servers(tmp_path, slurm, webhook, write, l
     bus = start_nats(
         tmp_path, "--tlsverify", "--tlscert", pem, "--tlskey", pem, "--tlscacert", ca, "--user", "me", "--pass", "pw"
     )
-    tls = ("--tls-port", port, "--tls-cert-file", pem, "--tls-key-file", pem, "--tls-ca-cert-file", ca)
-    store = start_redis(tmp_path, *tls, "--requirepass", "pw")
+    tls = ("--tls-cert-file", pem, "--tls-key-file", pem, "--tls-ca-cert-file", ca)
+    store = start_redis(tmp_path, *tls, "--requirepass", "pw", tls_port=port)
     try:
         site = f'nats_url = "tls://me:pw@127.0.0.1:{bus.port}"\nredis_url = "rediss://:pw@127.0.0.1:{port}/0"\n'
         files = 'tls_ca_file = "ca.pem"\ntls_cert_file = "both.pem"\n'

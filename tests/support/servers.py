@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import socket
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -32,24 +34,38 @@ class Program:
 
 
 class Container:
-    def __init__(self, image, command, port):
+    def __init__(self, image, command, folder, ports):
         from testcontainers.core.container import DockerContainer
 
-        # A fixed port on the host, so that it stays the same across a restart.
-        self.port = free_port()
+        self.port = ports[0]
         try:
-            self._container = DockerContainer(image, command=command).with_bind_ports(port, ("127.0.0.1", self.port))
-            self._container.start()
+            container = DockerContainer(image, command=[*map(str, command)], user=f"{os.getuid()}:{os.getgid()}")
+            # The same ports and paths inside as outside, so that a test need not know which it has.
+            self._container = container.with_volume_mapping(str(folder), str(folder), "rw")
+            for port in ports:
+                container.with_bind_ports(port, ("127.0.0.1", port))
+            container.start()
         except Exception as error:
             pytest.fail(f"No nats-server or redis-server is installed, and Docker fails ({error}). {_HOW}")
-        wait_until(lambda: accepts(self.port), image)
+        self._await()
+
+    def _await(self):
+        # Docker's proxy accepts before the server does, and then hangs up.
+        def answers():
+            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 1) as probe:
+                probe.sendall(b"PING\r\n")
+                return probe.recv(1)
+
+        wait_until(answers, "the container")
 
     def start(self):
         self._container.get_wrapped_container().start()
-        wait_until(lambda: accepts(self.port), "the container")
+        self._await()
 
     def kill(self):
-        self._container.get_wrapped_container().kill()
+        with suppress(Exception):
+            self._container.get_wrapped_container().kill()
+            self._container.get_wrapped_container().wait()
 
     def close(self):
         self._container.stop()
@@ -60,21 +76,35 @@ def _installed(name):
 
 
 def start_nats(folder, *options):
+    port = free_port()
+    options = ["-js", "-sd", folder, "-p", port, *options]
     if program := _installed("nats-server"):
-        port = free_port()
-        server = Program([program, "-js", "-sd", folder, "-a", "127.0.0.1", "-p", port, *options], port)
+        server = Program([program, *options, "-a", "127.0.0.1"], port)
     else:
-        server = Container(os.getenv("NATS_IMAGE", "nats:2.10"), ["-js", "-sd", "/data", *options], 4222)
-    server.url = f"nats://127.0.0.1:{server.port}"
+        server = Container(os.getenv("NATS_IMAGE", "nats:2.10"), options, folder, [port])
+    server.url = f"nats://127.0.0.1:{port}"
     return server
 
 
-def start_redis(folder, *options):
-    options = ("--appendonly", "yes", "--save", "", *options)
+def start_redis(folder, *options, tls_port=None):
+    port = free_port()
+    options = [
+        "--dir",
+        folder,
+        "--port",
+        port,
+        "--appendonly",
+        "yes",
+        "--save",
+        "",
+        "--tls-port",
+        tls_port or 0,
+        *options,
+    ]
     if program := _installed("redis-server"):
-        port = free_port()
-        server = Program([program, "--dir", folder, "--bind", "127.0.0.1", "--port", port, *options], port)
+        server = Program([program, *options, "--bind", "127.0.0.1"], port)
     else:
-        server = Container(os.getenv("REDIS_IMAGE", "redis:7"), [*options, "--protected-mode", "no"], 6379)
-    server.url = f"redis://127.0.0.1:{server.port}/0"
+        ports = [port, tls_port] if tls_port else [port]
+        server = Container(os.getenv("REDIS_IMAGE", "redis:7"), [*options, "--protected-mode", "no"], folder, ports)
+    server.url = f"redis://127.0.0.1:{port}/0"
     return server

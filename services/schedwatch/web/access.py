@@ -41,7 +41,7 @@ class Access:
             if not hmac.compare_digest(_offered(request), wanted):
                 challenge = {"WWW-Authenticate": 'Basic realm="schedwatch"'}
                 raise web.HTTPUnauthorized(text="Give the token as a bearer, or as the password.\n", headers=challenge)
-        elif not self._behind_proxy:
+        elif not self._behind_proxy or _is_loopback(self._public_host or ""):
             # Any web page can point a name of its own at 127.0.0.1, and then read from it.
             host = re.sub(r":\d+$", "", request.host).strip("[]")
             if not _is_loopback(host) and host != self._public_host:
