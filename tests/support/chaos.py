@@ -119,9 +119,12 @@ class Chaos:
             timer.join()
 
     def _on_nats(self, act):
+        async def quietly(_):
+            pass
+
         async def connected():
             client = await nats.connect(
-                [server.url for server in self.nats], allow_reconnect=False, error_cb=lambda _: asyncio.sleep(0)
+                [server.url for server in self.nats], allow_reconnect=False, error_cb=quietly
             )
             try:
                 return await act(client.jetstream(timeout=2))
@@ -178,8 +181,9 @@ class Chaos:
         faults = Counter()
         while faults.total() < count:
             kind = kinds[faults.total() % len(kinds)]
-            faults[kind] += self._inflict(kind)
-            time.sleep(self._rng.uniform(0.5, 2.5))
+            wait_until(lambda: self._inflict(kind) or time.sleep(0.5), f"a chance for the fault {kind!r}", 90)
+            faults[kind] += 1
+            time.sleep(self._rng.uniform(0.3, 2))
         self._finish_faults()
         self.fleet.calm_from = time.time()
 
