@@ -123,9 +123,7 @@ class Chaos:
             pass
 
         async def connected():
-            client = await nats.connect(
-                [server.url for server in self.nats], allow_reconnect=False, error_cb=quietly
-            )
+            client = await nats.connect([server.url for server in self.nats], allow_reconnect=False, error_cb=quietly)
             try:
                 return await act(client.jetstream(timeout=2))
             finally:
