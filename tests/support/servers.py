@@ -42,8 +42,7 @@ class Container:
             container = DockerContainer(image, command=[*map(str, command)], user=f"{os.getuid()}:{os.getgid()}")
             # The same ports and paths inside as outside, so that a test need not know which it has.
             self._container = container.with_volume_mapping(str(folder), str(folder), "rw")
-            for port in ports:
-                container.with_bind_ports(port, ("127.0.0.1", port))
+            container.ports = {str(port): ("127.0.0.1", port) for port in ports}
             container.start()
         except Exception as error:
             pytest.fail(f"No nats-server or redis-server is installed, and Docker fails ({error}). {_HOW}")

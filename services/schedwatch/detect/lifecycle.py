@@ -126,7 +126,7 @@ def _observe(incident: Incident, situation: Situation, at: datetime) -> None:
     held = incident.held
     news = list(situation.news)
     if incident.notices:
-        news += [f"new cause: {cause}" for cause in situation.causes if cause not in incident.causes]
+        news += [f"another cause ({cause})" for cause in situation.causes if cause not in incident.causes]
         if situation.count >= 2 * incident.largest > 0:
             held.peak = max(held.peak, situation.count)
             if not situation.nodes:

@@ -19,10 +19,12 @@ class Access:
 
 async def load_access(kubeconfig: Path | None, context: str, *, only_for: str = "") -> Access | None:
     """With `only_for`, None unless the default kubeconfig names that very server."""
+    where = str(kubeconfig or os.getenv("KUBECONFIG") or Path.home() / ".kube/config")
+    if only_for and not any(map(os.path.isfile, where.split(os.pathsep))):
+        return None
     from kubernetes_asyncio import client, config
 
     loaded: Any = client.Configuration()
-    where = str(kubeconfig or os.getenv("KUBECONFIG") or Path.home() / ".kube/config")
     try:
         if not (kubeconfig or context or only_for) and os.getenv("KUBERNETES_SERVICE_HOST"):
             where = "the pod's service account"
