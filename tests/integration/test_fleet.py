@@ -1,33 +1,19 @@
 """Replicas, outages of the servers, and what a process says of itself."""
 
 import asyncio
-import json
 import re
 import signal
 import time
 
 import nats
-import pytest
 import redis
 import trustme
 
-from tests.integration.test_watching import TIMERS, cluster, polls, receiver, told
+from tests.integration.test_watching import LISTEN, TIMERS, answer, cluster, polls, receiver, told
 from tests.support import captures
-from tests.support.http import Replies, Server
+from tests.support.http import Server
 from tests.support.processes import free_port, schedwatch, wait_until
 from tests.support.servers import start_nats, start_redis
-
-LISTEN = 'listen = "127.0.0.1:0"\n'
-
-
-@pytest.fixture
-def slurm():
-    with Replies(captures.newest("node_states")) as server:
-        yield server
-
-
-def answer(*arguments):
-    return json.loads(schedwatch(*arguments, "--json").stdout)
 
 
 def on_jetstream(url, act):

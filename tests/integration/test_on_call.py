@@ -6,24 +6,12 @@ import threading
 import jsonschema
 import pytest
 
-from tests.integration.test_watching import TIMERS, cluster, receiver
+from tests.integration.test_watching import LISTEN, TIMERS, answer, cluster, receiver
 from tests.support import captures, slack
 from tests.support.http import Replies, Server
 from tests.support.pagers import PagerDuty
 from tests.support.processes import error_line, free_port, schedwatch, wait_until
 from tests.support.servers import start_nats, start_redis
-
-LISTEN = 'listen = "127.0.0.1:0"\n'
-
-
-@pytest.fixture
-def slurm():
-    with Replies(captures.newest("node_states")) as server:
-        yield server
-
-
-def answer(*arguments):
-    return json.loads(schedwatch(*arguments, "--json").stdout)
 
 
 @pytest.mark.parametrize("ending", ["expire", "run out"])

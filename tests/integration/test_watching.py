@@ -17,6 +17,7 @@ cooldown = "0s"
 worker_health.after = "0s"
 pend_stall.enabled = false
 """
+LISTEN = 'listen = "127.0.0.1:0"\n'
 JOBS = "/slurm/v0.0.45/jobs"
 
 
@@ -32,10 +33,8 @@ def told(webhook):
     return [(notice["scenario"], notice["kind"]) for notice in webhook.notices]
 
 
-@pytest.fixture
-def slurm():
-    with Replies(captures.newest("node_states")) as server:
-        yield server
+def answer(*arguments):
+    return json.loads(schedwatch(*arguments, "--json").stdout)
 
 
 @pytest.fixture(params=["sqlite", "servers"])
@@ -129,8 +128,8 @@ def test_questions_are_answered_from_the_store_and_the_reason_log_survives_a_res
     config = write(site + cluster(slurm, poll="1s"))
 
     def why():
-        (answer,) = json.loads(schedwatch("why", "26", "--json", "--config", config).stdout)["clusters"]
-        return answer["watched"], answer["job"]["reason_log"]
+        (found,) = answer("why", "26", "--config", config)["clusters"]
+        return found["watched"], found["job"]["reason_log"]
 
     assert (why()[0], why()[1][0]["count"]) == (False, 1)
     watcher = launch("run", "--config", config)

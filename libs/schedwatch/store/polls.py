@@ -17,7 +17,6 @@ class Stamp(Struct, frozen=True, kw_only=True):
     written_at: datetime
     # Longer than the configured poll while the scheduler is slow.
     interval_seconds: float
-    took_seconds: float = 0
     error: str | None = None
     # The watchdog made it, because ingest did not.
     by_watchdog: bool = False

@@ -81,7 +81,7 @@ class Poller:
         POLL_SECONDS.labels(self._cluster.name).set(took)
         for observation in observations:
             self._log(observation, took)
-            if not await self._publish(observation, interval, took):
+            if not await self._publish(observation, interval):
                 log.warning("the lease lapsed during this poll, so its result is dropped")
                 await self._stand_down()
                 break
@@ -125,7 +125,7 @@ class Poller:
             if await self._lease.commit(Change(expect={key: stored}, put={key: renewed})) and stored == self._own_stamp:
                 self._own_stamp = renewed
 
-    async def _publish(self, observation: Observation, interval: timedelta, took: float) -> bool:
+    async def _publish(self, observation: Observation, interval: timedelta) -> bool:
         stamp_key, observation_key = polls.stamp_key(observation.cluster), polls.observation_key(observation.cluster)
         (stored,) = await self._store.get(stamp_key)
         if stored != self._own_stamp or stored is None:
@@ -136,9 +136,7 @@ class Poller:
         observation = carry(self._previous, replace(observation, at=at), self._exit_window)
         packed = self._packer.pack(observation)
         stamp = msgspec.json.encode(
-            polls.Stamp(
-                at=at, written_at=now, interval_seconds=interval.total_seconds(), took_seconds=took, error=error
-            )
+            polls.Stamp(at=at, written_at=now, interval_seconds=interval.total_seconds(), error=error)
         )
         put = {stamp_key: stamp} if error else {stamp_key: stamp, observation_key: packed}
         if not await self._lease.commit(Change(expect={stamp_key: stored}, put=put)):
