@@ -7,7 +7,7 @@ has seen it before need not unpack it again.
 
 import time
 from collections.abc import Mapping
-from itertools import compress, filterfalse
+from itertools import compress, repeat
 from operator import is_not
 from typing import Any, Literal, TypeVar, get_args
 
@@ -40,10 +40,12 @@ class Layers(Struct, kw_only=True):
     removed: dict[Collection, list[str]] = {}
 
 
-def changed_records(before: Mapping[str, T], now: Mapping[str, T]) -> dict[str, T]:
+def compare(before: Mapping[str, T], now: Mapping[str, T]) -> tuple[dict[str, T], list[str]]:
+    """The records that are new or changed, and the keys that are gone."""
+    gone = dict(before)
     # An unchanged record is nearly always the very same object, which can be seen without a Python loop.
-    others = compress(now.items(), map(is_not, map(before.get, now), now.values()))
-    return {key: value for key, value in others if before.get(key) != value}
+    others = compress(now.items(), map(is_not, map(gone.pop, now, repeat(None)), now.values()))
+    return {key: value for key, value in others if before.get(key) != value}, list(gone)
 
 
 def _size(observation: Observation) -> int:
@@ -71,9 +73,10 @@ class Packer:
             return msgspec.msgpack.encode(Layers(base=_squeeze(observation)))
         if self._base:
             base, packed = self._base
-            pairs = {name: (getattr(base, name), getattr(observation, name)) for name in COLLECTIONS}
-            changed: dict[str, Any] = {name: changed_records(*pair) for name, pair in pairs.items()}
-            removed = {name: list(filterfalse(now.__contains__, before)) for name, (before, now) in pairs.items()}
+            changed: dict[str, Any] = {}
+            removed: dict[Collection, list[str]] = {}
+            for name in COLLECTIONS:
+                changed[name], removed[name] = compare(getattr(base, name), getattr(observation, name))
             if sum(map(len, (*changed.values(), *removed.values()))) <= _REBASE_SHARE * _size(observation):
                 changes = _squeeze(replace(observation, **changed))
                 return msgspec.msgpack.encode(Layers(base=packed, changes=changes, removed=removed))

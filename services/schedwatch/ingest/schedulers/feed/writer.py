@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 from schedwatch.ingest.schedulers.feed.format import RECORDED_FIELDS, Line, Patch, RecordT, write_reason
 from schedwatch.model.codec import VERSION
 from schedwatch.model.observation import Job, Observation
-from schedwatch.model.packing import COLLECTIONS, changed_records
+from schedwatch.model.packing import COLLECTIONS, compare
 
 _HEADER = [name for name in RECORDED_FIELDS if name not in COLLECTIONS]
 
@@ -30,26 +30,26 @@ class FeedWriter:
 def _changes(last: Observation | None, now: Observation) -> Line:
     before = last or Observation(cluster=now.cluster, at=now.at, scheduler="feed")
     recorded = {name: getattr(now, name) for name in _HEADER if getattr(now, name) != getattr(before, name)}
-    for name in ("reason_logs", "earlier_exits"):
-        if changed := changed_records(getattr(before, name), getattr(now, name)):
-            recorded[name] = changed
-    removed = {name: sorted(getattr(before, name).keys() - getattr(now, name).keys()) for name in COLLECTIONS}
+    changed, removed = {}, {}
+    for name in COLLECTIONS:
+        changed[name], removed[name] = compare(getattr(before, name), getattr(now, name))
+    recorded |= {name: changed[name] for name in ("reason_logs", "earlier_exits") if changed[name]}
     return Line(
         at=now.at,
         version=0 if last else VERSION,
         cluster=now.cluster,
         full=last is None,
-        nodes=_patches(before.nodes, now.nodes),
-        queues=_patches(before.queues, now.queues),
-        jobs=_patches(before.jobs, now.jobs),
-        removed={name: keys for name, keys in removed.items() if keys},
+        nodes=_patches(before.nodes, changed["nodes"]),
+        queues=_patches(before.queues, changed["queues"]),
+        jobs=_patches(before.jobs, changed["jobs"]),
+        removed={name: sorted(keys) for name, keys in removed.items() if keys},
         recorded=recorded,
     )
 
 
-def _patches(before: Mapping[str, RecordT], now: Mapping[str, RecordT]) -> list[Patch]:
+def _patches(before: Mapping[str, RecordT], changed: Mapping[str, RecordT]) -> list[Patch]:
     patches = []
-    for key, record in changed_records(before, now).items():
+    for key, record in changed.items():
         if key in before:
             names = record.__struct_fields__
             values = zip(names, astuple(before[key]), astuple(record), strict=True)
