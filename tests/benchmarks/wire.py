@@ -111,7 +111,8 @@ def slurmrestd_job(job):
 
 def slurmrestd_node(node):
     return _template("nodes") | {
-        **{"name": node.name, "partitions": node.queues, "state": ["MIXED"], "cpus": node.capacity["cpu"]},
+        **{"name": node.name, "partitions": node.queues, "cpus": node.capacity["cpu"]},
+        **{"state": ["MIXED", "DRAIN"] if node.reason else ["MIXED"], "reason": node.reason},
         **{"alloc_cpus": node.allocated.get("cpu", 0), "real_memory": node.capacity["memory"] >> 20},
         **{"alloc_memory": node.allocated.get("memory", 0) >> 20},
     }
