@@ -111,7 +111,7 @@ def rest():
     )
 
 
-def latency(poll=5, changes=8):
+def latency(poll=5, changes=15):
     print(f"From a drained node to the webhook, at {poll} s polls of 1,000 jobs: median of {changes}")
     for way in ("peer", "run", "four services"):
         clusters, rng, delays, own = generate(changes, 200, 1000), random.Random(1), [], []
@@ -121,7 +121,7 @@ def latency(poll=5, changes=8):
             wait_until(lambda: len(contender.found()) == changes, "the stalls")
             changed = {}
             for cluster in clusters:
-                time.sleep(rng.uniform(0, 1))
+                time.sleep(rng.uniform(0, poll))
                 drain(cluster, next(iter(cluster.nodes)))
                 contender.show(clusters)
                 changed[cluster.name] = time.monotonic()
