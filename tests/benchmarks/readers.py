@@ -1,4 +1,4 @@
-"""The CPU that each reader takes for a first poll, and for the next with 2% of the jobs changed."""
+"""The CPU that each reader takes for a first poll, and for a later one with 2% of the jobs changed."""
 
 import asyncio
 import gc
@@ -45,10 +45,10 @@ def stagings(folder, stack):
     }
 
 
-async def two_polls(keys, show, jobs):
+async def poll_costs(keys, show, jobs):
     (settings,) = configure(f'[[cluster]]\nname = "c"\ntimeout = "10m"\n{keys}').clusters
     source, cluster, costs = settings.open(None), Churn("c", max(2, jobs // 10), jobs, datetime.now(UTC)), []
-    for _ in range(2):
+    for _ in range(3):
         show(cluster)
         gc.collect()
         gc.freeze()
@@ -60,7 +60,7 @@ async def two_polls(keys, show, jobs):
         cluster.advance(30)
     await source.close()
     gc.unfreeze()
-    return costs
+    return costs[0], costs[-1]
 
 
 def main():
@@ -69,10 +69,10 @@ def main():
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         wire.install_slurm_commands(Path(scratch))
         os.environ["PATH"] = f"{scratch}:{os.environ['PATH']}"
-        print("ms of CPU, first / next poll:", *(f"{jobs:,} jobs" for jobs in SIZES), sep="\t")
+        print("ms of CPU, first / later poll:", *(f"{jobs:,} jobs" for jobs in SIZES), sep="\t")
         for name, staging in stagings(Path(scratch), stack).items():
-            asyncio.run(two_polls(*staging, 100))
-            costs = [asyncio.run(two_polls(*staging, jobs)) for jobs in SIZES]
+            asyncio.run(poll_costs(*staging, 100))
+            costs = [asyncio.run(poll_costs(*staging, jobs)) for jobs in SIZES]
             print(f"{name:29}", *(f"{first * 1000:.0f} / {second * 1000:.0f}" for first, second in costs), sep="\t")
 
 

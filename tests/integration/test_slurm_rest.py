@@ -1,12 +1,15 @@
 """`check` and the reader, against captured replies that are served over HTTP."""
 
+import asyncio
 import json
 import ssl
 import time
+from datetime import UTC, datetime
 
 import pytest
 import trustme
 
+from schedwatch.ingest.schedulers.slurm import SlurmSettings
 from schedwatch.model.settings import Duration, Secret
 from tests.support import captures
 from tests.support.http import Replies
@@ -172,3 +175,24 @@ def test_a_missing_secret_fails_only_its_own_poll():
     assert (
         captures.read_url(cluster.url, token=cluster.token).error == "cluster.a.token_env: $NO_SUCH is empty or not set"
     )
+
+
+def test_later_polls_read_as_a_first_one_does_whatever_changes():
+    def end_spoil_and_remove(jobs):
+        jobs[0]["job_state"], jobs[1]["job_id"] = ["COMPLETED"], "x"
+        del jobs[2]
+
+    async def poll_each(server, stages):
+        source, seen = SlurmSettings(name="lab", scheduler="slurm", url=server.url).open(None), []
+        for server.replies in stages:
+            seen += await source.read("lab", datetime.now(UTC))
+        await source.close()
+        return seen
+
+    plain = captures.newest("pending_reasons")
+    changed = edited(plain, JOBS, end_spoil_and_remove)
+    stages = [plain, plain, changed, changed, plain]
+    with Replies(plain) as server:
+        seen = asyncio.run(poll_each(server, stages))
+    assert [look.refused for look in seen] == [0, 0, 1, 1, 0]
+    assert [look.jobs for look in seen] == [captures.read(stage).jobs for stage in stages]

@@ -106,13 +106,13 @@ class Refusals:
 class Reuse(Generic[RawT, RecordT]):
     """Converts only what has changed since the last poll, which is usually a few records in a hundred."""
 
-    def __init__(self, what: str, convert: Callable[[RawT], RecordT | None]) -> None:
-        self._what, self._convert = what, convert
+    def __init__(self, what: str, convert: Callable[[RawT], RecordT | None], key: Callable[[RawT], int] = hash) -> None:
+        self._what, self._convert, self._key = what, convert, key
         # By the hash of the raw record, which would be most of the memory if it were kept.
         self._known: dict[int, RecordT | None] = {}
 
     def convert(self, raws: Sequence[RawT], refusals: Refusals) -> list[RecordT]:
-        keys = list(map(hash, raws))
+        keys = list(map(self._key, raws))
         records, problem = list(map(self._known.get, keys)), ""
         for position in [position for position, record in enumerate(records) if record is None]:
             try:
@@ -129,9 +129,13 @@ def _unless_all_failed(what: str, records: list[RecordT], problem: str) -> list[
     return records
 
 
-def decode_each(what: str, raws: Iterable[msgspec.Raw], wire: type[RawT], refusals: Refusals) -> list[RawT]:
+def record_decoder(wire: type[RawT]) -> Callable[[msgspec.Raw], RawT]:
     decode = msgspec.json.Decoder(wire).decode
-    return refusals.convert(what, raws, lambda raw: decode(str(raw, "utf-8", "replace")))
+    return lambda raw: decode(str(raw, "utf-8", "replace"))
+
+
+def decode_each(what: str, raws: Iterable[msgspec.Raw], wire: type[RawT], refusals: Refusals) -> list[RawT]:
+    return refusals.convert(what, raws, record_decoder(wire))
 
 
 def require_http_url(url: str) -> None:

@@ -13,7 +13,7 @@ from msgspec import Raw, Struct
 
 from schedwatch.ingest.schedulers.slurm import records
 from schedwatch.ingest.schedulers.slurm.tres import parse_needs, parse_request
-from schedwatch.ingest.source import Refusals, decode_each
+from schedwatch.ingest.source import Refusals, Reuse, decode_each, record_decoder
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Amount, Job, Node, Queue, Reservation
 
@@ -338,17 +338,28 @@ def _records(
     except (ValueError, RecursionError):
         pass
     # Some record is odd. Taking them one by one is slower, and saves the others.
+    return refusals.convert(what, decode_each(what, _raws(body, what), wire, refusals), convert)
+
+
+def _raws(body: "Body", what: str) -> list[Raw]:
     try:
         raws: list[Raw] = _content(body, f"{what}s", list[Raw])
     except (ValueError, RecursionError) as error:
         raise PollError(
             f"the {what}s reply is cut short or is not slurmrestd's ({error}); check the URL and any proxy on the way"
         ) from None
-    return refusals.convert(what, decode_each(what, raws, wire, refusals), convert)
+    return raws
 
 
 def read_jobs(body: "Body", refusals: Refusals) -> list[Job]:
     return _records(body, "job", WireJob, _job, refusals)
+
+
+def job_rereader() -> Callable[["Body", Refusals], list[Job]]:
+    """For poll after poll. It is slower than `read_jobs` once, and then decodes only the jobs that have changed."""
+    decode = record_decoder(WireJob)
+    jobs = Reuse[Raw, Job]("job", lambda raw: _job(decode(raw)), key=lambda raw: hash(bytes(raw)))
+    return lambda body, refusals: jobs.convert(_raws(body, "job"), refusals)
 
 
 def read_nodes(body: "Body", refusals: Refusals) -> list[Node | None]:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, TypeVar
 
 import structlog
@@ -33,6 +34,7 @@ class RestSource:
         self._http = HttpClient(settings.url, partial(trusting, settings.ca_file))
         self._versions = versions
         self._version = versions[0]
+        self._job_readers = chain([replies.read_jobs], repeat(replies.job_rereader()))
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
         refusals = Refusals()
@@ -41,7 +43,7 @@ class RestSource:
             cluster,
             at,
             await self._nodes_by_newest_version(refusals),
-            await self._get("jobs", replies.read_jobs, refusals),
+            await self._get("jobs", next(self._job_readers), refusals),
             await self._optional("partitions", replies.read_partitions),
             await self._optional("reservations", replies.read_reservations),
             await self._optional("diag", replies.read_diagnostics),
