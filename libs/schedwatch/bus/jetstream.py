@@ -30,7 +30,7 @@ from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.model.notice import Notice
 from schedwatch.model.words import clip
-from schedwatch.telemetry.loops import forever
+from schedwatch.telemetry.loops import forever, pause
 from schedwatch.telemetry.metrics import DEAD_LETTERS, LAG_SECONDS
 
 log = structlog.get_logger()
@@ -127,7 +127,7 @@ class JetStreamBus:
                 break
             except OutageError as error:
                 await self._report(OutageError(f"{error}; is JetStream on (nats-server -js), with 1 GiB to spare?"))
-                await asyncio.sleep(1)
+                await pause(1)
         self._repairing = asyncio.create_task(forever("declare streams", self._declare))
 
     async def close(self) -> None:
@@ -248,6 +248,6 @@ class JetStreamBus:
 
 async def _extend_deadline(message: Msg) -> None:
     while True:
-        await asyncio.sleep(ACK_SECONDS / 3)
+        await pause(ACK_SECONDS / 3)
         with suppress(nats.errors.Error):
             await message.in_progress()

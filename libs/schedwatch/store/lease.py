@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from schedwatch.model.errors import OutageError
 from schedwatch.store import Change, Store
+from schedwatch.telemetry.loops import pause
 
 T = TypeVar("T")
 
@@ -49,6 +50,6 @@ class Lease:
 
     async def _renew_forever(self) -> None:
         while True:
-            await asyncio.sleep(self.lifetime.total_seconds() / 3)
+            await pause(self.lifetime.total_seconds() / 3)
             with suppress(OutageError):
                 await self.commit(Change())

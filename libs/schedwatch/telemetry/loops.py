@@ -15,8 +15,11 @@ T = TypeVar("T")
 _RETRY_SECONDS = 1
 
 
-async def _rest(seconds: float) -> None:
-    # Python 3.11's wait_for, which the Redis and NATS clients use, drops a cancellation that comes with its result.
+async def pause(seconds: float) -> None:
+    """The sleep for a loop that calls Redis or NATS.
+
+    Their clients use Python 3.11's wait_for, which drops a cancellation that comes with its result.
+    """
     if (task := asyncio.current_task()) and task.cancelling():
         raise asyncio.CancelledError
     await asyncio.sleep(seconds)
@@ -32,7 +35,7 @@ async def patiently(what: str, call: Callable[[], Awaitable[T]]) -> T:
             if str(error) != last_failure:
                 log.warning("waiting out an outage", task=what, error=str(error))
             last_failure = str(error)
-        await _rest(_RETRY_SECONDS)
+        await pause(_RETRY_SECONDS)
 
 
 async def forever(what: str, step: Callable[[], Awaitable[float]]) -> NoReturn:
@@ -45,4 +48,4 @@ async def forever(what: str, step: Callable[[], Awaitable[float]]) -> NoReturn:
             if repr(error) != last_failure:
                 log.exception("unexpected failure", task=what)
             rest, last_failure = _RETRY_SECONDS, repr(error)
-        await _rest(rest)
+        await pause(rest)

@@ -17,7 +17,7 @@ from schedwatch.notify.receiver import ReceiverSettings, RefusedError, RetryLate
 from schedwatch.store import Change, Store
 from schedwatch.store.lease import Lease
 from schedwatch.store.records import load
-from schedwatch.telemetry.loops import forever, patiently
+from schedwatch.telemetry.loops import forever, patiently, pause
 from schedwatch.telemetry.metrics import DELIVERIES
 
 log = structlog.get_logger()
@@ -97,7 +97,7 @@ class Courier:
                 await asyncio.wait([attempt], timeout=_STOP_GRACE_SECONDS)
                 attempt.cancel()
                 raise
-            await asyncio.sleep(rest)
+            await pause(rest)
 
     async def _attempt(self, items: list[bytes]) -> float:
         """Returns the seconds to rest."""
