@@ -7,6 +7,7 @@ import structlog
 
 from schedwatch.model.codec import NewerVersionError, UnreadableError, from_json
 from schedwatch.model.errors import OutageError
+from schedwatch.store import Store
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -27,3 +28,8 @@ def load_with(key: str, stored: bytes | None, decode: Callable[[bytes], T]) -> T
 
 def load(key: str, stored: bytes | None, kind: type[T]) -> T | None:
     return load_with(key, stored, lambda data: from_json(data, kind))
+
+
+async def fetch(store: Store, key: str, kind: type[T]) -> T | None:
+    (stored,) = await store.get(key)
+    return load(key, stored, kind)

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from schedwatch.model.errors import OutageError
 from schedwatch.store import Change, Store
-from schedwatch.store.records import load
+from schedwatch.store.records import fetch, load
 
 _LOSSES = "losses"
 _KEEP_LOSSES = timedelta(days=7)
@@ -81,7 +81,7 @@ async def read_fleet(store: Store, services: Iterable[str]) -> dict[str, list[Me
 
 
 async def read_losses(store: Store) -> list[Loss]:
-    listed = load(_LOSSES, (await store.get(_LOSSES))[0], Losses) or Losses()
+    listed = await fetch(store, _LOSSES, Losses) or Losses()
     return [loss for loss in listed.losses if datetime.now(UTC) - loss.at < _KEEP_LOSSES]
 
 

@@ -8,7 +8,7 @@ from schedwatch.detect.judge import ClusterRecord
 from schedwatch.model.observation import UNHEALTHY
 from schedwatch.model.snapshot import ClusterState
 from schedwatch.store import Store
-from schedwatch.store.records import load
+from schedwatch.store.records import fetch
 
 TREND_STEP, TREND_SPAN = timedelta(minutes=5), timedelta(days=1)
 
@@ -54,4 +54,4 @@ class Trend(Struct):
 
 
 async def load_record(store: Store, cluster: str) -> ClusterRecord | None:
-    return load(record_key(cluster), (await store.get(record_key(cluster)))[0], ClusterRecord)
+    return await fetch(store, record_key(cluster), ClusterRecord)

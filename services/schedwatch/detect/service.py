@@ -16,7 +16,7 @@ from schedwatch.detect import ledger
 from schedwatch.detect.judge import ClusterRecord, Judgement, Tunings, judge, retire
 from schedwatch.model.snapshot import Snapshot
 from schedwatch.store import REPLAY, Change, Store
-from schedwatch.store.records import load
+from schedwatch.store.records import fetch, load
 from schedwatch.telemetry.metrics import DECISIONS
 
 log = structlog.get_logger()
@@ -43,7 +43,7 @@ class DetectService:
         shown = {ledger.snapshot_key(snapshot.cluster): msgspec.json.encode(snapshot)}
         if ledger.trend_slot(snapshot.at) != (seen_before and ledger.trend_slot(seen_before)):
             key = ledger.trend_key(snapshot.cluster)
-            trend = load(key, (await self._store.get(key))[0], ledger.Trend) or ledger.Trend()
+            trend = await fetch(self._store, key, ledger.Trend) or ledger.Trend()
             shown[key] = msgspec.json.encode(trend.extended(snapshot.at, snapshot.state))
         return shown
 

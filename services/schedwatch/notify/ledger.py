@@ -7,7 +7,7 @@ from msgspec import Struct
 from schedwatch.bus import NOTICES
 from schedwatch.model.notice import Notice
 from schedwatch.store import REPLAY, Store
-from schedwatch.store.records import load
+from schedwatch.store.records import fetch, load
 
 MAX_QUEUED = 100_000
 MAX_REFUSED = 1000
@@ -78,7 +78,7 @@ async def receiver_status(store: Store, receiver: str) -> ReceiverStatus:
     key, aside = trouble_key(receiver), refused_queue(receiver)
     refusals = await store.head(aside, MAX_REFUSED)
     last = load(aside, refusals[-1], Refusal) if refusals else None
-    trouble = load(key, (await store.get(key))[0], Trouble)
+    trouble = await fetch(store, key, Trouble)
     return ReceiverStatus(
         receiver, await store.length(outbox(receiver)), trouble, len(refusals), last.error if last else ""
     )

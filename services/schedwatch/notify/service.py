@@ -18,7 +18,7 @@ from schedwatch.notify.courier import Courier
 from schedwatch.notify.receiver import ReceiverSettings, Site
 from schedwatch.notify.routing import Story, continue_story, route
 from schedwatch.store import Change, Store
-from schedwatch.store.records import load
+from schedwatch.store.records import fetch, load
 from schedwatch.telemetry.loops import forever
 from schedwatch.telemetry.metrics import DELIVERIES
 
@@ -97,7 +97,7 @@ async def resend_refused(store: Store, receiver: str) -> int:
     # An old opening must not be a receiver's last word on an incident that has moved on.
     for last in {notice.incident: notice for notice in notices}.values():
         key = ledger.story_key(last.incident, replayed=last.replayed)
-        story = load(key, (await store.get(key))[0], Story)
+        story = await fetch(store, key, Story)
         if story and last.kind != "resolved" and story.latest.ordinal > last.ordinal:
             ended = receiver not in story.told
             notices.append(msgspec.structs.replace(story.latest, kind="resolved") if ended else story.latest)

@@ -17,7 +17,7 @@ from schedwatch.notify.routing import Story
 from schedwatch.report.fleet import ClusterBrief
 from schedwatch.snapshot.analysis import Analysis
 from schedwatch.store import Store, polls
-from schedwatch.store.records import load, load_with
+from schedwatch.store.records import fetch, load, load_with
 
 # An analysis holds a whole cluster, so only those of the last few that were opened are kept.
 _KEPT_ANALYSES = 4
@@ -74,7 +74,7 @@ class Reader:
 
     async def trend(self, cluster: str) -> detected.Trend:
         key = detected.trend_key(cluster)
-        return load(key, (await self.store.get(key))[0], detected.Trend) or detected.Trend()
+        return await fetch(self.store, key, detected.Trend) or detected.Trend()
 
     async def story(self, incident: str) -> tuple[Story | None, dict[str, dict[str, datetime]]]:
         """Also gives, by receiver, when each notice was taken."""
