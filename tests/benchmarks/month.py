@@ -11,8 +11,8 @@ import msgspec
 
 from schedwatch.ingest.schedulers.feed.writer import FeedWriter
 from schedwatch.model.packing import pack_observation
+from schedwatch.replay.output import FeedOutput
 from schedwatch.replay.pipeline import Pipeline
-from schedwatch.replay.recording import FeedOutput
 from tests.benchmarks.churn import Churn
 from tests.benchmarks.measure import cost_of
 from tests.support.processes import SCHEDWATCH

@@ -7,9 +7,9 @@ from collections import Counter
 import pytest
 import zstandard
 
+from schedwatch.ingest.records import Refusals
 from schedwatch.ingest.schedulers.slurm import API_VERSIONS, replies
 from schedwatch.ingest.schedulers.slurm.reasons import parse_reason
-from schedwatch.ingest.source import Refusals
 from schedwatch.model.errors import PollError
 from schedwatch.model.settings import Secret
 from tests.support import captures

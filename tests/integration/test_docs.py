@@ -12,11 +12,11 @@ from typing import get_args
 
 import pytest
 
+from schedwatch.alerting.lifecycle import Quiet, Spoken
+from schedwatch.alerting.scenario import ScenarioSettings
+from schedwatch.alerting.scenarios import SCENARIOS
 from schedwatch.cli.config import SiteSettings, load_config
 from schedwatch.cli.main import build_parser
-from schedwatch.detect.lifecycle import Quiet, Spoken
-from schedwatch.detect.scenario import ScenarioSettings
-from schedwatch.detect.scenarios import SCENARIOS
 from schedwatch.ingest.schedulers import SCHEDULERS
 from schedwatch.ingest.source import ClusterSettings
 from schedwatch.model.notice import Notice

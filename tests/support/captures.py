@@ -10,8 +10,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from schedwatch.alerting.judge import situations_now
 from schedwatch.cli.polling import poll_once
-from schedwatch.detect.judge import situations_now
 from schedwatch.ingest.schedulers.slurm import SlurmSettings
 from schedwatch.snapshot.reduce import reduce
 from tests.support.http import Replies

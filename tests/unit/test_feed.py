@@ -17,8 +17,8 @@ from schedwatch.model.observation import Hints, Job, Needs, Node, Observation, Q
 from schedwatch.model.packing import Packer, Unpacker, unpack_observation
 from schedwatch.model.reasons import Reason
 from schedwatch.replay.anonymize import Anonymizer
+from schedwatch.replay.output import FeedOutput
 from schedwatch.replay.pipeline import Pipeline
-from schedwatch.replay.recording import FeedOutput
 from tests.support.feeds import line, opening, pending, read, running, worker
 from tests.support.world import World, configure, minute
 

@@ -1,6 +1,6 @@
 """Timelines, on simulated time."""
 
-from schedwatch.detect.judge import retire
+from schedwatch.alerting.judge import retire
 from tests.support.world import World, brief, configure, minute, text
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from schedwatch.detect.judge import ClusterRecord, judge
+from schedwatch.alerting.judge import ClusterRecord, judge
 from schedwatch.model.observation import Queue
 from schedwatch.snapshot.reduce import reduce
 from tests.support.world import World

@@ -1,7 +1,7 @@
 import pytest
 
+from schedwatch.alerting.silences import Silence
 from schedwatch.notify.routing import continue_story, route
-from schedwatch.notify.silences import Silence
 from tests.support.world import World, configure, minute, text
 
 CLUSTER = '[[cluster]]\nname = "alpha"\nscheduler = "slurm"\nlabels = { site = "east" }\n'

@@ -182,6 +182,8 @@ class Observation(Struct, frozen=True, kw_only=True, gc=False):
     version: int = 1
     cluster: str
     at: Instant
+    # How often the clock behind `at` has been set back. Observations are ordered by this, and then by `at`.
+    clock_steps: int = 0
     scheduler: str = ""
     # Set if the poll failed; the observation then says nothing else about the cluster.
     error: str | None = None
@@ -194,8 +196,9 @@ class Observation(Struct, frozen=True, kw_only=True, gc=False):
     reservations: dict[str, Reservation] | None = None
     diagnostics: dict[str, Amount] = {}
     hints: Hints = Hints()
-    # Records that could not be read, and the error of the first.
+    # Records that could not be read, how many of those are known to be jobs, and the error of the first.
     refused: int = 0
+    refused_jobs: int = 0
     refusal: str = ""
     # What this look could not read, in words.
     gaps: tuple[str, ...] = ()
@@ -205,6 +208,8 @@ class Observation(Struct, frozen=True, kw_only=True, gc=False):
     nodes_complete: bool = False
     # Placement rules that the scheduler may apply and its reader cannot see.
     unseen_rules: tuple[str, ...] = ()
+    # Whether the scheduler hides its users' jobs from each other, or may do so.
+    private: bool = False
 
     # Carried forward by ingest. `look` numbers the good polls.
     look: int = 0

@@ -174,9 +174,11 @@ class ClusterState(Part, frozen=True, kw_only=True):
     diagnostics: dict[str, Amount]
     hidden_jobs: HiddenJobs | None = None
     refused: int = 0
+    refused_jobs: int = 0
     refusal: str = ""
     gaps: tuple[str, ...] = ()
     unwatched: tuple[str, ...] = ()
+    private: bool = False
 
     @property
     def sees_all(self) -> bool:

@@ -5,16 +5,16 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta
 
+from schedwatch.alerting.scenarios import ALL_SCENARIOS
 from schedwatch.cli.rules import resolve_rules
 from schedwatch.cli.tables import Table, keys_of, nearest, read_table, require_known_keys, require_table
-from schedwatch.detect.scenarios import SCENARIOS
 from schedwatch.ingest.schedulers import SCHEDULERS, local_cluster
 from schedwatch.ingest.source import ClusterSettings, require_http_url
 from schedwatch.model.errors import ConfigError
@@ -34,6 +34,8 @@ class SiteSettings(Settings, frozen=True, kw_only=True):
     nats_url: Secret | None = None
     redis_url: Secret | None = None
     nats_replicas: Annotated[int, Meta(ge=1, le=5)] = 1
+    # The JetStream domain, for a site that reaches NATS through a leaf node.
+    nats_domain: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]*$")] = ""
     nats_credentials_file: Path | None = None
     # For both servers: the authority to trust, and the certificate to show.
     tls_ca_file: Path | None = None
@@ -77,6 +79,8 @@ class Config:
     receivers: list[ReceiverSettings]
     default_rules: Rules
     own_rules: dict[str, Rules]
+    # None if no file was given.
+    path: Path | None = None
 
     @property
     def for_receivers(self) -> Site:
@@ -111,7 +115,8 @@ def load_config(path: Path | None) -> Config:
             content = file.read(_MAX_FILE_BYTES + 1)
         if len(content) > _MAX_FILE_BYTES:
             raise ConfigError(f"it is larger than {_MAX_FILE_BYTES >> 20} MiB, which is the limit")
-        return parse_config(tomllib.loads(content.decode("utf-8-sig")), path.parent, path.parent / "state")
+        config = parse_config(tomllib.loads(content.decode("utf-8-sig")), path.parent, path.parent / "state")
+        return replace(config, path=path)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -134,8 +139,9 @@ def parse_config(document: Table, folder: Path, default_state_dir: Path) -> Conf
             own_rules[cluster.name] = resolve_rules([shared, (where, require_table(table["detect"], where))])
     receivers = _entries(document, "receiver", "type", RECEIVERS, folder)
     for receiver in receivers:
-        for scenario in set(receiver.scenarios) - SCENARIOS.keys():
-            raise ConfigError(f"receiver.{receiver.name}.scenarios has {scenario!r}; {nearest(scenario, SCENARIOS)}")
+        for scenario in set(receiver.scenarios) - ALL_SCENARIOS.keys():
+            advice = nearest(scenario, ALL_SCENARIOS)
+            raise ConfigError(f"receiver.{receiver.name}.scenarios has {scenario!r}; {advice}")
     return Config(
         site=site,
         state_dir=site.state_dir or default_state_dir,

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from schedwatch.alerting.judge import ClusterRecord
 from schedwatch.cli.config import Config
 from schedwatch.cli.output import warn
 from schedwatch.cli.polling import poll_once
 from schedwatch.cli.wiring import open_store, state_file
-from schedwatch.detect.judge import ClusterRecord
 from schedwatch.detect.ledger import load_record
 from schedwatch.ingest.carry import carry
 from schedwatch.ingest.source import ClusterSettings

@@ -73,8 +73,8 @@ def build_parser() -> Parser:
         watcher.add_argument("--listen", metavar="HOST:PORT", help="in place of the configured address")
         watcher.set_defaults(default_log_level="info")
 
-    command("status", "ask:status", "each cluster in brief, with scheduler diagnostics", cluster=True)
-    command("incidents", "ask:incidents", "what is open now", cluster=True)
+    command("status", "status:status", "each cluster in brief, with scheduler diagnostics", cluster=True)
+    command("incidents", "status:incidents", "what is open now", cluster=True)
     nodes = command("nodes", "ask:nodes", "nodes by state, or one node and its jobs", cluster=True)
     nodes.add_argument("name", nargs="?", metavar="NAME")
     nodes.add_argument("--buckets", action="store_true", help="how full the nodes are, per queue and resource")

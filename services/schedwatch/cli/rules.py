@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from schedwatch.alerting.scenario import Scenario, Tuning
+from schedwatch.alerting.scenarios import ALL_SCENARIOS
 from schedwatch.cli.tables import Table, read_table, require_known_keys, require_table
-from schedwatch.detect.scenario import Scenario, Tuning
-from schedwatch.detect.scenarios import SCENARIOS
 from schedwatch.model.settings import SnapshotSettings
 from schedwatch.replay.pipeline import Rules
 
@@ -20,8 +20,8 @@ Layer = tuple[str, Table]
 def resolve_rules(layers: Sequence[Layer]) -> Rules:
     """Later layers win. Within one, a queue's table beats its scenario's, which beats the common keys."""
     for where, table in layers:
-        require_known_keys(table, [*_COMMON_KEYS, *SCENARIOS], where)
-    tunings = {name: _tuning(scenario, layers) for name, scenario in SCENARIOS.items()}
+        require_known_keys(table, [*_COMMON_KEYS, *ALL_SCENARIOS], where)
+    tunings = {name: _tuning(scenario, layers) for name, scenario in ALL_SCENARIOS.items()}
     stalls, health = tunings["pend_stall"], tunings["worker_health"].cluster
     snapshot = SnapshotSettings(
         stall_after=stalls.cluster.after,
@@ -35,7 +35,7 @@ def resolve_rules(layers: Sequence[Layer]) -> Rules:
     return Rules(snapshot, tunings)
 
 
-def _tuning(scenario: Scenario[Any, Any], layers: Sequence[Layer]) -> Tuning[Any]:
+def _tuning(scenario: Scenario[Any], layers: Sequence[Layer]) -> Tuning[Any]:
     def read(table: Table, where: str) -> Any:
         return read_table(table, scenario.settings, where, Path(), also=["queue"] if scenario.per_queue else [])
 

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from schedwatch.detect.judge import ClusterRecord
+from schedwatch.alerting.judge import ClusterRecord
 from schedwatch.model.observation import UNHEALTHY
 from schedwatch.model.snapshot import ClusterState
 from schedwatch.store import Store

@@ -11,9 +11,9 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
+from schedwatch.alerting.judge import ClusterRecord, Judgement, Tunings, judge, retire
 from schedwatch.bus import NOTICES, SNAPSHOTS, Bus
 from schedwatch.detect import ledger
-from schedwatch.detect.judge import ClusterRecord, Judgement, Tunings, judge, retire
 from schedwatch.model.snapshot import Snapshot
 from schedwatch.store import REPLAY, Change, Store
 from schedwatch.store.records import fetch, load

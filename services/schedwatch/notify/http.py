@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.settings import Secret
 from schedwatch.model.urls import split_http_url
-from schedwatch.notify.receiver import Channel, ReceiverSettings, RefusedError, RetryLaterError
+from schedwatch.notify.receiver import Channel, GoneError, ReceiverSettings, RefusedError, RetryLaterError
 
 if TYPE_CHECKING:
     import aiohttp
@@ -26,7 +26,13 @@ class Poster:
         self._session: aiohttp.ClientSession | None = None
 
     async def post(
-        self, url: str, body: bytes, headers: Mapping[str, str] | None = None, *, read: bool = False
+        self,
+        url: str,
+        body: bytes,
+        headers: Mapping[str, str] | None = None,
+        *,
+        read: bool = False,
+        method: str = "POST",
     ) -> bytes:
         """Errors never quote the URL or the answer: either can hold a secret."""
         # Imported late: every command loads the receivers' settings, and few of them post.
@@ -36,7 +42,7 @@ class Poster:
             self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(self._seconds), trust_env=True)
         headers = {"Content-Type": "application/json; charset=utf-8", "User-Agent": "schedwatch", **(headers or {})}
         try:
-            async with self._session.post(url, data=body, headers=headers, allow_redirects=False) as reply:
+            async with self._session.request(method, url, data=body, headers=headers, allow_redirects=False) as reply:
                 if 200 <= reply.status < 300:
                     return await _answer(reply) if read else b""
         except TimeoutError:
@@ -46,7 +52,7 @@ class Poster:
         except (aiohttp.ClientError, ValueError) as error:
             raise RetryLaterError(f"cannot reach it ({type(error).__name__}); check its url") from None
         if reply.status in _FINAL_STATUSES:
-            raise RefusedError(f"it answered {reply.status}")
+            raise (GoneError if reply.status == 410 else RefusedError)(f"it answered {reply.status}")
         raise RetryLaterError(f"it answered {reply.status}", _retry_after(reply.headers.get("Retry-After", "")))
 
     async def close(self) -> None:

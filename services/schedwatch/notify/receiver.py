@@ -26,6 +26,10 @@ class RefusedError(SchedwatchError):
     """The receiver will never take these notices."""
 
 
+class GoneError(RefusedError):
+    """The receiver has asked not to be sent anything more."""
+
+
 @dataclass(frozen=True)
 class Site:
     """What receivers know of the installation."""

@@ -6,12 +6,12 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
+from schedwatch.alerting.silences import Silence, holds
 from schedwatch.model.hostlist import abridge, expand, fold
 from schedwatch.model.notice import Notice, NoticeKind
 from schedwatch.model.severity import RANK, Severity
 from schedwatch.model.words import moment
 from schedwatch.notify.receiver import ReceiverSettings, Site
-from schedwatch.notify.silences import Silence, holds
 
 _MAX_HISTORY = 100
 

@@ -11,12 +11,14 @@ from datetime import UTC, datetime
 import msgspec
 import structlog
 
+from schedwatch.alerting.silences import Silence
 from schedwatch.bus import NOTICES, Bus
 from schedwatch.model.notice import Notice
-from schedwatch.notify import ledger, silences
+from schedwatch.notify import ledger
 from schedwatch.notify.courier import Courier
 from schedwatch.notify.receiver import ReceiverSettings, Site
 from schedwatch.notify.routing import Story, continue_story, route
+from schedwatch.state import silences
 from schedwatch.store import Change, Store
 from schedwatch.store.records import fetch, load
 from schedwatch.telemetry.loops import forever
@@ -33,7 +35,7 @@ class NotifyService:
     def __init__(self, receivers: Sequence[ReceiverSettings], site: Site, bus: Bus, store: Store) -> None:
         self._receivers, self._site, self._store = receivers, site, store
         self._couriers = {receiver.name: Courier(receiver, site, store) for receiver in receivers}
-        self._silences: list[silences.Silence] = []
+        self._silences: list[Silence] = []
         self._sweep_at = 0.0
         bus.subscribe(NOTICES, "notify", self.handle)
 

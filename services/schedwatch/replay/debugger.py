@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, time
 from typing import Any
 
-from schedwatch.detect.scenarios import SCENARIOS
+from schedwatch.alerting.scenarios import SCENARIOS
 from schedwatch.model import words
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.settings import parse_instant

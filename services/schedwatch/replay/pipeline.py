@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from schedwatch.detect.judge import ClusterRecord, Judgement, Tunings, judge
+from schedwatch.alerting.judge import ClusterRecord, Judgement, Tunings, judge
 from schedwatch.ingest.carry import carry
 from schedwatch.model.observation import Observation
 from schedwatch.model.settings import SnapshotSettings

@@ -1,14 +1,12 @@
-"""Reads and writes feed files."""
+"""Reads feed files."""
 
 import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Self
 
 import msgspec
-import zstandard
 
 from schedwatch.ingest.schedulers.feed.format import Line, parse_line
 from schedwatch.ingest.schedulers.feed.lines import LineSplitter
@@ -117,39 +115,3 @@ def read_sessions(file: FeedFile, default_cluster: str, only: str | None = None)
 
 def read_observations(file: FeedFile, default_cluster: str, only: str | None = None) -> Iterator[Observation]:
     return (session.observation for session in read_sessions(file, default_cluster, only))
-
-
-class FeedOutput:
-    """A new feed file: zstd, unless its name ends in .jsonl. After a crash it can be read up to the last flush."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        packer = zstandard.ZstdCompressor(level=9, write_checksum=True)
-        self._packer = None if path.suffix == ".jsonl" else packer.compressobj()
-        try:
-            self._file: BinaryIO = path.open("xb")
-        except FileExistsError:
-            raise SchedwatchError(f"{path} exists already; choose another name, or remove it") from None
-        except OSError as error:
-            raise SchedwatchError(f"cannot write {path}: {error.strerror}") from None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with self._file:
-            if self._packer:
-                self._put(self._packer.flush())
-
-    def write(self, lines: bytes, *, flush: bool = True) -> None:
-        if self._packer:
-            lines = self._packer.compress(lines)
-            lines += self._packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) if flush else b""
-        self._put(lines)
-
-    def _put(self, data: bytes) -> None:
-        try:
-            self._file.write(data)
-            self._file.flush()
-        except OSError as error:
-            raise SchedwatchError(f"cannot write {self._path}: {error.strerror}") from None

@@ -16,8 +16,8 @@ import msgspec
 import zstandard
 from msgspec import Struct
 
-from schedwatch.detect.judge import ClusterRecord, Decision
-from schedwatch.detect.lifecycle import Incident
+from schedwatch.alerting.judge import ClusterRecord, Decision
+from schedwatch.alerting.lifecycle import Incident
 from schedwatch.ingest.carry import carry
 from schedwatch.ingest.schedulers.feed.format import parse_line
 from schedwatch.model.notice import Notice

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
-from schedwatch.detect.judge import Decision
-from schedwatch.detect.lifecycle import Incident, Quiet, Spoken
-from schedwatch.detect.scenario import Tuning
+from schedwatch.alerting.judge import Decision
+from schedwatch.alerting.lifecycle import Incident, Quiet, Spoken
+from schedwatch.alerting.scenario import Tuning
 from schedwatch.model import words
 from schedwatch.report.blocks import Block, Facts, Heading
 from schedwatch.snapshot.analysis import Analysis

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+from schedwatch.alerting.silences import Silence
 from schedwatch.model import words
 from schedwatch.notify.ledger import MAX_QUEUED, ReceiverStatus
-from schedwatch.notify.silences import Silence
 from schedwatch.report.blocks import Report, Table
 
 

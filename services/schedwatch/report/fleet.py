@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from schedwatch.detect.judge import ClusterRecord
+from schedwatch.alerting.judge import ClusterRecord
 from schedwatch.model.severity import RANK, Severity
 from schedwatch.model.snapshot import ClusterState, Snapshot
 from schedwatch.report.incidents import incidents

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from schedwatch.detect.lifecycle import Incident
-from schedwatch.detect.scenario import Situation
-from schedwatch.detect.wording import incident_id
+from schedwatch.alerting.lifecycle import Incident
+from schedwatch.alerting.scenario import Situation
+from schedwatch.alerting.wording import incident_id
 from schedwatch.model import words
 from schedwatch.model.severity import RANK, Severity
 from schedwatch.report.blocks import Report, Table

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from schedwatch.detect.scenario import next_step
+from schedwatch.alerting.scenario import next_step
 from schedwatch.model import words
 from schedwatch.model.arrays import fold_tasks, id_order
 from schedwatch.model.hostlist import abridge, fold

@@ -41,9 +41,11 @@ def summarise(analysis: Analysis) -> ClusterState:
         diagnostics=observation.diagnostics,
         hidden_jobs=analysis.hidden_jobs,
         refused=observation.refused,
+        refused_jobs=observation.refused_jobs,
         refusal=observation.refusal,
         gaps=observation.gaps,
         unwatched=observation.unwatched,
+        private=observation.private,
     )
 
 

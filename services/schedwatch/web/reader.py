@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from schedwatch.alerting.judge import ClusterRecord
 from schedwatch.detect import ledger as detected
-from schedwatch.detect.judge import ClusterRecord
 from schedwatch.model.observation import Observation
 from schedwatch.model.packing import unpack_observation
 from schedwatch.model.settings import SnapshotSettings

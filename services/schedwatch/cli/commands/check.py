@@ -1,12 +1,12 @@
 from argparse import Namespace
 
+from schedwatch.alerting.judge import situations_now
+from schedwatch.alerting.scenario import Situation
 from schedwatch.cli.config import load_config
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.output import print_json, warn
 from schedwatch.cli.polling import poll_once
 from schedwatch.cli.wiring import run_to_end
-from schedwatch.detect.judge import situations_now
-from schedwatch.detect.scenario import Situation
 from schedwatch.ingest.schedulers import cluster_at
 from schedwatch.model.severity import RANK
 from schedwatch.model.snapshot import Snapshot

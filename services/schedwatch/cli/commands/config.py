@@ -4,11 +4,11 @@ from functools import partial
 
 from msgspec.structs import astuple
 
+from schedwatch.alerting.scenarios import SCENARIOS
 from schedwatch.cli.config import Config, load_config
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.output import print_report, warn
 from schedwatch.cli.wiring import scratch_store
-from schedwatch.detect.scenarios import SCENARIOS
 from schedwatch.model import words
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.settings import Secret

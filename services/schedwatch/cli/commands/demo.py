@@ -47,7 +47,7 @@ async def _show(config: Config, looks: list[Observation], listen: str) -> None:
 
     from schedwatch.bus import OBSERVATIONS
     from schedwatch.bus.local import LocalBus
-    from schedwatch.cli.commands.serve import access_of, address_of, reader_of
+    from schedwatch.cli.dashboard import access_of, address_of, reader_of
     from schedwatch.detect.service import DetectService
     from schedwatch.notify.service import NotifyService
     from schedwatch.snapshot.service import SnapshotService

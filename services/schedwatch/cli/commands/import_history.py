@@ -10,7 +10,7 @@ from schedwatch.cli.recordings import Complaints
 from schedwatch.cli.tables import nearest
 from schedwatch.ingest.schedulers import IMPORTERS
 from schedwatch.model.errors import ConfigError, SchedwatchError
-from schedwatch.replay.recording import FeedOutput
+from schedwatch.replay.output import FeedOutput
 
 
 def import_history(arguments: Namespace) -> int:

@@ -16,7 +16,7 @@ from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.model.observation import Observation
 from schedwatch.model.settings import Duration, parse_instant
 from schedwatch.replay.anonymize import Anonymizer
-from schedwatch.replay.recording import FeedOutput
+from schedwatch.replay.output import FeedOutput
 from schedwatch.store.roster import Roster
 
 log = structlog.get_logger()

@@ -13,7 +13,8 @@ from aiohttp import web
 
 from schedwatch.bus import OBSERVATIONS, Bus
 from schedwatch.bus.local import LocalBus
-from schedwatch.cli.config import Config, load_config, split_address
+from schedwatch.cli.config import Config, load_config
+from schedwatch.cli.dashboard import address_of, announce, mount_dashboard, reader_of
 from schedwatch.cli.main import SERVICES
 from schedwatch.cli.vitals import Vitals
 from schedwatch.cli.wiring import open_bus, run_until_stopped, using_store
@@ -26,9 +27,7 @@ from schedwatch.notify.service import NotifyService
 from schedwatch.snapshot.service import SnapshotService
 from schedwatch.store import Store
 from schedwatch.telemetry.endpoints import health_routes, listening
-from schedwatch.web.access import Access
 from schedwatch.web.gauges import fleet_gauges
-from schedwatch.web.reader import Reader
 
 log = structlog.get_logger()
 
@@ -49,23 +48,6 @@ def serve(arguments: Namespace) -> int:
     return 0
 
 
-def address_of(listen: str) -> tuple[str, int] | None:
-    try:
-        return split_address(listen) if listen else None
-    except ValueError as error:
-        raise ConfigError(str(error)) from None
-
-
-def reader_of(config: Config, clusters: list[str], store: Store) -> Reader:
-    receivers = [receiver.name for receiver in config.receivers_or_terminal()]
-    return Reader(store, clusters, receivers, lambda name: config.rules_of(name).snapshot)
-
-
-def access_of(config: Config, address: tuple[str, int] | None) -> Access:
-    site = config.site
-    return Access(address[0] if address else "127.0.0.1", site.web_token, site.web_behind_proxy, site.public_url)
-
-
 def _pipeline(config: Config, names: Collection[str], vitals: Vitals, bus: Bus, store: Store, json: bool) -> list[Work]:
     clusters, work = config.select(), list[Work]()
     if "ingest" in names:
@@ -83,22 +65,16 @@ def _pipeline(config: Config, names: Collection[str], vitals: Vitals, bus: Bus, 
 
 
 def _routes(
-    config: Config, names: Collection[str], vitals: Vitals, access: Access, bus: Bus, store: Store
+    config: Config, names: Collection[str], vitals: Vitals, address: tuple[str, int] | None, bus: Bus, store: Store
 ) -> web.Application:
     reader = reader_of(config, [cluster.name for cluster in config.select()], store)
     app = health_routes(vitals.not_ready, partial(fleet_gauges, reader) if "detect" in names else None)
     if "ingest" in names:
         add_push_routes(app, config.clusters, store)
     if "web" in names:
-        from schedwatch.web.pages import add_dashboard
-
-        if access.problem and len(names) == 1:
-            raise ConfigError(access.problem)
-        if access.problem:
-            log.warning("the dashboard is closed", why=access.problem)
         if isinstance(bus, LocalBus):
             bus.subscribe(OBSERVATIONS, "web", reader.offer)
-        add_dashboard(app, reader, access)
+        mount_dashboard(app, config, reader, address, alone=len(names) == 1)
     return app
 
 
@@ -111,8 +87,8 @@ async def _watch(config: Config, names: Collection[str], arguments: Namespace) -
         stack.push_async_callback(bus.close)
         vitals = Vitals(config, names, bus, store)
         work = [vitals.run, *_pipeline(config, names, vitals, bus, store, arguments.json)]
-        app = _routes(config, names, vitals, access_of(config, address), bus, store)
-        log.info("listening", url=await stack.enter_async_context(listening(app, address)))
+        app = _routes(config, names, vitals, address, bus, store)
+        await announce(app, await stack.enter_async_context(listening(app, address)))
         await bus.start()
         await vitals.sign_on()
         log.info("started", services=" ".join(names), clusters=len(config.select()))

@@ -5,18 +5,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from schedwatch.alerting.scenarios import ALL_SCENARIOS
+from schedwatch.alerting.silences import Silence
 from schedwatch.cli.config import Config, load_config
 from schedwatch.cli.output import print_report
 from schedwatch.cli.tables import nearest
 from schedwatch.cli.wiring import run_to_end, using_store
-from schedwatch.detect.scenarios import SCENARIOS
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.hostlist import expand, fold
 from schedwatch.model.settings import Duration, parse_instant
 from schedwatch.model.words import clip
-from schedwatch.notify import silences
-from schedwatch.notify.silences import Silence
 from schedwatch.report import delivery
+from schedwatch.state import silences
 
 _MAX_SILENCES = 1000
 
@@ -49,8 +49,8 @@ def _described(arguments: Namespace, config: Config, now: datetime) -> Silence:
     if not (arguments.cluster or arguments.scenario or arguments.queue or arguments.nodes or arguments.all):
         raise ConfigError("say what to silence: --cluster, --scenario, --queue, --nodes or --all")
     config.select(arguments.cluster)
-    if arguments.scenario and arguments.scenario not in SCENARIOS:
-        raise ConfigError(f"there is no scenario {arguments.scenario}; {nearest(arguments.scenario, SCENARIOS)}")
+    if arguments.scenario and arguments.scenario not in ALL_SCENARIOS:
+        raise ConfigError(f"there is no scenario {arguments.scenario}; {nearest(arguments.scenario, ALL_SCENARIOS)}")
     if arguments.nodes and arguments.queue:
         raise ConfigError("notices name either nodes or a queue, so --nodes with --queue would hold nothing")
     try:

@@ -1,6 +1,7 @@
 """The feed: JSON Lines from any scheduler. Recordings and imports use the same format."""
 
 import shlex
+from datetime import timedelta
 from pathlib import Path
 
 from schedwatch.ingest.source import ClusterSettings, Source
@@ -25,6 +26,10 @@ class FeedSettings(ClusterSettings, frozen=True, kw_only=True):
     def argv(self) -> list[str]:
         return shlex.split(self.command) if isinstance(self.command, str) else list(self.command)
 
+    @property
+    def longest_quiet(self) -> timedelta:
+        return self.silent_after or 3 * self.poll
+
     def open(self, store: Store | None) -> Source:
         from schedwatch.ingest.schedulers.feed.inlets import CommandInlet, FileInlet, Inlet, PushInlet
         from schedwatch.ingest.schedulers.feed.source import FeedSource
@@ -32,4 +37,4 @@ class FeedSettings(ClusterSettings, frozen=True, kw_only=True):
         inlet: Inlet = (
             FileInlet(self.path) if self.path else CommandInlet(self.argv) if self.argv else PushInlet(self.name, store)
         )
-        return FeedSource(self.name, inlet, self.poll, self.silent_after or 3 * self.poll)
+        return FeedSource(self.name, inlet, self.poll, self.longest_quiet)

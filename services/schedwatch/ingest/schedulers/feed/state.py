@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from schedwatch.ingest.records import Refusals
 from schedwatch.ingest.schedulers.feed.format import (
     RECORDED_FIELDS,
     Line,
@@ -18,7 +19,6 @@ from schedwatch.ingest.schedulers.feed.format import (
     read_reason,
     unknown_fields,
 )
-from schedwatch.ingest.source import Refusals
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.hostlist import RESERVED_CHARACTERS, expand
 from schedwatch.model.observation import ENDED, Job, Node, Observation, Queue, Resources

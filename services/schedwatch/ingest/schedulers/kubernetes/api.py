@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from schedwatch.ingest.http import HttpClient, trusting
+from schedwatch.ingest.records import Refusals
 from schedwatch.ingest.schedulers.kubernetes.credentials import Access, load_access
-from schedwatch.ingest.source import Refusals
 from schedwatch.model.errors import PollError
 
 if TYPE_CHECKING:

@@ -8,12 +8,12 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
+from schedwatch.ingest.records import Refusals
 from schedwatch.ingest.schedulers.kubernetes import records
 from schedwatch.ingest.schedulers.kubernetes.api import Api
 from schedwatch.ingest.schedulers.kubernetes.objects import KubeNode, Pod, PodSpec
 from schedwatch.ingest.schedulers.kubernetes.placement import Placement
 from schedwatch.ingest.schedulers.kubernetes.quantities import parse_resources, total
-from schedwatch.ingest.source import Refusals
 from schedwatch.model.observation import ENDED, Hints, Job, Observation, Queue, Resources
 
 if TYPE_CHECKING:

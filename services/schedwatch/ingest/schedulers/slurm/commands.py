@@ -9,9 +9,9 @@ from typing import TypeVar
 import structlog
 
 from schedwatch.ingest.process import run_command
+from schedwatch.ingest.records import Refusals, Reuse
 from schedwatch.ingest.schedulers.slurm import text
 from schedwatch.ingest.schedulers.slurm.records import build_observation
-from schedwatch.ingest.source import Refusals, Reuse
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Observation
 

@@ -8,9 +8,9 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
+from schedwatch.ingest.records import Refusals
 from schedwatch.ingest.schedulers.slurm.reasons import parse_reason
 from schedwatch.ingest.schedulers.slurm.tres import MEBIBYTE, parse_gres
-from schedwatch.ingest.source import Refusals
 from schedwatch.model.errors import PollError
 from schedwatch.model.hostlist import expand
 from schedwatch.model.observation import (

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
+from schedwatch.ingest.records import Refusals, Reuse, decode_each, record_decoder
 from schedwatch.ingest.schedulers.slurm import records
 from schedwatch.ingest.schedulers.slurm.tres import parse_needs, parse_request
-from schedwatch.ingest.source import Refusals, Reuse, decode_each, record_decoder
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Amount, Job, Node, Queue, Reservation
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, TypeVar
 import structlog
 
 from schedwatch.ingest.http import Body, HttpClient, trusting
+from schedwatch.ingest.records import Refusals
 from schedwatch.ingest.schedulers.slurm import replies
 from schedwatch.ingest.schedulers.slurm.records import build_observation
-from schedwatch.ingest.source import Refusals
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Node, Observation
 

@@ -10,6 +10,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from schedwatch.ingest.http import HttpClient, trusting
+from schedwatch.ingest.records import Refusals, decode_each
 from schedwatch.ingest.schedulers.kubernetes import KubernetesSettings
 from schedwatch.ingest.schedulers.kubernetes.api import Api
 from schedwatch.ingest.schedulers.kubernetes.objects import KubeNode
@@ -18,7 +19,6 @@ from schedwatch.ingest.schedulers.kubernetes.source import read_node, read_pod
 from schedwatch.ingest.schedulers.yunikorn import records
 from schedwatch.ingest.schedulers.yunikorn.objects import Application, Health, Partition, UserUsage, YuniNode, YuniQueue
 from schedwatch.ingest.schedulers.yunikorn.reasons import Judge
-from schedwatch.ingest.source import Refusals, decode_each
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Node, Observation
 

@@ -5,7 +5,7 @@ from datetime import datetime
 import msgspec
 from msgspec import Struct
 
-from schedwatch.detect.scenario import Findings, Look, Scenario, ScenarioSettings, Situation, next_step
+from schedwatch.alerting.scenario import ClusterScenario, Findings, Look, ScenarioSettings, Situation, next_step
 from schedwatch.model.settings import Duration
 from schedwatch.model.snapshot import Skew
 
@@ -54,4 +54,12 @@ def _situation(queue: str, skew: Skew, since: datetime) -> Situation:
     )
 
 
-SCENARIO = Scenario("util_skew", UtilSkewSettings, Memory, find, "{} is no longer lopsided", "node", per_queue=True)
+SCENARIO = ClusterScenario(
+    name="util_skew",
+    settings=UtilSkewSettings,
+    memory=Memory,
+    find=find,
+    all_clear="{} is no longer lopsided",
+    unit="node",
+    per_queue=True,
+)

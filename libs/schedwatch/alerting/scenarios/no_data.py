@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from schedwatch.detect.scenario import Findings, Look, Scenario, ScenarioSettings, Situation
+from schedwatch.alerting.scenario import ClusterScenario, Findings, Look, ScenarioSettings, Situation
 from schedwatch.model import words
 from schedwatch.model.severity import Severity
 from schedwatch.model.snapshot import Snapshot
@@ -59,4 +59,6 @@ def _blindness(snapshot: Snapshot) -> tuple[str, Severity, str, str]:
     return "jobs_hidden", "critical", "jobs are hidden, so only nodes are judged", why
 
 
-SCENARIO = Scenario("no_data", NoDataSettings, Memory, find, "the cluster can be seen again")
+SCENARIO = ClusterScenario(
+    name="no_data", settings=NoDataSettings, memory=Memory, find=find, all_clear="the cluster can be seen again"
+)

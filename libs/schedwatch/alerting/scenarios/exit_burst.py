@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from schedwatch.detect.scenario import Findings, Look, Scenario, ScenarioSettings, Situation, next_step
+from schedwatch.alerting.scenario import ClusterScenario, Findings, Look, ScenarioSettings, Situation, next_step
 from schedwatch.model import words
 from schedwatch.model.settings import Duration
 from schedwatch.model.snapshot import Exits
@@ -82,4 +82,11 @@ def _situation(look: Look[ExitBurstSettings], exits: Exits, total: int) -> Situa
     )
 
 
-SCENARIO = Scenario("exit_burst", ExitBurstSettings, Memory, find, "the burst of failures is over", "failed job")
+SCENARIO = ClusterScenario(
+    name="exit_burst",
+    settings=ExitBurstSettings,
+    memory=Memory,
+    find=find,
+    all_clear="the burst of failures is over",
+    unit="failed job",
+)

@@ -5,7 +5,7 @@ from datetime import datetime
 import msgspec
 from msgspec import Struct
 
-from schedwatch.detect.scenario import Findings, Look, Scenario, ScenarioSettings, Situation, next_step
+from schedwatch.alerting.scenario import ClusterScenario, Findings, Look, ScenarioSettings, Situation, next_step
 from schedwatch.model.hashing import set_digest
 from schedwatch.model.hostlist import abridge, expand, fold
 from schedwatch.model.settings import Duration
@@ -51,4 +51,11 @@ def find(look: Look[OvercommitSettings], memory: Memory) -> Findings:
     return Findings([situation])
 
 
-SCENARIO = Scenario("overcommit", OvercommitSettings, Memory, find, "no node holds more than it has", "node")
+SCENARIO = ClusterScenario(
+    name="overcommit",
+    settings=OvercommitSettings,
+    memory=Memory,
+    find=find,
+    all_clear="no node holds more than it has",
+    unit="node",
+)

@@ -84,17 +84,25 @@ class Look(Generic[SettingsT]):
         return self.timers_met or self.at - since >= span
 
 
-@dataclass(frozen=True)
-class Scenario(Generic[SettingsT, MemoryT]):
+@dataclass(frozen=True, kw_only=True)
+class Scenario(Generic[SettingsT]):
+    """A kind of incident."""
+
     name: str
     settings: type[SettingsT]
-    # A struct with defaults, which `find` updates in place.
-    memory: type[MemoryT]
-    find: Callable[[Look[SettingsT], MemoryT], Findings]
     # What a resolve says, and what its count counts.
     all_clear: str
     unit: str = ""
     per_queue: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterScenario(Scenario[SettingsT], Generic[SettingsT, MemoryT]):
+    """A scenario that is found in a cluster's snapshots."""
+
+    # A struct with defaults, which `find` updates in place.
+    memory: type[MemoryT]
+    find: Callable[[Look[SettingsT], MemoryT], Findings]
 
 
 def next_step(template: str, argument: str = "") -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from schedwatch.detect.scenario import Findings, Look, Scenario, ScenarioSettings, Situation, next_step
+from schedwatch.alerting.scenario import ClusterScenario, Findings, Look, ScenarioSettings, Situation, next_step
 from schedwatch.model import words
 from schedwatch.model.reasons import EXPECTED_CODES, ReasonCode, severity_of
 from schedwatch.model.settings import Duration, settling_time
@@ -123,6 +123,12 @@ def _next(look: Look[PendStallSettings], queue: QueueSummary, stall: Stall) -> s
     return next_step("schedwatch why {}", queue.longest[0].id)
 
 
-SCENARIO = Scenario(
-    "pend_stall", PendStallSettings, Memory, find, "no job in {} is stalled any more", "job", per_queue=True
+SCENARIO = ClusterScenario(
+    name="pend_stall",
+    settings=PendStallSettings,
+    memory=Memory,
+    find=find,
+    all_clear="no job in {} is stalled any more",
+    unit="job",
+    per_queue=True,
 )

@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from schedwatch.detect.scenario import ScenarioSettings, Situation
+from schedwatch.alerting.scenario import ScenarioSettings, Situation
 from schedwatch.model.hostlist import expand, fold
 from schedwatch.model.severity import RANK, Severity, worst
 

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Any
 
-from schedwatch.detect.lifecycle import Announcement, Incident, Spoken
-from schedwatch.detect.scenarios import SCENARIOS
+from schedwatch.alerting.lifecycle import Announcement, Incident, Spoken
+from schedwatch.alerting.scenarios import SCENARIOS
 from schedwatch.model import words
 from schedwatch.model.hashing import digest
 from schedwatch.model.hostlist import abridge, expand

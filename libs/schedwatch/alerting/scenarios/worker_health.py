@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import msgspec
 from msgspec import Struct
 
-from schedwatch.detect.scenario import Findings, Look, Scenario, ScenarioSettings, Situation, next_step
+from schedwatch.alerting.scenario import ClusterScenario, Findings, Look, ScenarioSettings, Situation, next_step
 from schedwatch.model import words
 from schedwatch.model.hashing import set_digest
 from schedwatch.model.hostlist import abridge, expand, fold
@@ -165,4 +165,11 @@ def _describe(group: NodeGroup, members: set[str]) -> str:
     return f"{label}: {abridge(members)}{reason}" + (f", set by {group.by}" if group.by else "")
 
 
-SCENARIO = Scenario("worker_health", WorkerHealthSettings, Memory, find, "no node is unhealthy any more", "node")
+SCENARIO = ClusterScenario(
+    name="worker_health",
+    settings=WorkerHealthSettings,
+    memory=Memory,
+    find=find,
+    all_clear="no node is unhealthy any more",
+    unit="node",
+)

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from schedwatch.detect.lifecycle import Incident, Quiet, Spoken, Track, Verdict, advance
-from schedwatch.detect.scenario import Findings, Look, ScenarioSettings, Situation, Tuning
-from schedwatch.detect.scenarios import SCENARIOS
-from schedwatch.detect.wording import write_notice
+from schedwatch.alerting.lifecycle import Incident, Quiet, Spoken, Track, Verdict, advance
+from schedwatch.alerting.scenario import Findings, Look, ScenarioSettings, Situation, Tuning
+from schedwatch.alerting.scenarios import SCENARIOS
+from schedwatch.alerting.wording import write_notice
 from schedwatch.model.notice import Notice
 from schedwatch.model.snapshot import Snapshot
 

@@ -1,0 +1,1 @@
+"""Scenarios, incidents, routing, silences and the wording of notices. No I/O."""

@@ -1,0 +1,1 @@
+"""Stored records that several services share: their keys, types and versions."""

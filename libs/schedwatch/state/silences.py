@@ -1,0 +1,32 @@
+"""The stored silences."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+import msgspec
+from msgspec import Struct
+
+from schedwatch.alerting.silences import Silence
+from schedwatch.store import KEEP, Change, Store
+from schedwatch.store.records import load
+
+KEY = "silences"
+
+
+class Silences(Struct):
+    version: int = 1
+    silences: list[Silence] = []
+
+
+def in_force(stored: bytes | None, now: datetime) -> list[Silence]:
+    return [silence for silence in (load(KEY, stored, Silences) or Silences()).silences if silence.ends_at > now]
+
+
+async def edit(store: Store, now: datetime, change: Callable[[list[Silence]], list[Silence]]) -> list[Silence]:
+    while True:
+        (stored,) = await store.get(KEY)
+        silences = change(in_force(stored, now))
+        lifetime = KEEP + max((silence.ends_at - now for silence in silences), default=timedelta())
+        put = {KEY: msgspec.json.encode(Silences(silences=silences))}
+        if await store.commit(Change(expect={KEY: stored}, put=put, lifetimes={KEY: lifetime})):
+            return silences

@@ -1,0 +1,44 @@
+"""`status` and `incidents`."""
+
+from argparse import Namespace
+from datetime import UTC, datetime
+
+from schedwatch.cli.main import CANNOT_SEE
+from schedwatch.cli.output import print_blocks, print_json, warn
+from schedwatch.cli.own_status import own_status
+from schedwatch.cli.views import View, load_views, show_reports
+from schedwatch.cli.wiring import run_to_end
+from schedwatch.model import words
+from schedwatch.report.blocks import Block, Facts, Heading, Report
+from schedwatch.report.status import cluster_facts
+
+
+def incidents(arguments: Namespace) -> int:
+    _, views = load_views(arguments)
+    if unwatched := [view.name for view in views if view.latest.stamp is None]:
+        warn(f"no watcher is running for {words.listing(unwatched)}, so this is from one look")
+    return show_reports(arguments, views, {view.name: view.incidents() for view in views})
+
+
+def status(arguments: Namespace) -> int:
+    config, views = load_views(arguments)
+    reports, own = {view.name: _status(view) for view in views}, run_to_end(own_status(config))
+    if arguments.json:
+        print_json({"clusters": [view.header() | reports[view.name].data for view in views], **own.data})
+    else:
+        print_blocks([block for report in (*reports.values(), own) for block in report.blocks])
+    return CANNOT_SEE if any(view.latest.error for view in views) else 0
+
+
+def _status(view: View) -> Report:
+    stamp, observation, found = view.latest.stamp, view.latest.observation, view.incidents()
+    if stamp:
+        age = words.duration(datetime.now(UTC) - stamp.written_at)
+        source = f"watched every {words.duration(stamp.interval)}; the last poll was {age} ago"
+    else:
+        source = "no watcher is running, so this is one poll"
+    blocks: list[Block] = [Heading(f"{view.name}: {source}")]
+    facts = [("Cannot be read", view.latest.error or "")]
+    if view.state and observation:
+        facts += [("As of", words.moment(observation.at) if view.latest.error else ""), *cluster_facts(view.state).rows]
+    return Report({"snapshot": view.state, **found.data}, [*blocks, Facts(facts), *found.blocks])
