@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import chromium
-from tests.support.feeds import line, opening, pending, running, worker
+from tests.support.feeds import line, now, opening, pending, running, stamp, worker
 from tests.support.processes import error_line, schedwatch, wait_until
 
 SCRIPT = "<script>document.title='owned'</script>"
@@ -17,9 +17,9 @@ JOB = "team/a b#1"
 @pytest.fixture
 def site(write, webhook):
     """A cluster whose one waiting job is held up by a drained node."""
-    stuck = pending(JOB, 20, name=SCRIPT, user=SCRIPT, submitted_at="2026-09-11T03:00:00Z")
+    stuck = pending(JOB, 20, name=SCRIPT, user=SCRIPT, submitted_at=stamp(now(-3 * 3600)))
     nodes = [worker(), worker("w2", "drained", reason=SCRIPT)]
-    feed = write(opening(nodes=nodes, jobs=[pending("1") | running("1"), stuck]), "live.jsonl")
+    feed = write(opening(now(), nodes=nodes, jobs=[pending("1") | running("1"), stuck]), "live.jsonl")
     toml = (
         '[detect.worker_health]\nafter = "0s"\n'
         f'[[cluster]]\nname = "alpha"\nscheduler = "feed"\npath = "{feed}"\npoll = "300ms"\nsilent_after = "1h"\n'
@@ -67,7 +67,7 @@ def test_in_a_browser(site, webhook, write, launch):
 
         page.evaluate("window.neverReloaded = true")
         with feed.open("a") as file:
-            file.write(line(30, nodes=[{"name": "w1", "state": "down"}]))
+            file.write(line(now(), nodes=[{"name": "w1", "state": "down"}]))
         expect(page.locator(".map .bad")).to_have_count(2, timeout=20_000)
         assert page.evaluate("window.neverReloaded")
         assert (errors, [each for each in fetched if not each.startswith(url)]) == ([], [])

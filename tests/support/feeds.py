@@ -1,14 +1,23 @@
 """Feed lines, as a pushing scheduler would write them."""
 
 import json
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from schedwatch.replay.recording import FeedFile, read_observations
 from tests.support.world import START
 
 
+def now(offset=0):
+    """The `second` of a line that is written now. A live feed's lines must be recent."""
+    return (datetime.now(UTC) - START).total_seconds() + offset
+
+
+def stamp(second):
+    return (START + timedelta(seconds=second)).isoformat().replace("+00:00", "Z")
+
+
 def line(second, **content):
-    return json.dumps({"at": (START + timedelta(seconds=second)).isoformat().replace("+00:00", "Z"), **content}) + "\n"
+    return json.dumps({"at": stamp(second), **content}) + "\n"
 
 
 def worker(name="w1", state="up", **fields):
