@@ -1,12 +1,14 @@
+import tracemalloc
 from datetime import timedelta
 
 import pytest
+from ClusterShell.RangeSet import RangeSet
 from hypothesis import given
 from hypothesis import strategies as st
 
 from schedwatch.model import words
 from schedwatch.model.arrays import fold_ids
-from schedwatch.model.hostlist import abridge, expand, fold
+from schedwatch.model.hostlist import abridge, count, expand, fold, select, validate
 from schedwatch.model.observation import Job
 from schedwatch.model.settings import Duration, Secret
 
@@ -34,10 +36,67 @@ def test_expand_reads_slurms_lists():
     assert expand("r[1-2]n[08-09],x") == ("r1n08", "r1n09", "r2n08", "r2n09", "x")
 
 
-@pytest.mark.parametrize("hostlist", ["n[1-999999999]", "a[1-2000]b[1-2000]", "n[9-1]", "n[x]"])
-def test_a_vast_or_broken_list_is_refused(hostlist):
-    with pytest.raises(ValueError, match="host list"):
-        expand(hostlist)
+@pytest.mark.parametrize("read", [validate, count, expand, lambda hostlist: select(hostlist, ["n1"])])
+@pytest.mark.parametrize(
+    ("hostlist", "cause"),
+    [
+        ("n[1-999999999]", "more than 1,000,000 names"),
+        ("a[1-2000]b[1-2000]", "more than 1,000,000 names"),
+        ("n[9-1]", "9-1 runs backwards"),
+        ("n[x]", "'x' is not a number"),
+        ("n[]", "'' is not a number"),
+        ("n[01-100]", "different widths"),
+        ("gpu[01-03", "is not closed"),
+        ("gpu[01-03,cpu[1-2]", "is not closed"),
+        ("gpu01-03]", "has no"),
+    ],
+)
+def test_a_vast_or_broken_list_is_refused(read, hostlist, cause):
+    with pytest.raises(ValueError, match=f"is not a host list: .*{cause}"):
+        read(hostlist)
+
+
+ranges = st.builds(
+    lambda low, more, width: f"{low:0{width}}-{low + more:0{width}}",
+    st.integers(0, 110),
+    st.integers(0, 12),
+    st.sampled_from([1, 3]),
+)
+brackets = st.lists(ranges, min_size=1, max_size=3).map(",".join)
+
+
+@given(brackets | ranges.map("{}/3".format))
+def test_a_bracket_holds_what_clustershell_says(bracket):
+    assert expand(f"[{bracket}]") == tuple(RangeSet(bracket))
+    assert count(f"[{bracket}]") == len(RangeSet(bracket))
+
+
+@given(brackets, st.sampled_from(["", "n", "1"]), brackets, st.sets(st.text("rn019", max_size=6)), st.data())
+def test_selecting_agrees_with_expanding(first, between, second, others, data):
+    hostlist = f"r[{first}]{between}[{second}],n[{second}],r1"
+    names = others | data.draw(st.sets(st.sampled_from(expand(hostlist))))
+    names |= {name + "0" for name in names} | {name[:-1] for name in names}
+    assert select(hostlist, sorted(names)) == names & set(expand(hostlist))
+
+
+def test_a_vast_list_is_checked_counted_and_matched_without_its_names():
+    tracemalloc.start()
+    validate("r0n[1-999999]")
+    assert count("r0n[1-999999]") == 999_999
+    assert select("r0n[1-999999]", ["r0n0", "r0n07", "r0n7", "r1n7"]) == {"r0n7"}
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100_000
+
+
+def test_what_is_remembered_of_lists_is_bounded(monkeypatch):
+    monkeypatch.setattr("schedwatch.model.hostlist._CACHE_BYTES", 200_000)
+    tracemalloc.start()
+    for rack in range(40):
+        fold(expand(f"rack{rack}n[1-500]"))
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 500_000
 
 
 def test_a_long_list_is_cut_and_says_its_total():

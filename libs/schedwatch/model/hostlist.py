@@ -2,31 +2,80 @@
 
 Only the last number of a name is folded. ClusterShell's NodeSet folds them all, which takes
 quadratic time on names like `ip-10-0-1-23`, and it gives `@`, `!` and `&` a meaning.
+
+A few bytes can stand for a million names. For a list that a job's owner wrote, use `validate`,
+`count` and `select`, which never spell them out.
 """
 
 import re
+import sys
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import product
 from math import prod
+from typing import Generic, NamedTuple, TypeVar
 
-from ClusterShell.RangeSet import RangeSet, RangeSetException
+from ClusterShell.RangeSet import RangeSet
 
 MAX_NAMES = 1_000_000
 RESERVED_CHARACTERS = frozenset(",[]")
 
+_CACHE_BYTES = 16 * 2**20
 _LAST_NUMBER = re.compile(r"(.*?)(?<![0-9])([0-9]{1,9})([^0-9]*)", re.DOTALL)
 _ITEM = re.compile(r"(?:[^,\[\]]+|\[[^\[\]]*\])+")
-_BRACKETS = re.compile(r"\[([^\]]*)\]")
-_RANGE = re.compile(r"(\d+)-(\d+)")
+_BRACKETS = re.compile(r"\[([^\[\]]*)\]")
+_RANGE = re.compile(r"([0-9]{1,18})(?:\s*-\s*([0-9]{1,18})(?:/([1-9][0-9]{0,17}))?)?")
+
+KeyT = TypeVar("KeyT")
+ValueT = TypeVar("ValueT")
+
+
+class _Span(NamedTuple):
+    """Numbers that are all written with `width` digits, so that they sort as text too."""
+
+    width: int
+    numbers: range
+
+
+class _Item(NamedTuple):
+    """`r[1-2]n[08-09]-ib` has the prefix `r`, and two brackets, each with the text after it."""
+
+    prefix: str
+    brackets: list[tuple[list[_Span], str]]
+
+
+class _Cache(Generic[KeyT, ValueT]):
+    """Bounded in bytes, because one entry may be a million times the size of another."""
+
+    def __init__(self) -> None:
+        self._entries: dict[KeyT, ValueT] = {}
+        self._bytes = 0
+        self.get: Callable[[KeyT], ValueT | None] = self._entries.get
+
+    def keep(self, key: KeyT, value: ValueT, folded: str, names: Collection[str]) -> None:
+        size = 300 + len(folded) + 100 * len(names) + sum(map(len, names))
+        if size > _CACHE_BYTES:
+            return
+        if self._bytes + size > _CACHE_BYTES:
+            self._entries.clear()
+            self._bytes = 0
+        self._entries[key] = value
+        self._bytes += size
+
+
+_folded: _Cache[frozenset[str], str] = _Cache()
+_expanded: _Cache[str, tuple[str, ...]] = _Cache()
 
 
 def fold(names: Iterable[str]) -> str:
-    return _fold(frozenset(names))
+    members = frozenset(names)
+    if (folded := _folded.get(members)) is None:
+        folded = _fold(members)
+        _folded.keep(members, folded, folded, members)
+    return folded
 
 
-@lru_cache(maxsize=512)
 def _fold(names: frozenset[str]) -> str:
     numbers: dict[tuple[str, str], list[str]] = defaultdict(list)
     items = []
@@ -46,33 +95,107 @@ def fold_numbers(numbers: Iterable[str]) -> str:
     return str(ranges)
 
 
-@lru_cache(maxsize=4096)
-def expand(hostlist: str) -> tuple[str, ...]:
-    if "[" not in hostlist:
-        return tuple(filter(None, hostlist.split(",")))
-    names: list[str] = []
-    for item in _ITEM.findall(hostlist):
-        pieces = _BRACKETS.split(item)
-        if len(names) + prod(_size(ranges) for ranges in pieces[1::2]) > MAX_NAMES:
-            raise ValueError(f"the host list {hostlist[:60]!r} has more than {MAX_NAMES:,} names")
-        try:
-            choices = [RangeSet(piece) if index % 2 else [piece] for index, piece in enumerate(pieces)]
-        except RangeSetException:
-            raise ValueError(f"{hostlist[:60]!r} is not a host list") from None
-        names.extend(map("".join, product(*choices)))
-    return tuple(names)
-
-
-def _size(ranges: str) -> int:
-    return ranges.count(",") + 1 + sum(abs(int(high) - int(low)) for low, high in _RANGE.findall(ranges))
-
-
 def abridge(names: Iterable[str], limit: int = 120) -> str:
     """A folded list for people to read: cut at a comma, with the total, if it is long."""
     members = frozenset(names)
-    folded = _fold(members)
+    folded = fold(members)
     if len(folded) <= limit:
         return folded
     head = folded[:limit].rsplit(",", 1)[0]
     closing = "]" if head.count("[") > head.count("]") else ""
     return f"{head},…{closing} ({len(members):,} in all)"
+
+
+def validate(hostlist: str) -> None:
+    """Raises ValueError, with the cause, for a list that the other functions here would refuse."""
+    if hostlist:
+        _parse(hostlist)
+
+
+def count(hostlist: str) -> int:
+    return sum(map(_size, _parse(hostlist)))
+
+
+def expand(hostlist: str) -> tuple[str, ...]:
+    if (names := _expanded.get(hostlist)) is None:
+        names = tuple(name for item in _parse(hostlist) for name in _spell(item))
+        _expanded.keep(hostlist, names, hostlist, names)
+    return names
+
+
+def select(hostlist: str, ordered: Sequence[str]) -> set[str]:
+    """Those of the sorted names that are in the list."""
+    chosen = set()
+    for item in _parse(hostlist):
+        stems = {item.prefix}
+        for spans, text in item.brackets:
+            stems = {found + text for stem in stems for span in spans for found in _continued(stem, span, ordered)}
+        for name in stems:
+            position = bisect_left(ordered, name)
+            if position < len(ordered) and ordered[position] == name:
+                chosen.add(name)
+    return chosen
+
+
+def _continued(stem: str, span: _Span, ordered: Sequence[str]) -> Iterator[str]:
+    """The stem with each number of the span that one of the sorted names goes on with."""
+    first, last = (f"{stem}{span.numbers[end]:0{span.width}}" for end in (0, -1))
+    for name in ordered[bisect_left(ordered, first) : bisect_left(ordered, last + chr(sys.maxunicode))]:
+        digits = name[len(stem) : len(first)]
+        if len(digits) == span.width and digits.isascii() and digits.isdigit() and int(digits) in span.numbers:
+            yield stem + digits
+
+
+def _spell(item: _Item) -> Iterator[str]:
+    choices = [
+        [f"{number:0{width}}{text}" for width, numbers in spans for number in numbers] for spans, text in item.brackets
+    ]
+    return map("".join, product([item.prefix], *choices))
+
+
+def _size(item: _Item) -> int:
+    return prod(sum(len(span.numbers) for span in spans) for spans, _ in item.brackets)
+
+
+def _parse(hostlist: str) -> list[_Item]:
+    try:
+        unpaired = _BRACKETS.sub("", hostlist)
+        if "[" in unpaired or "]" in unpaired:
+            raise ValueError("a [ is not closed" if "[" in unpaired else "a ] has no [ before it")
+        items, total = [], 0
+        for written in _ITEM.findall(hostlist):
+            pieces = _BRACKETS.split(written)
+            items.append(item := _Item(pieces[0], list(zip(map(_spans, pieces[1::2]), pieces[2::2], strict=True))))
+            if (total := total + _size(item)) > MAX_NAMES:
+                raise ValueError(f"it has more than {MAX_NAMES:,} names")
+    except ValueError as error:
+        raise ValueError(f"{hostlist[:60]!r} is not a host list: {error}") from None
+    return items
+
+
+def _spans(bracket: str) -> list[_Span]:
+    """In order, and with no number twice unless ranges with a step overlap."""
+    spans = [span for written in bracket.split(",") for span in _range(written.strip())]
+    distinct, covered = [], (0, 0)
+    for width, numbers in sorted(spans, key=lambda span: (span.width, span.numbers.start)):
+        rest = numbers[bisect_left(numbers, covered[1]) :] if width == covered[0] else numbers
+        if rest:
+            distinct.append(_Span(width, rest))
+            if rest.step == 1:
+                covered = width, rest.stop
+    return distinct
+
+
+def _range(written: str) -> Iterator[_Span]:
+    if not (match := _RANGE.fullmatch(written)):
+        raise ValueError(f"{written[:20]!r} is not a number or a range such as 01-16")
+    low, high = match[1], match[2] or match[1]
+    numbers = range(int(low), int(high) + 1, int(match[3] or 1))
+    if not numbers:
+        raise ValueError(f"{written} runs backwards")
+    if len(low) != len(high) and any(len(end) > 1 and end[0] == "0" for end in (low, high)):
+        raise ValueError(f"the ends of {written} are padded to different widths")
+    for width in range(len(low), len(high) + 1):
+        fitting = bisect_left(numbers, 10**width)
+        yield _Span(width, numbers[:fitting])
+        numbers = numbers[fitting:]

@@ -6,7 +6,7 @@ from functools import reduce
 from math import ceil
 from operator import and_, or_
 
-from schedwatch.model.hostlist import expand
+from schedwatch.model.hostlist import count
 from schedwatch.model.observation import Amount, Job, Observation, Reservation, Resources
 from schedwatch.snapshot.room import EVERY_NODE, SLACK, NodeSet, Room
 
@@ -26,7 +26,8 @@ class Fit:
     def __init__(self, job: Job, queues: list[str], room: Room, observation: Observation) -> None:
         self.job, self.room = job, room
         needs = job.needs
-        self.count = max(needs.nodes, len(expand(needs.required_nodes)) if needs.required_nodes else 1)
+        self._named = count(needs.required_nodes) if needs.required_nodes else 0
+        self.count = max(needs.nodes, self._named, 1)
         # Unknown is not zero: a resource that no node reports cannot be judged. GPUs always are reported.
         self.request = {
             name: amount
@@ -59,7 +60,7 @@ class Fit:
             )
         if needs.excluded_nodes:
             nodes &= ~room.named(needs.excluded_nodes)
-        if needs.required_nodes and len(expand(needs.required_nodes)) >= self.count:
+        if self._named == self.count:
             nodes &= self.required
         return nodes
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from heapq import nlargest
 from itertools import chain, compress, repeat
 
-from schedwatch.model.hostlist import expand
+from schedwatch.model.hostlist import select
 from schedwatch.model.observation import UNHEALTHY, Amount, Node, Resources
 from schedwatch.snapshot.pools import Pool, Pools
 
@@ -113,6 +113,10 @@ class Room:
     def _positions(self) -> dict[str, int]:
         return {node.name: position for position, node in enumerate(self.nodes)}
 
+    @cached_property
+    def _ordered_names(self) -> list[str]:
+        return sorted(self._positions)
+
     def of_queue(self, queue: str) -> NodeSet:
         if (queue := self._pools.owner(queue)) not in self._queues:
             members = set(map(id, self._pools.of_queue(queue)))
@@ -127,9 +131,8 @@ class Room:
     def named(self, hostlist: str) -> NodeSet:
         if hostlist not in self._hostlists:
             flags = bytearray(len(self.nodes))
-            for name in expand(hostlist):
-                if name in self._positions:
-                    flags[self._positions[name]] = 1
+            for name in select(hostlist, self._ordered_names):
+                flags[self._positions[name]] = 1
             self._hostlists[hostlist] = int.from_bytes(flags, "little")
         return self._hostlists[hostlist]
 
