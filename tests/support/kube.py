@@ -48,6 +48,17 @@ def failed(at, code=1, reason="Error"):
     }
 
 
+def kubeconfig(cluster, plugin):
+    return json.dumps(
+        {
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "k", "user": "u"}}],
+            "clusters": [{"name": "k", "cluster": cluster}],
+            "users": [{"name": "u", "user": {"exec": plugin}}],
+        }
+    )
+
+
 class ApiServer(Server):
     def __init__(self, nodes=(), pods=()):
         self.objects = {"/api/v1/nodes": list(nodes), "/api/v1/pods": list(pods)}

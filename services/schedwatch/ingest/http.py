@@ -1,34 +1,29 @@
-"""Fetches a scheduler's replies, which can run to hundreds of megabytes."""
+"""Fetches a scheduler's replies."""
 
-import mmap
 import ssl
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
 
 import aiohttp
 import structlog
 
-from schedwatch.ingest.source import MAX_REPLY_BYTES
+from schedwatch.ingest.spool import Body, spool
 from schedwatch.model.errors import PollError
+from schedwatch.runtime.tls import trusting
 
 log = structlog.get_logger()
 
-Body = bytes | mmap.mmap
 
-_IN_MEMORY_BYTES = 16 * 2**20
-
-
-def trusting(ca_file: Path | None) -> ssl.SSLContext | None:
+def load_ca_file(ca_file: Path | None) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cafile=ca_file) if ca_file else None
+        return trusting(ca_file)
     except OSError as error:
         raise PollError(f"cannot load ca_file {ca_file} ({error.strerror}); give a PEM file") from None
 
 
 class HttpClient:
-    def __init__(self, url: str, tls: Callable[[], ssl.SSLContext | None]) -> None:
+    def __init__(self, url: str, tls: Callable[[], ssl.SSLContext]) -> None:
         self.url = url.rstrip("/")
         self._tls = tls
         self._session: aiohttp.ClientSession | None = None
@@ -41,7 +36,7 @@ class HttpClient:
                 status = reply.status
                 if 300 <= status < 400:
                     raise PollError(f"{self.url} redirects elsewhere ({status}); give the final address")
-                return status, await _spool(reply)
+                return status, await spool(f"the reply to {path}", _chunks(reply))
         except aiohttp.ClientConnectorCertificateError as error:
             problem = getattr(error.certificate_error, "verify_message", "it is not trusted")
             raise PollError(
@@ -58,8 +53,6 @@ class HttpClient:
         except aiohttp.ClientError as error:
             kind = type(error).__name__
             raise PollError(f"{self.url} gave no HTTP reply ({kind}); check the URL's scheme and port") from None
-        except OSError as error:
-            raise PollError(f"cannot keep the reply to {path} ({error.strerror}); check TMPDIR") from None
         finally:
             log.debug("request", url=self.url + path, status=status, seconds=round(time.monotonic() - started, 3))
 
@@ -72,7 +65,7 @@ class HttpClient:
     def _open(self) -> aiohttp.ClientSession:
         if self._session is None:
             self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(ssl=self._tls() or True),
+                connector=aiohttp.TCPConnector(ssl=self._tls() if self.url.lower().startswith("https:") else True),
                 # The poll as a whole has the timeout.
                 timeout=aiohttp.ClientTimeout(),
                 read_bufsize=2**20,
@@ -82,7 +75,7 @@ class HttpClient:
 
 async def probe(url: str, path: str) -> tuple[int, bytes]:
     """One request, with no credentials. Gives the start of the body."""
-    client = HttpClient(url, lambda: None)
+    client = HttpClient(url, lambda: trusting(None))
     try:
         status, body = await client.get(path, {})
         return status, body[:4096]
@@ -90,15 +83,10 @@ async def probe(url: str, path: str) -> tuple[int, bytes]:
         await client.close()
 
 
-async def _spool(reply: aiohttp.ClientResponse) -> Body:
-    """A large body goes to a file and is mapped, so that it costs page cache and not heap."""
-    with SpooledTemporaryFile(_IN_MEMORY_BYTES) as spool:
+async def _chunks(reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    try:
         async for chunk, _ in reply.content.iter_chunks():
-            spool.write(chunk)
-            if spool.tell() > MAX_REPLY_BYTES:
-                raise PollError(f"the reply is larger than {MAX_REPLY_BYTES >> 30} GiB, which is the limit")
-        if spool.tell() > _IN_MEMORY_BYTES:
-            spool.flush()
-            return mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ)
-        spool.seek(0)
-        return spool.read()
+            yield chunk
+    except OSError as error:
+        # The connection's fault, which must not be taken for the disk's.
+        raise aiohttp.ClientPayloadError from error

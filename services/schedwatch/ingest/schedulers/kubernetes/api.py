@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import msgspec
 from msgspec import Raw, Struct
 
-from schedwatch.ingest.http import HttpClient, trusting
+from schedwatch.ingest.http import HttpClient, load_ca_file
 from schedwatch.ingest.records import Refusals
 from schedwatch.ingest.schedulers.kubernetes.credentials import Access, load_access
 from schedwatch.model.errors import PollError
@@ -67,7 +67,8 @@ class Api:
         if status == 410:
             return None
         if status != 200:
-            self._reload_at = 0
+            if status in (401, 403):
+                self._reload_at = 0
             advice = {
                 401: "renew the credentials (for `check URL`, give a token in KUBE_TOKEN)",
                 403: "grant the role in deploy/kubernetes/reader",
@@ -81,7 +82,7 @@ class Api:
     async def _connect(self) -> tuple[HttpClient, dict[str, str]]:
         settings = self._settings
         if settings.url:
-            self._http = self._http or HttpClient(settings.url, lambda: trusting(settings.ca_file))
+            self._http = self._http or HttpClient(settings.url, lambda: load_ca_file(settings.ca_file))
             return self._http, {"Authorization": f"Bearer {settings.token.reveal()}"} if settings.token else {}
         if self._http is None or self._access is None or time.monotonic() >= self._reload_at:
             await self.close()

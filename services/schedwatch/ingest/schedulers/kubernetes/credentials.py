@@ -8,12 +8,13 @@ from typing import Any
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.words import clip
+from schedwatch.runtime.tls import trusting
 
 
 @dataclass(frozen=True, repr=False)
 class Access:
     url: str
-    tls: ssl.SSLContext | None
+    tls: ssl.SSLContext
     headers: dict[str, str]
 
 
@@ -24,6 +25,8 @@ async def load_access(kubeconfig: Path | None, context: str, *, only_for: str = 
         return None
     from kubernetes_asyncio import client, config
 
+    from schedwatch.ingest.schedulers.kubernetes.kubeconfig import load_kubeconfig
+
     loaded: Any = client.Configuration()
     try:
         if not (kubeconfig or context or only_for) and os.getenv("KUBERNETES_SERVICE_HOST"):
@@ -33,15 +36,17 @@ async def load_access(kubeconfig: Path | None, context: str, *, only_for: str = 
             # Loading may run a credential plugin, which is not to be done for an unrelated URL.
             if only_for and not _names_server(where, only_for):
                 return None
-            await config.load_kube_config(where, context or None, loaded, persist_config=False)
-        tls = ssl.create_default_context(cafile=loaded.ssl_ca_cert)
-        # Clusters' own authorities often lack the extensions that Python 3.13 began to insist on.
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+            await load_kubeconfig(where, context, loaded)
+        tls = trusting(loaded.ssl_ca_cert)
         if loaded.cert_file:
             tls.load_cert_chain(loaded.cert_file, loaded.key_file)
         if not loaded.verify_ssl:
             tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
         bearer = [auth["value"] for auth in (await loaded.auth_settings()).values()]
+    except PollError:
+        raise
+    except OSError as error:
+        raise PollError(f"cannot load {where} ({error.strerror}); check it, its files and TMPDIR") from None
     except Exception as error:
         # A parser's message can quote the file, and the file holds secrets.
         cause = clip(str(error), 200) if isinstance(error, config.ConfigException) else type(error).__name__

@@ -18,7 +18,7 @@ from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Amount, Job, Node, Queue, Reservation
 
 if TYPE_CHECKING:
-    from schedwatch.ingest.http import Body
+    from schedwatch.ingest.spool import Body
 
 WireT = TypeVar("WireT")
 RecordT = TypeVar("RecordT")

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 import structlog
 
-from schedwatch.ingest.http import Body, HttpClient, trusting
+from schedwatch.ingest.http import HttpClient, load_ca_file
 from schedwatch.ingest.records import Refusals
 from schedwatch.ingest.schedulers.slurm import replies
 from schedwatch.ingest.schedulers.slurm.records import build_observation
+from schedwatch.ingest.spool import Body
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Node, Observation
 
@@ -31,7 +32,7 @@ class NotServedError(PollError):
 class RestSource:
     def __init__(self, settings: "SlurmSettings", versions: Sequence[str]) -> None:
         self._settings = settings
-        self._http = HttpClient(settings.url, partial(trusting, settings.ca_file))
+        self._http = HttpClient(settings.url, partial(load_ca_file, settings.ca_file))
         self._versions = versions
         self._version = versions[0]
         self._job_readers = chain([replies.read_jobs], repeat(replies.job_rereader()))

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from schedwatch.ingest.http import HttpClient, trusting
+from schedwatch.ingest.http import HttpClient, load_ca_file
 from schedwatch.ingest.records import Refusals, decode_each
 from schedwatch.ingest.schedulers.kubernetes import KubernetesSettings
 from schedwatch.ingest.schedulers.kubernetes.api import Api
@@ -29,7 +29,7 @@ _ENDED_PODS = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown
 
 class YuniKornSource:
     def __init__(self, url: str, ca_file: Path | None, beneath: KubernetesSettings | None) -> None:
-        self._http = HttpClient(url, lambda: trusting(ca_file))
+        self._http = HttpClient(url, lambda: load_ca_file(ca_file))
         self._kubernetes = Api(beneath) if beneath else None
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
