@@ -1,4 +1,4 @@
-"""XDMoD's reference log: 11,704 rows of a real cluster's accounting."""
+"""Real clusters' accounting, such as the 11,704 rows of XDMoD's reference log."""
 
 import json
 from collections import Counter
@@ -26,3 +26,13 @@ def test_its_thousand_failures_are_put_down_to_their_one_user(tmp_path):
         "warning",
     )
     assert 990 <= resolve["count"] <= failures
+
+
+def test_every_column_of_sacct_with_its_own_delimiter_and_a_line_break():
+    sample = corpus() / "samples/slurm/facebookresearch+gcm/sample-sacct-one-multiline.txt"
+    imported = schedwatch("import", "sacct", sample)
+    jobs = {job["id"]: job for line in imported.stdout.splitlines() for job in json.loads(line).get("jobs", ())}
+    assert {key: (job["state"], len(job["placement"])) for key, job in jobs.items()} == {
+        "201729": ("failed", 128),
+        "201844": ("preempted", 32),
+    }

@@ -52,11 +52,14 @@ def history_lines(jobs: Iterable[tuple[str, Job]]) -> Iterator[bytes]:
 
 
 def _cluster_lines(cluster: str, looks: dict[int, list[Job]]) -> Iterator[tuple[int, bytes]]:
+    numbers = count()
+
     def encoded(look: int, changes: dict[str, Patch | None]) -> tuple[int, bytes]:
         removed = [job_id for job_id, patch in changes.items() if patch is None]
         line = Line(
             at=datetime.fromtimestamp(look, UTC),
             cluster=cluster,
+            full=next(numbers) == 0,
             jobs=[patch for patch in changes.values() if patch],
             removed={"jobs": removed} if removed else {},
         )
