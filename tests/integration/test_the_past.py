@@ -5,12 +5,19 @@ import os
 import pty
 import select
 import subprocess
+from datetime import timedelta
 
 import pytest
 
+from schedwatch.bus import OBSERVATIONS
+from schedwatch.cli.config import load_config
+from schedwatch.cli.wiring import open_jetstream
+from schedwatch.model.observation import Observation
+from schedwatch.replay.pacing import Playhead
 from tests.support import captures, feeds
 from tests.support.http import Replies
 from tests.support.processes import SCHEDWATCH, error_line, schedwatch, wait_until
+from tests.support.world import START
 
 
 @pytest.fixture
@@ -50,6 +57,22 @@ def test_backtest_against_shows_only_what_differs(story, write):
         ("the current settings", "07:03"),
     ]
     assert "No notice differs" in schedwatch("backtest", story, "--against", write("")).stdout
+
+
+def test_no_line_of_a_piped_backtest_is_a_formula(write):
+    story = write(feeds.overcommit_story().replace('"w1"', '"=w1"'), "night.jsonl")
+    other = write("[detect.overcommit]\nenabled = false", "other.toml")
+    lines = schedwatch("backtest", story, "--against", other, "--full").stdout.splitlines()
+    cells = [cell.strip() for line in lines for cell in line.split("\t")]
+    assert {cell for cell in cells if cell.startswith(("=", "+", "-"))} == {"+", "-"}
+    assert any(cell.lstrip("' ").startswith("=w1: 26 of 22") for cell in cells)
+
+
+def test_backtest_says_when_its_cluster_is_not_in_the_file_or_the_configuration(story, write):
+    config = write('[[cluster]]\nname = "alpha"\nscheduler = "slurm"')
+    assert "did you mean alpha?" in schedwatch("backtest", story, "--cluster", "alfa", "-c", config).stderr
+    named = write(feeds.line(0, full=True, cluster="alpha"), "named.jsonl")
+    assert "has no cluster alfa; it has alpha" in error_line(schedwatch("backtest", named, "--cluster", "alfa"))
 
 
 def test_backtest_of_a_damaged_file_says_where_and_still_gives_the_rest(story, write):
@@ -123,6 +146,10 @@ def test_the_debugger_walks_from_next_to_the_overcommit(story):
         ("goto 300\nexplain overcommit", "below the threshold"),
         ("goto 06:52\nexplain overcommit", "unchanged since it was announced"),
         ("goto 2026-09-11T06:55:00Z\nexplain overcommit", "if it stays clear until 2026-09-11 07:03:10 UTC"),
+        ("goto 6:52\ngoto 10m ago", "Session 253"),
+        ("goto 399\ngoto 6:00\ngoto in 1m", "Session 7,"),
+        ("goto 5:00", "Session 400"),
+        ("info node W1", "did you mean w1?"),
         ("goto 399\ngoto 305\ninfo node w1", "118% OVER CAPACITY"),
         ("goto 399\ngoto 40\nwhy 16", "16[0-4] (5 tasks) has waited 0 s"),
         ("goto 320\ninfo job 17", "exit code 1"),
@@ -206,6 +233,31 @@ def test_record_since_takes_what_the_bus_still_holds_and_replay_refuses_a_live_n
     seen, problems = feeds.read(tmp_path / "past.zst")
     numbers = [look.look for look in seen if look.cluster == "a"]
     assert (numbers, problems, len(numbers) >= 3) == (list(range(1, len(numbers) + 1)), [], True)
+
+
+def look(minute, clock_steps=0, cluster="a"):
+    return Observation(cluster=cluster, at=START + timedelta(minutes=minute), clock_steps=clock_steps)
+
+
+async def test_record_follows_a_clock_that_is_set_back_and_says_how_far_the_bus_reaches(servers_toml, write, tmp_path):
+    config = write(servers_toml)
+    bus = open_jetstream(load_config(config), "the test")
+    await bus.start()
+    for observation in (look(59), look(60), look(61), look(60.5), look(2, 1), look(62), look(3, 1)):
+        await bus.publish(OBSERVATIONS, observation, OBSERVATIONS.encode(observation))
+    await bus.jetstream.purge_stream(bus.layout.stream(OBSERVATIONS.name), keep=6)
+    await bus.close()
+    result = schedwatch("record", tmp_path / "r.jsonl", "--since", "yesterday 22:00", "--no-follow", "-c", config)
+    assert (result.returncode, "does not reach back that far" in result.stderr) == (0, True)
+    recorded = [json.loads(line)["at"][11:16] for line in (tmp_path / "r.jsonl").read_text().splitlines()]
+    assert recorded == ["07:00", "07:01", "06:02", "06:03"]
+    assert "in the future" in error_line(schedwatch("record", tmp_path / "r.zst", "--since", "in 2h", "-c", config))
+
+
+def test_a_replay_keeps_its_pace_when_a_clock_is_set_back():
+    playhead = Playhead()
+    looks = [look(60), look(900, 0, "b"), look(61), look(2, 1), look(901, 0, "b"), look(3, 1), look(5, 1)]
+    assert [playhead.move_to(each) / timedelta(minutes=1) for each in looks] == [0, 0, 1, 1, 1, 2, 4]
 
 
 def test_a_second_replay_gives_the_same_as_the_first_and_as_backtest(servers_toml, story, webhook, write, launch):

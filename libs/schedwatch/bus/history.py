@@ -7,10 +7,11 @@ from datetime import datetime
 
 import structlog
 from nats.aio.msg import Msg
-from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
+from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, StreamState
 
 from schedwatch.bus.jetstream import JetStreamBus, as_outage
 from schedwatch.model.errors import OutageError
+from schedwatch.model.words import moment
 
 log = structlog.get_logger()
 
@@ -20,14 +21,18 @@ _BATCH = 16
 async def read_stream(
     bus: JetStreamBus, topic: str, since: datetime | None, *, follow: bool
 ) -> AsyncGenerator[Msg, None]:
-    """In order, and across outages. With no `since`, from the present on."""
+    """In order, and across outages. With no `since`, from the present on. What the stream has lost is logged."""
     stream, next_sequence, last_sequence = bus.layout.stream(topic), 0, None
     while True:
         try:
             with as_outage():
+                held = await bus.jetstream.stream_info(stream)
                 if last_sequence is None:
-                    last_sequence = (await bus.jetstream.stream_info(stream)).state.last_seq
+                    last_sequence = held.state.last_seq
                     next_sequence = 0 if since else last_sequence + 1
+                elif held.state.last_seq + 1 < next_sequence:
+                    log.warning("the bus has been wiped, so there is a gap here")
+                    next_sequence, last_sequence = held.state.first_seq or 1, held.state.last_seq
                 config = ConsumerConfig(ack_policy=AckPolicy.NONE, inactive_threshold=30)
                 if next_sequence:
                     config.deliver_policy, config.opt_start_seq = DeliverPolicy.BY_START_SEQUENCE, next_sequence
@@ -44,6 +49,7 @@ async def read_stream(
                     for message in messages:
                         if message.metadata.sequence.consumer != (taken := taken + 1):
                             raise OutageError("NATS: a message was lost on the way, and is asked for again")
+                        _warn_of_gap(message, next_sequence, held.state, since)
                         next_sequence = message.metadata.sequence.stream + 1
                         yield message
                         if not follow and next_sequence > last_sequence:
@@ -60,3 +66,12 @@ async def read_stream(
         except OutageError as error:
             log.warning("waiting out an outage", task="read", error=str(error))
             await asyncio.sleep(1)
+
+
+def _warn_of_gap(message: Msg, expected: int, held: StreamState, since: datetime | None) -> None:
+    """`expected` is 0 for the first message from `since` on."""
+    sequence, at = message.metadata.sequence.stream, message.metadata.timestamp
+    if expected and sequence > expected:
+        log.warning("the bus has dropped messages before they were read", count=sequence - expected, before=moment(at))
+    elif not expected and since and sequence <= max(held.first_seq, 1):
+        log.warning("the bus does not reach back that far", asked_for=moment(since), starts_at=moment(at))

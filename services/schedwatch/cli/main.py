@@ -1,24 +1,32 @@
 """The command line. Only the command that runs is imported, so that `--help` answers at once."""
 
 import argparse
+import errno
 import gc
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from schedwatch.model.errors import SchedwatchError
 
 CANNOT_SEE = 3
 SERVICES = ("ingest", "snapshot", "detect", "notify", "web")
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         # argparse exits with 2, which `check` uses for "critical".
         self.exit(CANNOT_SEE, f"{self.prog}: {message}; see {self.prog} --help\n")
+
+    def print_help(self, file: Any = None) -> None:
+        # argparse hides a write that fails.
+        print(self.format_help(), end="", file=file)
 
 
 class ShowVersion(argparse.Action):
@@ -27,6 +35,34 @@ class ShowVersion(argparse.Action):
 
         print(f"schedwatch {version('schedwatch')}")
         parser.exit()
+
+
+def _name(text: str) -> str:
+    # An empty shell variable must not turn a filter into none.
+    if not text.strip(" \t\n,;"):
+        raise argparse.ArgumentTypeError("it names nothing")
+    return text
+
+
+def _count(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def _counts(text: str) -> list[int]:
+    return [_count(each) for each in _name(text).replace(",", " ").split()]
+
+
+class Flatten(argparse.Action):
+    def __call__(
+        self, parser: object, namespace: argparse.Namespace, values: Any, option_string: object = None
+    ) -> None:
+        setattr(namespace, self.dest, [value for listed in values for value in listed])
+
+
+def _add_list(command: Parser, option: str, summary: str | None = None) -> None:
+    command.add_argument(option, action="append", default=[], type=_name, metavar="LIST", help=summary)
 
 
 def _adder(parent: Parser, shared: Parser) -> Callable[..., Parser]:
@@ -40,7 +76,7 @@ def _adder(parent: Parser, shared: Parser) -> Callable[..., Parser]:
         if json and handler:
             added.add_argument("--json", action="store_true", help="print JSON, for scripts")
         if cluster:
-            added.add_argument("--cluster", metavar="NAME", help="only this cluster")
+            added.add_argument("--cluster", type=_name, metavar="NAME", help="only this cluster")
         return added
 
     return command
@@ -76,16 +112,17 @@ def build_parser() -> Parser:
     command("status", "status:status", "each cluster in brief, with scheduler diagnostics", cluster=True)
     command("incidents", "status:incidents", "what is open now", cluster=True)
     nodes = command("nodes", "ask:nodes", "nodes by state, or one node and its jobs", cluster=True)
-    nodes.add_argument("name", nargs="?", metavar="NAME")
+    nodes.add_argument("names", nargs="*", type=_name, metavar="NAME", help="one, or a list such as gpu[01-08]")
     nodes.add_argument("--buckets", action="store_true", help="how full the nodes are, per queue and resource")
     queues = command("queues", "ask:queues", "all queues, or one in full", cluster=True)
-    queues.add_argument("name", nargs="?", metavar="NAME")
+    queues.add_argument("names", nargs="*", type=_name, metavar="NAME")
     pending = command("pending", "ask:pending", "waiting jobs with their causes, longest first", cluster=True)
-    pending.add_argument("--user", help="only this user's")
-    pending.add_argument("--limit", type=int, metavar="N", help="default: 50 on a terminal, otherwise all")
+    _add_list(pending, "--user", "only these users', such as ann,bob")
+    pending.add_argument("--limit", type=_count, metavar="N", help="default: 50 on a terminal, otherwise all")
     for listing in (nodes, pending):
-        listing.add_argument("--queue", metavar="NAME", help="only this queue's")
-    command("why", "ask:why", "why a job waits, and what to do", cluster=True).add_argument("job", metavar="JOB")
+        _add_list(listing, "--queue", "only these queues'")
+    why = command("why", "ask:why", "why a job waits, and what to do", cluster=True)
+    why.add_argument("jobs", nargs="+", type=_name, metavar="JOB")
 
     _add_delivery_commands(command, shared)
     _add_past_commands(command)
@@ -96,17 +133,17 @@ def build_parser() -> Parser:
 
 def _add_delivery_commands(command: Callable[..., Parser], shared: Parser) -> None:
     silence = _adder(command("silence", "", "hold notices back for a while"), shared)
-    add = silence("add", "silence:add", "hold back the notices that match every option given", cluster=True)
-    add.add_argument("--scenario", metavar="NAME")
-    add.add_argument("--queue", metavar="NAME")
-    add.add_argument("--nodes", metavar="LIST", help="such as gpu[01-08]")
+    add = silence("add", "silence:add", "hold back the notices that match every option given")
+    for option in ("--cluster", "--scenario", "--queue"):
+        _add_list(add, option)
+    _add_list(add, "--nodes", "such as gpu[01-08]")
     add.add_argument("--all", action="store_true", help="every notice")
     end = add.add_mutually_exclusive_group(required=True)
     end.add_argument("--for", dest="span", metavar="DURATION", help="such as 2h")
-    end.add_argument("--until", metavar="TIME", help="such as 2027-01-01T18:00Z")
+    end.add_argument("--until", metavar="TIME", help='such as 18:00, "tomorrow 8:00" or 2027-01-01T18:00Z')
     add.add_argument("--comment", "-m", required=True, help="why, for whoever is on call next")
     silence("list", "silence:show", "the silences in force")
-    silence("expire", "silence:expire", "end silences now").add_argument("ids", nargs="+", metavar="ID")
+    silence("expire", "silence:expire", "end silences now").add_argument("ids", nargs="+", type=_name, metavar="ID")
 
     notify = _adder(command("notify", "", "try receivers, and send refused notices again"), shared)
     test = notify("test", "notify:test", "send a test incident and its resolve")
@@ -117,7 +154,7 @@ def _add_delivery_commands(command: Callable[..., Parser], shared: Parser) -> No
     dead("list", "dead_letters:show", "list them, with their errors")
     for name, summary in (("retry", "publish them again"), ("drop", "delete them")):
         dead(name, f"dead_letters:{name}", summary).add_argument(
-            "ids", nargs="*", type=int, metavar="ID", help="default: all"
+            "ids", nargs="*", type=_counts, action=Flatten, metavar="ID", help="default: all"
         )
     config = _adder(command("config", "", "check the configuration"), shared)
     config("check", "config:check", "check the file and its secrets, and show who would get what")
@@ -125,7 +162,9 @@ def _add_delivery_commands(command: Callable[..., Parser], shared: Parser) -> No
 
 def _add_past_commands(command: Callable[..., Parser]) -> None:
     record = command("record", "record:record", "write what the clusters do to a file", json=False, cluster=True)
-    record.add_argument("--since", metavar="WHEN", help='start from what the bus still holds: "12h", or a time')
+    record.add_argument(
+        "--since", metavar="TIME", help='start from what the bus still holds, such as 12h or "yesterday 22:00"'
+    )
     record.add_argument("--no-follow", action="store_true", help="with --since, stop at the present")
     record.add_argument("--anonymize", action="store_true", help="replace user, account and job names")
     replay = command("replay", "replay:replay", "publish a recording on the bus, for staging", json=False)
@@ -138,7 +177,9 @@ def _add_past_commands(command: Callable[..., Parser]) -> None:
     for past in (record, replay, backtest, debug):
         past.add_argument("file", type=Path, metavar="FILE")
     for reader in (replay, backtest, debug):
-        reader.add_argument("--cluster", metavar="NAME", help="only this cluster; also names lines that name none")
+        reader.add_argument(
+            "--cluster", type=_name, metavar="NAME", help="only this cluster; also names lines that name none"
+        )
     for slow in (record, replay):
         slow.set_defaults(default_log_level="info")
 
@@ -151,30 +192,59 @@ def _add_past_commands(command: Callable[..., Parser]) -> None:
 
 
 def main() -> int:
-    parser = build_parser()
-    arguments = parser.parse_args()
+    try:
+        try:
+            return _run()
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has all it wants.
+        return 141
+    except Exception as error:
+        # Python would exit with 1, which `check` uses for "warning".
+        with suppress(OSError):
+            _report(error)
+        return CANNOT_SEE
+    finally:
+        _drop_unwritable_output()
+
+
+def _run() -> int:
+    arguments = build_parser().parse_args()
     if not getattr(arguments, "handler", ""):
         arguments.usage.print_help()
         return 0
     # Records hold no cycles, and at its default pace the collector would walk a large cluster again and again.
     gc.set_threshold(200_000)
-    from schedwatch.model.words import printable
     from schedwatch.telemetry.logs import configure_logging
 
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     arguments.config = getattr(arguments, "config", None)
     configure_logging(getattr(arguments, "log_level", getattr(arguments, "default_log_level", "warning")))
     module, function = arguments.handler.split(":")
-    try:
-        status: int = getattr(import_module(f"schedwatch.cli.commands.{module}"), function)(arguments)
-        sys.stdout.flush()
-    except SchedwatchError as error:
-        print(f"schedwatch: {printable(str(error))}", file=sys.stderr)
-        return CANNOT_SEE
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:
-        # The reader, such as `head`, has all it wants. Python must not flush to it again on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    status: int = getattr(import_module(f"schedwatch.cli.commands.{module}"), function)(arguments)
     return status
+
+
+def _report(error: Exception) -> None:
+    import structlog
+
+    from schedwatch.cli.output import warn
+
+    if isinstance(error, SchedwatchError):
+        warn(str(error))
+    elif isinstance(error, OSError) and error.errno in _NO_ROOM:
+        warn(f"cannot write {error.filename or 'the output'}: {error.strerror}")
+    else:
+        structlog.get_logger().error("this is a bug in schedwatch; please report it", exc_info=error)
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try it again on exit, and then change the exit status."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

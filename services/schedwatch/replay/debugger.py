@@ -6,18 +6,19 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, time
+from datetime import UTC, datetime
 from typing import Any
 
 from schedwatch.alerting.scenarios import SCENARIOS
 from schedwatch.model import words
 from schedwatch.model.errors import SchedwatchError
-from schedwatch.model.settings import parse_instant
+from schedwatch.model.typed_names import no_such
+from schedwatch.model.typed_times import CLOCK, read_time
 from schedwatch.notify.receivers.terminal import render_finding
 from schedwatch.replay.breakpoints import TARGETS, Breakpoint
 from schedwatch.replay.timeline import Moment, Timeline
 from schedwatch.report import decisions, incidents, jobs, nodes, queues
-from schedwatch.report.blocks import Block, Facts, render
+from schedwatch.report.blocks import Block, Facts, no_formula, render
 from schedwatch.report.status import cluster_facts
 from schedwatch.snapshot.analysis import Analysis
 from schedwatch.snapshot.reduce import summarise
@@ -44,6 +45,10 @@ def _count(text: str) -> int:
     return int(text or 1)
 
 
+def _print_lines(lines: Iterable[str]) -> None:
+    print(*(lines if sys.stdout.isatty() else map(no_formula, lines)), sep="\n")
+
+
 class Debugger(cmd.Cmd):
     def __init__(self, timeline: Timeline) -> None:
         super().__init__()
@@ -52,8 +57,8 @@ class Debugger(cmd.Cmd):
         self._breakpoints: list[Breakpoint] = []
         self._analysed: tuple[int, Analysis] | None = None
         self.failed = False
-        first = timeline.after(0)
-        assert first
+        if not (first := timeline.after(0)):
+            raise SchedwatchError("the file holds no line that can be judged")
         self._first = self._moment = first
 
     def interact(self) -> None:
@@ -125,7 +130,7 @@ class Debugger(cmd.Cmd):
         self._go_on(done)
 
     def do_goto(self, text: str) -> None:
-        """goto SESSION|TIME: go to a session, or to the last one by a time (2026-09-11T06:42:00Z, or 06:42; UTC)."""
+        """goto SESSION|TIME: go to a session, or to the last one by a time (06:42, 2h ago, 2026-09-11 06:42; UTC)."""
         number, at = (_count(text), None) if text.isdigit() else (None, self._time(text))
 
         def reached(moment: Moment | None) -> bool:
@@ -164,13 +169,17 @@ class Debugger(cmd.Cmd):
                 self._show(nodes.nodes(self._analysis()).blocks)
             case "node" | "worker":
                 if not (found := nodes.find_node(self._analysis(), name)):
-                    raise SchedwatchError(f"there is no node {name} at this session")
+                    raise SchedwatchError(
+                        no_such("node", [name], "at this session", nodes.node_names(self._analysis()))
+                    )
                 self._show(nodes.node(self._analysis(), found).blocks)
+            case "job" | "pending" if name:
+                self.do_why(name)
             case "job" | "pending":
-                self.do_why(name) if name else self._show(jobs.pending(self._analysis(), limit=50).blocks)
+                self._show(jobs.pending(self._analysis(), limit=50, unsure=bool(moment.error)).blocks)
             case "queue":
                 if name and name not in self._analysis().queues:
-                    raise SchedwatchError(f"there is no queue {name} at this session")
+                    raise SchedwatchError(no_such("queue", [name], "at this session", self._analysis().queues))
                 self._show((queues.queue(self._analysis(), name) if name else queues.queues(self._analysis())).blocks)
             case "incident":
                 self._show(incidents.incidents(moment.cluster, moment.incidents, moment.at, watched=True).blocks)
@@ -263,10 +272,12 @@ class Debugger(cmd.Cmd):
             print(f"  and {len(shown) - _MAX_EVENTS_SHOWN:,} more")
         for notice in moment.notices:
             print(f"  notice     {notice.scenario} {notice.kind}")
-            print(textwrap.indent(render_finding(notice.label, notice.headline, notice.details), "    "))
+            _print_lines(
+                textwrap.indent(render_finding(notice.label, notice.headline, notice.details), "    ").split("\n")
+            )
 
     def _show(self, blocks: Sequence[Block]) -> None:
-        print(*render(blocks, aligned=True), sep="\n")
+        _print_lines(render(blocks, aligned=True))
 
     def _summary(self) -> list[Block]:
         moment = following = self._moment
@@ -291,9 +302,14 @@ class Debugger(cmd.Cmd):
         return self._analysed[1]
 
     def _time(self, text: str) -> datetime:
-        """To the end of the second named, because the prompt shows no fractions."""
-        with suppress(ValueError):
-            day = self._moment.at.astimezone(UTC).date()
-            at = datetime.combine(day, time.fromisoformat(text), UTC) if text[2:3] == ":" else parse_instant(text)
-            return at.replace(microsecond=at.microsecond or 999_999)
-        raise SchedwatchError("write: goto SESSION, goto 2026-09-11T06:42:00Z, or goto 06:42")
+        """From this session's time, and in UTC, as the prompt shows it."""
+        try:
+            # A time of day is on this session's day, or on the next if the file starts after it.
+            at = read_time(text, self._moment.at, UTC, "future")
+            if (earlier := read_time(text, self._moment.at, UTC, "past")) < at and CLOCK.search(text):
+                same_day = earlier.date() == self._moment.at.astimezone(UTC).date()
+                at = earlier if same_day and earlier >= self._first.at.replace(second=0, microsecond=0) else at
+        except ValueError:
+            raise SchedwatchError("write: goto SESSION, goto 06:42, goto 2h ago, or goto 2026-09-11 06:42") from None
+        # To the end of the second named, because the prompt shows no fractions.
+        return at.replace(microsecond=at.microsecond or 999_999)

@@ -1,7 +1,11 @@
-"""Writes feed files."""
+"""Writes feed files, such that one that was cut off does not look whole."""
 
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Self
 
 import zstandard
 
@@ -9,26 +13,33 @@ from schedwatch.model.errors import SchedwatchError
 
 
 class FeedOutput:
-    """A new feed file: zstd, unless its name ends in .jsonl. After a crash it can be read up to the last flush."""
+    """A new feed file: zstd, unless its name ends in .jsonl. After a crash it can be read up to the last flush.
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    With `all_or_nothing` it is written under another name, and gets its own once it is whole.
+    """
+
+    def __init__(self, path: Path, *, all_or_nothing: bool = False) -> None:
+        self._path, self._is_empty = path, True
         packer = zstandard.ZstdCompressor(level=9, write_checksum=True)
         self._packer = None if path.suffix == ".jsonl" else packer.compressobj()
-        try:
-            self._file: BinaryIO = path.open("xb")
-        except FileExistsError:
-            raise SchedwatchError(f"{path} exists already; choose another name, or remove it") from None
-        except OSError as error:
-            raise SchedwatchError(f"cannot write {path}: {error.strerror}") from None
+        with self._writing():
+            self._require_new()
+            self._draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.part") if all_or_nothing else None
+            # With no buffer, closing it cannot fail on what a full disk has already refused.
+            self._file = (self._draft or path).open("xb", buffering=0)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        with self._file:
-            if self._packer:
-                self._put(self._packer.flush())
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        try:
+            if not failure:
+                self._finish()
+        finally:
+            if not self._file.closed:
+                self._abandon()
+            if self._draft:
+                self._draft.unlink(missing_ok=True)
 
     def write(self, lines: bytes, *, flush: bool = True) -> None:
         if self._packer:
@@ -37,8 +48,46 @@ class FeedOutput:
         self._put(lines)
 
     def _put(self, data: bytes) -> None:
+        with self._writing():
+            while data:
+                data = data[self._file.write(data) :]
+                self._is_empty = False
+
+    def _finish(self) -> None:
+        with self._writing():
+            if self._packer:
+                self._put(self._packer.flush())
+            # A network file system may tell of a full disk only now.
+            os.fsync(self._file.fileno())
+            self._file.close()
+            if self._draft:
+                self._require_new()
+                self._draft.rename(self._path)
+
+    def _abandon(self) -> None:
+        with suppress(OSError), self._file:
+            if self._is_empty and not self._draft:
+                self._path.unlink()
+            elif not self._packer:
+                # Plain text has no frame to leave open, so it is left in the middle of a line.
+                self._file.write(b"{")
+
+    def _require_new(self) -> None:
+        if os.path.lexists(self._path):
+            raise SchedwatchError(f"{self._path} exists already; choose another name, or remove it")
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
-            self._file.write(data)
-            self._file.flush()
+            yield
         except OSError as error:
             raise SchedwatchError(f"cannot write {self._path}: {error.strerror}") from None
+
+
+def in_open_pieces(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """The same bytes, in pieces that end within a line. Whenever the writer is killed, a reader sees the cut."""
+    rest = b""
+    for line in lines:
+        yield rest + line[:1]
+        rest = line[1:]
+    yield rest

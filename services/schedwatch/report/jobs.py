@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from schedwatch.alerting.scenario import next_step
@@ -11,6 +11,7 @@ from schedwatch.model.arrays import fold_tasks, id_order
 from schedwatch.model.hostlist import abridge, fold
 from schedwatch.model.observation import Job, Observation
 from schedwatch.model.reasons import Cause, Reason
+from schedwatch.model.typed_names import split_names
 from schedwatch.report.blocks import Block, Facts, Heading, Report, Table
 from schedwatch.snapshot.analysis import Analysis
 
@@ -34,6 +35,11 @@ _ADVICE: dict[Cause, str] = {
     "maintenance": "Wait for the maintenance to end, or shorten the job's time limit.",
     "chosen": "Nothing is wrong; someone chose this wait.",
 }
+
+
+def split_ids(typed: Iterable[str], known: Container[str]) -> list[str]:
+    """The "(+3)" that a list prints after an id is no id."""
+    return split_names((text if text in known else re.sub(r"(?<=\S) \(\+\d+\)", "", text) for text in typed), known)
 
 
 def find_job(observation: Observation, wanted: str) -> list[Job]:
@@ -62,11 +68,34 @@ def _is_stalled(analysis: Analysis, job: Job, cause: Cause) -> bool:
     return not expected and since is not None and analysis.observation.at - since >= threshold
 
 
-def pending(analysis: Analysis, queue: str | None = None, user: str | None = None, limit: int | None = None) -> Report:
-    jobs = analysis.census.pending_in.get(queue, []) if queue else analysis.census.pending
+def users(analysis: Analysis) -> set[str]:
+    return {job.user for job in analysis.observation.jobs.values()}
+
+
+def sees_all(analysis: Analysis) -> bool:
+    return not (analysis.hidden_jobs or analysis.observation.refused or analysis.observation.gaps)
+
+
+def _none_waiting(queues: Sequence[str], owners: Sequence[str], sure: bool) -> str:
+    whose = f" of {words.listing(owners)}" if owners else ""
+    where = f" in {words.listing(queues)}" if queues else ""
+    return f"No job{whose} is waiting{where}." if sure else f"No waiting job{whose} can be seen{where}."
+
+
+def pending(
+    analysis: Analysis,
+    queues: Sequence[str] = (),
+    owners: Sequence[str] = (),
+    limit: int | None = None,
+    *,
+    unsure: bool = False,
+) -> Report:
+    """`unsure`: there may be waiting jobs that this analysis knows nothing of."""
+    census = analysis.census
+    jobs = {job.id: job for queue in queues for job in census.pending_in.get(queue, ())}.values()
     groups: dict[tuple[str, str], list[Job]] = defaultdict(list)
-    for job in jobs:
-        if user in (None, job.user):
+    for job in jobs if queues else census.pending:
+        if not owners or job.user in owners:
             groups[job.array or job.id, _code(job.reason)].append(job)
     now = analysis.observation.at
 
@@ -88,7 +117,7 @@ def pending(analysis: Analysis, queue: str | None = None, user: str | None = Non
         wait = words.duration(waited) + (" (stalled)" if stalled else "")
         rows.append([label, ",".join(job.queues), job.user, wait, cause, _code(job.reason), words.request(job)])
     columns = ["job", "queue", "user", "waited", "cause", "reason", "request"]
-    blocks: list[Block] = [Table(columns, rows, "No job is waiting.")]
+    blocks: list[Block] = [Table(columns, rows, _none_waiting(queues, owners, sees_all(analysis) and not unsure))]
     if len(rows) < len(ordered):
         blocks.append(f"{len(ordered) - len(rows):,} more jobs are waiting; narrow the list with --queue or --user.")
     return Report({"jobs": data, "total": len(ordered)}, blocks)

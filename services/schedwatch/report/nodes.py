@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
@@ -30,9 +31,24 @@ def find_node(analysis: Analysis, name: str) -> Node | None:
     return next((node for pool in analysis.pools.all for node in pool.nodes if node.name == name), None)
 
 
-def nodes(analysis: Analysis, queue: str | None = None) -> Report:
+def _pools(analysis: Analysis, queues: Sequence[str], only: Collection[str] = ()) -> list[Pool]:
+    """Of these queues, with only these nodes. Either may be empty, for all."""
+    pools = analysis.pools.all
+    if queues:
+        serving = {pool for queue in queues if queue in analysis.queues for pool in analysis.pools.of_queue(queue)}
+        pools = [pool for pool in pools if pool in serving]
+    if only:
+        pools = [Pool.of(chosen) for pool in pools if (chosen := [node for node in pool.nodes if node.name in only])]
+    return pools
+
+
+def node_names(analysis: Analysis, queues: Sequence[str] = ()) -> list[str]:
+    return [node.name for pool in _pools(analysis, queues) for node in pool.nodes]
+
+
+def nodes(analysis: Analysis, queues: Sequence[str] = (), only: Collection[str] = ()) -> Report:
     groups: dict[tuple[Any, ...], list[Node]] = defaultdict(list)
-    for pool in analysis.pools.of_queue(queue) if queue else analysis.pools.all:
+    for pool in _pools(analysis, queues, only):
         kind = (pool.kind.state not in UNHEALTHY, state_of(pool.kind), pool.kind.queues)
         for node in pool.nodes:
             groups[(*kind, node.reason, node.reason_by, *sorted(node.capacity.items()))].append(node)
@@ -48,8 +64,9 @@ def nodes(analysis: Analysis, queue: str | None = None) -> Report:
         rows.append(
             [abridge(names, 60), f"{len(names):,}", state_of(first), ",".join(first.queues), in_use(used), reason]
         )
+    columns = ["nodes", "count", "state", "queues", "in use", "reason"]
     return Report(
-        {"nodes": data}, [Table(["nodes", "count", "state", "queues", "in use", "reason"], rows, "No nodes.")]
+        {"nodes": data}, [Table(columns, rows, f"No nodes in {words.listing(queues)}." if queues else "No nodes.")]
     )
 
 
@@ -97,11 +114,11 @@ def bucket_members(pools: list[Pool]) -> dict[str, list[list[str]]]:
     return dict(sorted(members.items()))
 
 
-def buckets(analysis: Analysis, queue: str | None = None) -> Report:
+def buckets(analysis: Analysis, queues: Sequence[str] = (), only: Collection[str] = ()) -> Report:
     data: list[dict[str, Any]] = []
     blocks: list[Block] = []
-    for name in [queue] if queue else [name for name in analysis.queues if analysis.pools.owner(name) == name]:
-        for resource, members in bucket_members(analysis.pools.of_queue(name)).items():
+    for name in queues or [name for name in analysis.queues if analysis.pools.owner(name) == name]:
+        for resource, members in bucket_members(_pools(analysis, [name], only)).items():
             most = max(map(len, members))
             named = list(zip(BUCKET_NAMES, members, strict=True))
             listed = [{"bucket": label, "count": len(names), "nodes": fold(names)} for label, names in named]

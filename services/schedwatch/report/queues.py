@@ -1,5 +1,7 @@
 """Queues: all of them, or one in full."""
 
+from collections.abc import Collection
+
 import msgspec
 
 from schedwatch.model import words
@@ -20,8 +22,8 @@ def _as_data(summary: QueueSummary) -> dict[str, object]:
     return msgspec.structs.asdict(summary) | {"stalled": _stalled(summary)}
 
 
-def queues(analysis: Analysis) -> Report:
-    summaries = [summarise_queue(analysis, name, detail=1) for name in analysis.queues]
+def queues(analysis: Analysis, only: Collection[str] = ()) -> Report:
+    summaries = [summarise_queue(analysis, name, detail=1) for name in analysis.queues if not only or name in only]
     rows = [
         [
             summary.name,

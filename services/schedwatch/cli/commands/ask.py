@@ -2,11 +2,14 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 
+from schedwatch.cli.main import CANNOT_SEE
+from schedwatch.cli.output import warn
 from schedwatch.cli.views import load_views, show_reports
 from schedwatch.model import words
-from schedwatch.model.errors import SchedwatchError
+from schedwatch.model.errors import ConfigError, SchedwatchError
+from schedwatch.model.typed_names import expand_nodes, no_such, split_names, suggestion
 from schedwatch.report import jobs as job_reports
 from schedwatch.report import nodes as node_reports
 from schedwatch.report import queues as queue_reports
@@ -16,49 +19,118 @@ from schedwatch.snapshot.analysis import Analysis
 _ROWS_ON_A_TERMINAL = 50
 
 
-def _ask(arguments: Namespace, answer: Callable[[Analysis], Report | None], sought: str = "") -> int:
-    """`answer` gives None for a cluster that lacks what is sought."""
-    _, views = load_views(arguments)
-    reports = {view.name: report for view in views if view.analysis and (report := answer(view.analysis))}
-    if sought and not reports and (seen := [view.name for view in views if view.analysis]):
-        raise SchedwatchError(f"there is no {sought} on {words.listing(seen)}")
-    return show_reports(arguments, [view for view in views if view.name in reports or view.latest.error], reports)
+class _Question:
+    """Holds the names that were typed against those that the clusters have."""
+
+    def __init__(self, arguments: Namespace) -> None:
+        self._arguments = arguments
+        _, self.views = load_views(arguments)
+        self.seen = {view.name: view.analysis for view in self.views if view.analysis}
+        self.where = f"on {words.listing(list(self.seen))}"
+        self._names_missing = False
+
+    def known(self, names_in: Callable[[Analysis], Iterable[str]]) -> set[str]:
+        return {name for analysis in self.seen.values() for name in names_in(analysis)}
+
+    def require(self, what: str, names: list[str], found: Collection[str], *, suggest: bool = True) -> None:
+        """If only some are missing, the rest are still answered."""
+        if self.seen and (missing := [name for name in names if name not in found]):
+            problem = no_such(what, missing, self.where, found if suggest else ())
+            if missing == names:
+                raise SchedwatchError(problem)
+            warn(problem)
+            self._names_missing = True
+
+    def queues(self, typed: list[str]) -> list[str]:
+        known = self.known(lambda analysis: analysis.queues) if typed else set()
+        self.require("queue", names := split_names(typed, known), known)
+        return names
+
+    def answer(self, report_on: Callable[[Analysis], Report | None]) -> int:
+        """`report_on` gives None for a cluster that lacks what is sought."""
+        reports = {name: report for name, analysis in self.seen.items() if (report := report_on(analysis))}
+        views = [view for view in self.views if view.name in reports or view.latest.error]
+        return show_reports(self._arguments, views, reports) or (CANNOT_SEE if self._names_missing else 0)
 
 
-def _in_queue(arguments: Namespace, answer: Callable[[Analysis], Report]) -> int:
-    queue = arguments.queue
-    return _ask(
-        arguments, lambda found: answer(found) if not queue or queue in found.queues else None, f"queue {queue}"
-    )
+def _has_any(analysis: Analysis, queues: list[str]) -> bool:
+    return not queues or not set(queues).isdisjoint(analysis.queues)
 
 
 def nodes(arguments: Namespace) -> int:
-    def one_node(analysis: Analysis) -> Report | None:
-        found = node_reports.find_node(analysis, arguments.name)
-        return node_reports.node(analysis, found) if found else None
+    question = _Question(arguments)
+    queues, known = question.queues(arguments.queue), question.known(node_reports.node_names)
+    try:
+        names = expand_nodes(arguments.names, known)
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
+    question.require("node", names, known)
+    wanted = set(names)
+    if (
+        question.seen
+        and names
+        and wanted.isdisjoint(question.known(lambda found: node_reports.node_names(found, queues)))
+    ):
+        raise SchedwatchError(f"no such node is in queue {words.listing(queues)} {question.where}")
 
-    if arguments.name:
-        return _ask(arguments, one_node, f"node {arguments.name}")
-    listing = node_reports.buckets if arguments.buckets else node_reports.nodes
-    return _in_queue(arguments, lambda analysis: listing(analysis, arguments.queue))
+    def report_on(analysis: Analysis) -> Report | None:
+        if not _has_any(analysis, queues) or (names and wanted.isdisjoint(node_reports.node_names(analysis, queues))):
+            return None
+        if arguments.buckets:
+            return node_reports.buckets(analysis, queues, wanted)
+        if len(names) == 1 and (found := node_reports.find_node(analysis, names[0])):
+            return node_reports.node(analysis, found)
+        return node_reports.nodes(analysis, queues, wanted)
+
+    return question.answer(report_on)
 
 
 def queues(arguments: Namespace) -> int:
-    arguments.queue = name = arguments.name
-    return _in_queue(arguments, lambda found: queue_reports.queue(found, name) if name else queue_reports.queues(found))
+    question = _Question(arguments)
+    names = question.queues(arguments.names)
+
+    def report_on(analysis: Analysis) -> Report | None:
+        if not _has_any(analysis, names):
+            return None
+        return queue_reports.queue(analysis, names[0]) if len(names) == 1 else queue_reports.queues(analysis, names)
+
+    return question.answer(report_on)
 
 
 def pending(arguments: Namespace) -> int:
+    question = _Question(arguments)
+    queues = question.queues(arguments.queue)
+    known = question.known(job_reports.users) if arguments.user else set()
+    users = split_names(arguments.user, known)
+    # A scheduler lists no users, so one who has no jobs is no error.
+    for user in users if question.seen else ():
+        if user not in known:
+            warn(f"no job of user {user} is listed {question.where}{suggestion(user, known)}")
     limit = arguments.limit or (_ROWS_ON_A_TERMINAL if sys.stdout.isatty() and not arguments.json else None)
-    return _in_queue(arguments, lambda analysis: job_reports.pending(analysis, arguments.queue, arguments.user, limit))
+    # Clusters share one table, which may say that nothing waits only if that holds for them all.
+    unsure = any(
+        view.latest.error or not (view.analysis and job_reports.sees_all(view.analysis)) for view in question.views
+    )
+    return question.answer(
+        lambda found: (
+            job_reports.pending(found, queues, users, limit, unsure=unsure) if _has_any(found, queues) else None
+        )
+    )
 
 
 def why(arguments: Namespace) -> int:
-    def answer(analysis: Analysis) -> Report | None:
-        members = job_reports.find_job(analysis.observation, arguments.job)
-        if not members:
-            return None
-        report = job_reports.why(analysis, members)
-        return Report({"job": report.data}, report.blocks)
+    question = _Question(arguments)
+    ids = job_reports.split_ids(arguments.jobs, question.known(lambda analysis: analysis.observation.jobs))
 
-    return _ask(arguments, answer, f"job {arguments.job}")
+    def found_in(analysis: Analysis) -> list[str]:
+        return [job_id for job_id in ids if job_reports.find_job(analysis.observation, job_id)]
+
+    def report_on(analysis: Analysis) -> Report | None:
+        found = [job_reports.find_job(analysis.observation, job_id) for job_id in ids]
+        if not (reports := [job_reports.why(analysis, members) for members in found if members]):
+            return None
+        data = {"jobs": [report.data for report in reports]} if ids[1:] else {"job": reports[0].data}
+        return Report(data, [block for report in reports for block in report.blocks])
+
+    question.require("job", ids, question.known(found_in), suggest=False)
+    return question.answer(report_on)

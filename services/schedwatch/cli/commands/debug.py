@@ -1,8 +1,10 @@
+import sqlite3
 from argparse import Namespace
 
 from schedwatch.cli.config import load_config
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.recordings import open_sessions
+from schedwatch.model.errors import SchedwatchError
 from schedwatch.replay.debugger import Debugger
 from schedwatch.replay.pipeline import Pipeline
 from schedwatch.replay.timeline import Timeline
@@ -11,6 +13,9 @@ from schedwatch.replay.timeline import Timeline
 def debug(arguments: Namespace) -> int:
     config = load_config(arguments.config)
     file, sessions = open_sessions(arguments, config)
-    debugger = Debugger(Timeline(sessions, Pipeline(config.rules_of)))
-    debugger.interact()
+    try:
+        debugger = Debugger(Timeline(sessions, Pipeline(config.rules_of)))
+        debugger.interact()
+    except sqlite3.OperationalError as error:
+        raise SchedwatchError(f"cannot write a temporary file ({error}); set TMPDIR to a folder with room") from None
     return CANNOT_SEE if file.damaged or debugger.failed else 0

@@ -1,6 +1,9 @@
+import signal
 import sys
 from argparse import Namespace
-from datetime import UTC
+from collections.abc import Iterator
+from contextlib import nullcontext
+from datetime import UTC, tzinfo
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -10,7 +13,7 @@ from schedwatch.cli.recordings import Complaints
 from schedwatch.cli.tables import nearest
 from schedwatch.ingest.schedulers import IMPORTERS
 from schedwatch.model.errors import ConfigError, SchedwatchError
-from schedwatch.replay.output import FeedOutput
+from schedwatch.replay.output import FeedOutput, in_open_pieces
 
 
 def import_history(arguments: Namespace) -> int:
@@ -20,23 +23,30 @@ def import_history(arguments: Namespace) -> int:
         zone = UTC if arguments.timezone == "UTC" else ZoneInfo(arguments.timezone)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise ConfigError(f"there is no time zone {arguments.timezone}; write one like Europe/Berlin") from None
-    columns = arguments.columns.replace("|", ",").split(",") if arguments.columns else []
-    path, complaints = arguments.file, Complaints()
+    # As an exception, so that the unfinished file is removed. Under nohup, a hang-up stays ignored.
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) != signal.SIG_IGN:
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    complaints = Complaints()
+    with FeedOutput(arguments.output, all_or_nothing=True) if arguments.output else nullcontext() as output:
+        lines, notes = _read(arguments, zone, complaints)
+        if output:
+            for piece in in_open_pieces(lines):
+                output.write(piece, flush=False)
+        else:
+            with open(sys.stdout.fileno(), "wb", closefd=False) as piped:
+                piped.writelines(in_open_pieces(lines))
+    for note in notes:
+        warn(note)
+    return CANNOT_SEE if complaints.count else 0
+
+
+def _read(arguments: Namespace, zone: tzinfo, complaints: Complaints) -> tuple[Iterator[bytes], list[str]]:
+    path, columns = arguments.file, arguments.columns.replace("|", ",").split(",") if arguments.columns else []
     try:
         with Path("/dev/stdin" if str(path) == "-" else path).open(encoding="utf-8-sig", errors="replace") as text:
-            lines, notes = IMPORTERS[arguments.format](
-                text, columns, zone, lambda problem: complaints(f"{path}, {problem}")
-            )
+            return IMPORTERS[arguments.format](text, columns, zone, lambda problem: complaints(f"{path}, {problem}"))
     except OSError as error:
         raise SchedwatchError(f"cannot read {path}: {error.strerror}") from None
     except SchedwatchError as error:
         raise SchedwatchError(f"{path}: {error}") from None
-    if arguments.output:
-        with FeedOutput(arguments.output) as output:
-            for line in lines:
-                output.write(line, flush=False)
-    else:
-        sys.stdout.buffer.writelines(lines)
-    for note in notes:
-        warn(note)
-    return CANNOT_SEE if complaints.count else 0

@@ -1,6 +1,6 @@
 import asyncio
 from argparse import Namespace
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from datetime import UTC, datetime
 
 import structlog
@@ -8,13 +8,13 @@ import structlog
 from schedwatch.bus import OBSERVATIONS, Handler
 from schedwatch.bus.local import LocalBus
 from schedwatch.cli.config import Config, load_config
-from schedwatch.cli.wiring import open_jetstream, run_until_stopped, scratch_store, start_or_fail
+from schedwatch.cli.wiring import open_jetstream, run_to_end, run_until_stopped, scratch_store, start_or_fail
 from schedwatch.ingest.schedulers.feed.writer import FeedWriter
 from schedwatch.ingest.service import IngestService
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.model.observation import Observation
-from schedwatch.model.settings import Duration, parse_instant
+from schedwatch.model.typed_times import in_both_zones, read_time
 from schedwatch.replay.anonymize import Anonymizer
 from schedwatch.replay.output import FeedOutput
 from schedwatch.store.roster import Roster
@@ -24,40 +24,48 @@ log = structlog.get_logger()
 
 def record(arguments: Namespace) -> int:
     config = load_config(arguments.config)
-    since = _since(arguments.since) if arguments.since else None
+    since = None if arguments.since is None else _since(arguments.since)
     if since and not config.site.nats_url:
         raise ConfigError("--since reads from the bus, so it needs nats_url and redis_url in the configuration")
     if arguments.no_follow and not since:
         raise ConfigError("--no-follow goes with --since")
     config.select(arguments.cluster)
     writer, anonymizer = FeedWriter(), Anonymizer() if arguments.anonymize else None
-    latest: dict[str, datetime] = {}
+    latest: dict[str, tuple[int, datetime]] = {}
     lines = 0
 
     async def write(observation: Observation) -> None:
         nonlocal lines
-        cluster = observation.cluster
+        cluster, place = observation.cluster, (observation.clock_steps, observation.at)
         # Detect ignores a look that comes late or twice, and so must its recording.
-        if arguments.cluster in (None, cluster) and (cluster not in latest or observation.at > latest[cluster]):
-            latest[cluster] = observation.at
+        if arguments.cluster in (None, cluster) and (cluster not in latest or place > latest[cluster]):
+            latest[cluster] = place
             output.write(writer.line(anonymizer.apply(observation) if anonymizer else observation))
             lines += 1
 
     with FeedOutput(arguments.file) as output:
-        if config.site.nats_url:
-            run_until_stopped(_from_bus(config, since, not arguments.no_follow, write))
+        if arguments.no_follow:
+            # It has an end, so a signal cuts it off.
+            run_to_end(_from_bus(config, since, False, write))
+        elif config.site.nats_url:
+            run_until_stopped(_from_bus(config, since, True, write))
         else:
             run_until_stopped(_by_polling(config, arguments.cluster, write))
+    if not lines:
+        log.warning("no look was recorded", cluster=arguments.cluster or "any")
     log.info("recorded", file=str(arguments.file), lines=lines, clusters=len(latest))
     return 0
 
 
 def _since(text: str) -> datetime:
-    with suppress(ValueError):
-        return max(datetime.now(UTC) - Duration.parse(text), datetime.fromtimestamp(1, UTC))
-    with suppress(ValueError):
-        return parse_instant(text)
-    raise ConfigError(f'--since is {text!r}; write it like "12h" or "2026-09-11T18:00:00Z"')
+    now = datetime.now(UTC)
+    try:
+        since = max(read_time(text, now, None, "past"), datetime.fromtimestamp(1, UTC))
+    except ValueError as error:
+        raise ConfigError(f"--since: {error}") from None
+    if since > now:
+        raise ConfigError(f"--since is {in_both_zones(since, None)}, which is in the future")
+    return since
 
 
 async def _from_bus(config: Config, since: datetime | None, follow: bool, write: Handler[Observation]) -> None:
@@ -66,7 +74,8 @@ async def _from_bus(config: Config, since: datetime | None, follow: bool, write:
     bus = open_jetstream(config, "record")
     try:
         await start_or_fail(bus)
-        log.info("recording from the bus" + ("; stop with Ctrl-C" if follow else ""))
+        start = in_both_zones(since, None) if since else "now"
+        log.info("recording from the bus" + ("; stop with Ctrl-C" if follow else ""), since=start)
         async with aclosing(read_stream(bus, OBSERVATIONS.name, since, follow=follow)) as messages:
             async for message in messages:
                 try:

@@ -16,6 +16,7 @@ from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.recordings import open_sessions
 from schedwatch.cli.wiring import open_jetstream, open_store, run_until_stopped, start_or_fail
 from schedwatch.model.errors import ConfigError
+from schedwatch.replay.pacing import Playhead
 from schedwatch.replay.pipeline import Pipeline
 from schedwatch.replay.recording import Session
 from schedwatch.store import REPLAY, REPLAY_MARK, Change, Store, polls
@@ -77,12 +78,11 @@ async def _catch_up(bus: JetStreamBus, allowed: int, *topics: Topic[Any]) -> Non
 
 
 async def _publish(bus: JetStreamBus, sessions: Iterator[Session], pipeline: Pipeline, speed: float) -> int:
-    started, first_at = time.monotonic(), None
+    started, playhead = time.monotonic(), Playhead()
     looks = unchecked = unchecked_bytes = 0
     for session in sessions:
         observation = replace(pipeline.remember(session.observation), replayed=True)
-        first_at = first_at or observation.at
-        await asyncio.sleep((observation.at - first_at).total_seconds() / speed - (time.monotonic() - started))
+        await asyncio.sleep(playhead.move_to(observation).total_seconds() / speed - (time.monotonic() - started))
         encoded = OBSERVATIONS.encode(observation)
         await bus.publish(OBSERVATIONS, observation, encoded)
         looks, unchecked, unchecked_bytes = looks + 1, unchecked + 1, unchecked_bytes + len(encoded)

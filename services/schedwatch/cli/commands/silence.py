@@ -5,15 +5,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from schedwatch.alerting.scenarios import ALL_SCENARIOS
 from schedwatch.alerting.silences import Silence
 from schedwatch.cli.config import Config, load_config
-from schedwatch.cli.output import print_report
-from schedwatch.cli.tables import nearest
+from schedwatch.cli.output import print_report, warn
+from schedwatch.cli.silence_targets import targets
 from schedwatch.cli.wiring import run_to_end, using_store
 from schedwatch.model.errors import ConfigError
-from schedwatch.model.hostlist import expand, fold
-from schedwatch.model.settings import Duration, parse_instant
+from schedwatch.model.settings import Duration
+from schedwatch.model.typed_names import split_names
+from schedwatch.model.typed_times import in_both_zones, read_time
 from schedwatch.model.words import clip
 from schedwatch.report import delivery
 from schedwatch.state import silences
@@ -33,49 +33,40 @@ def _edit(config: Config, change: Callable[[list[Silence]], list[Silence]]) -> l
 
 def add(arguments: Namespace) -> int:
     config, now = load_config(arguments.config), datetime.now(UTC)
-    silence = _described(arguments, config, now)
+    ends_at, by = _end(arguments, now), ""
+    with suppress(OSError, KeyError):
+        by = getpass.getuser()
+    comment = clip(arguments.comment, 500)
+    added = [
+        Silence(id=secrets.token_hex(4), **target._asdict(), created_at=now, ends_at=ends_at, comment=comment, by=by)
+        for target in targets(arguments, config)
+    ]
 
-    def with_it(in_force: list[Silence]) -> list[Silence]:
-        if len(in_force) >= _MAX_SILENCES:
-            raise ConfigError(f"{_MAX_SILENCES:,} silences are in force, which is the limit; expire some")
-        return [*in_force, silence]
+    def with_them(in_force: list[Silence]) -> list[Silence]:
+        if len(in_force) + len(added) > _MAX_SILENCES:
+            raise ConfigError(
+                f"at most {_MAX_SILENCES:,} silences can be in force, and {len(in_force):,} are; expire some"
+            )
+        return [*in_force, *added]
 
-    _edit(config, with_it)
-    print_report(delivery.silences([silence], now), json=arguments.json)
+    _edit(config, with_them)
+    print_report(delivery.silences(added, now), json=arguments.json)
+    if arguments.until:
+        warn(f"silenced until {in_both_zones(ends_at, None)}")
     return 0
 
 
-def _described(arguments: Namespace, config: Config, now: datetime) -> Silence:
-    if not (arguments.cluster or arguments.scenario or arguments.queue or arguments.nodes or arguments.all):
-        raise ConfigError("say what to silence: --cluster, --scenario, --queue, --nodes or --all")
-    config.select(arguments.cluster)
-    if arguments.scenario and arguments.scenario not in ALL_SCENARIOS:
-        raise ConfigError(f"there is no scenario {arguments.scenario}; {nearest(arguments.scenario, ALL_SCENARIOS)}")
-    if arguments.nodes and arguments.queue:
-        raise ConfigError("notices name either nodes or a queue, so --nodes with --queue would hold nothing")
+def _end(arguments: Namespace, now: datetime) -> datetime:
     try:
-        ends_at = now + Duration.parse(arguments.span) if arguments.span else parse_instant(arguments.until)
-        nodes = fold(expand(",".join((arguments.nodes or "").replace(", ", ",").split())))
+        if arguments.until is None:
+            ends_at = now + Duration.parse(arguments.span)
+        else:
+            ends_at = read_time(arguments.until, now, None, "future")
     except ValueError as error:
         raise ConfigError(str(error)) from None
     if ends_at <= now:
-        raise ConfigError("that silence would end in the past; times are in UTC unless they say otherwise")
-    if arguments.nodes is not None and not nodes:
-        raise ConfigError("--nodes names no node")
-    by = ""
-    with suppress(OSError, KeyError):
-        by = getpass.getuser()
-    return Silence(
-        id=secrets.token_hex(4),
-        cluster=arguments.cluster or "",
-        scenario=arguments.scenario or "",
-        queue=arguments.queue or "",
-        nodes=nodes,
-        created_at=now,
-        ends_at=ends_at,
-        comment=clip(arguments.comment, 500),
-        by=by,
-    )
+        raise ConfigError(f"that silence would end at {in_both_zones(ends_at, None)}, which is in the past")
+    return ends_at
 
 
 def show(arguments: Namespace) -> int:
@@ -85,10 +76,12 @@ def show(arguments: Namespace) -> int:
 
 
 def expire(arguments: Namespace) -> int:
+    ids = split_names(arguments.ids)
+
     def without_them(in_force: list[Silence]) -> list[Silence]:
-        if unknown := set(arguments.ids) - {silence.id for silence in in_force}:
+        if unknown := set(ids) - {silence.id for silence in in_force}:
             raise ConfigError(f"no silence {', '.join(sorted(unknown))} is in force; see schedwatch silence list")
-        return [silence for silence in in_force if silence.id not in arguments.ids]
+        return [silence for silence in in_force if silence.id not in ids]
 
     left = _edit(load_config(arguments.config), without_them)
     print_report(delivery.silences(left, datetime.now(UTC)), json=arguments.json)
