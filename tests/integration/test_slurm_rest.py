@@ -10,6 +10,7 @@ import pytest
 import trustme
 
 from schedwatch.ingest.schedulers.slurm import SlurmSettings
+from schedwatch.ingest.source import observe
 from schedwatch.model.settings import Duration, Secret
 from tests.support import captures
 from tests.support.http import Replies
@@ -196,3 +197,20 @@ def test_later_polls_read_as_a_first_one_does_whatever_changes():
         seen = asyncio.run(poll_each(server, stages))
     assert [look.refused for look in seen] == [0, 0, 1, 1, 0]
     assert [look.jobs for look in seen] == [captures.read(stage).jobs for stage in stages]
+
+
+def test_a_server_with_no_version_is_not_asked_for_all_of_them_at_every_poll():
+    async def poll_each(server, stages):
+        cluster = SlurmSettings(name="lab", scheduler="slurm", url=server.url)
+        source, asked = cluster.open(None), []
+        for server.replies in stages:
+            server.requests.clear()
+            (observation,) = await observe(source, cluster)
+            asked.append(sum(each.path.endswith("/nodes") for each in server.requests))
+        await source.close()
+        return asked, observation.error
+
+    old = captures.replies_of(captures.DATA / "slurm/22.05.8/no_accounting/rest/v0.0.38")
+    with Replies({}) as server:
+        asked, error = asyncio.run(poll_each(server, [{}] * 3 + [old] * 9))
+    assert (asked[0], max(asked[1:]), asked[-1], error) == (9, 2, 1, None)

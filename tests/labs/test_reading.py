@@ -1,10 +1,11 @@
 import json
 import shlex
+from functools import partial
 
 import pytest
 
 from tests.support import slack
-from tests.support.processes import error_line, schedwatch, wait_until
+from tests.support.processes import error_line, get, schedwatch, wait_until
 from tests.support.slurm_lab import Lab, as_user
 
 LONG_NAME = "a" * 60
@@ -116,3 +117,23 @@ def test_with_private_data_jobs_are_said_to_be_hidden(write):
     assert result.returncode == 3
     assert "jobs are hidden" in result.stdout
     assert "gpu1 is drained" in result.stdout
+
+
+@pytest.mark.parametrize("setting", ["PrivateData=jobs,usage", "PrivateData=usage"])
+def test_the_dashboard_shows_a_user_no_more_jobs_than_squeue_does(setting, write, launch):
+    with Lab(setting) as lab:
+        job = lab.start(user="daemon", name="merger-talks")
+        public = job in lab.run(*as_user("games"), "squeue", "-h", "-o", "%i")
+        assert public == ("jobs" not in setting)
+        # Root's token sees every job, so only the configuration can tell.
+        env = lab.env | {"LAB_TOKEN": lab.run("scontrol", "token")}
+        for transport in ("text", "rest"):
+            config = write(f'state_dir = "{transport}"\n' + lab.cluster_toml(transport))
+            watcher = launch("run", "--config", config, "--listen", "127.0.0.1:0", env=env)
+            url, route = watcher.wait_for("listening")["url"], f"/api/cluster/lab/job/{job}"
+            curl = partial(lab.run, *as_user("games"), "curl", "-s", "-w", "%{http_code}", url + route)
+            reply = wait_until(lambda curl=curl: not (said := curl()).endswith("404") and said, "the first poll")
+            assert ("merger-talks" in reply, reply[-3:]) == ((True, "200") if public else (False, "401"))
+            if not public:
+                link = watcher.link().replace("/?", route + "?")
+                wait_until(lambda link=link: "merger-talks" in get(link)[1], "the job")

@@ -32,6 +32,14 @@ def accepts(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def get(url, **headers):
+    try:
+        with urllib.request.urlopen(urllib.request.Request(url, headers=headers), timeout=10) as reply:
+            return reply.status, reply.read().decode()
+    except urllib.error.HTTPError as reply:
+        return reply.code, reply.read().decode()
+
+
 def environment(extra=None):
     clean = {key: value for key, value in os.environ.items() if not key.startswith(("SCHEDWATCH_", "SLURM"))}
     return clean | (extra or {})
@@ -84,11 +92,11 @@ class Daemon:
         return wait_until(logged, lambda: f"{name!r} in:\n{self.log[-3000:]}")[-1]
 
     def get(self, path):
-        try:
-            with urllib.request.urlopen(self.wait_for("listening")["url"] + path, timeout=10) as reply:
-                return reply.status, reply.read().decode()
-        except urllib.error.HTTPError as reply:
-            return reply.code, reply.read().decode()
+        return get(self.wait_for("listening")["url"] + path)
+
+    def link(self):
+        """The dashboard's link, with the token that was made for it."""
+        return Path(self.wait_for("the dashboard needs a token")["link_file"]).read_text().strip()
 
     def kill(self):
         self.process.kill()

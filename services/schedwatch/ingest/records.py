@@ -1,15 +1,29 @@
 """Converts a scheduler's records one by one, so that a bad one costs only itself."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, TypeVar
 
 import msgspec
 
+from schedwatch.ingest.spool import Body
 from schedwatch.model.errors import PollError
+from schedwatch.model.hostlist import RESERVED_CHARACTERS
 from schedwatch.model.words import clip
 
 RawT = TypeVar("RawT")
 RecordT = TypeVar("RecordT")
+NumberT = TypeVar("NumberT", int, float)
+
+# Far enough below the model's limit that a cluster's amounts can be added up. In bytes, it is 8 PiB.
+LARGEST = 2**53
+UNREADABLE = (ValueError, ArithmeticError, RecursionError)
+
+# What schedulers call the records that become jobs.
+_JOB_RECORDS = frozenset({"job", "pods", "application", "request"})
+# Half a surrogate pair is the group. The other two forms are matched only so that they are stepped over.
+_ESCAPE = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w))")
+_NOT_FINITE = re.compile(rb"(?:NaN|Infinity)(?=\s*[,}\]])")
 
 
 class Refusals:
@@ -17,20 +31,31 @@ class Refusals:
 
     def __init__(self) -> None:
         self.count = 0
+        # How many of them are known to be jobs.
+        self.jobs = 0
         self.first = ""
 
     def add(self, problem: str) -> None:
         self.count += 1
         self.first = self.first or clip(problem, 300)
 
+    def refuse(self, what: str, position: int, error: Exception) -> str:
+        self.jobs += what in _JOB_RECORDS
+        self.add(problem := f"{what} record {position}: {error}")
+        return problem
+
+    def include(self, others: "Refusals") -> None:
+        self.count, self.jobs = self.count + others.count, self.jobs + others.jobs
+        self.first = self.first or others.first
+
     def convert(self, what: str, raws: Iterable[RawT], convert: Callable[[RawT], RecordT]) -> list[RecordT]:
         records, problem = [], ""
         for position, raw in enumerate(raws, 1):
             try:
                 records.append(convert(raw))
-            except (ValueError, OverflowError) as error:
-                self.add(problem := f"{what} record {position}: {error}")
-        return _unless_all_failed(what, records, problem)
+            except UNREADABLE as error:
+                problem = self.refuse(what, position, error)
+        return unless_all_failed(what, records, problem)
 
 
 class Reuse(Generic[RawT, RecordT]):
@@ -47,16 +72,45 @@ class Reuse(Generic[RawT, RecordT]):
         for position in [position for position, record in enumerate(records) if record is None]:
             try:
                 records[position] = self._convert(raws[position])
-            except (ValueError, OverflowError) as error:
-                refusals.add(problem := f"{self._what} record {position + 1}: {error}")
+            except UNREADABLE as error:
+                problem = refusals.refuse(self._what, position + 1, error)
         self._known = dict(zip(keys, records, strict=True))
-        return _unless_all_failed(self._what, list(filter(None, records)), problem)
+        return unless_all_failed(self._what, list(filter(None, records)), problem)
 
 
-def _unless_all_failed(what: str, records: list[RecordT], problem: str) -> list[RecordT]:
-    if problem and not records:
+def unless_all_failed(what: str, records: list[RecordT], problem: str) -> list[RecordT]:
+    """Without its jobs, a cluster's nodes can still be judged, and the only job may be the bad one."""
+    if problem and not records and what not in _JOB_RECORDS:
         raise PollError(f"no {what} record can be read ({problem}); schedwatch may need an upgrade")
     return records
+
+
+def checked(number: NumberT, field: str, least: int = 0, most: int = LARGEST) -> NumberT:
+    """A number outside the model's range would make the whole observation unreadable to the next service."""
+    if not least <= number <= most:
+        raise ValueError(f"{field} is {clip(str(number), 40)}, which is out of range")
+    return number
+
+
+def node_name(name: str) -> str:
+    """Sets of nodes travel as host lists."""
+    if not name or not RESERVED_CHARACTERS.isdisjoint(name):
+        raise ValueError(f"{name[:60]!r} cannot be a node's name")
+    return name
+
+
+def decode_reply(decode: Callable[[Body], RawT], body: Body) -> RawT:
+    """Some servers write NaN, Infinity or half a surrogate pair. None is JSON, and one would cost the whole reply."""
+    try:
+        return decode(body)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:
+        if not (_NOT_FINITE.search(body) or any(match[1] for match in _ESCAPE.finditer(body))):
+            raise
+    mended = _ESCAPE.sub(lambda match: rb"\ufffd" if match[1] else match[0], body)
+    # Too large for a float: it is refused if it is read, and is harmless if not.
+    return decode(_NOT_FINITE.sub(b"1e999", mended))
 
 
 def record_decoder(wire: type[RawT]) -> Callable[[msgspec.Raw], RawT]:

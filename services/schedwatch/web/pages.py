@@ -54,6 +54,12 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
+def _is_private(view: views.View) -> bool:
+    """Its cluster may have left the configuration, which then no longer tells."""
+    brief = view.context.get("brief")
+    return bool(brief and brief.state and brief.state.private)
+
+
 def add_dashboard(app: web.Application, reader: Reader, access: Access) -> None:
     templates = _templates()
     for name in templates.list_templates():
@@ -71,15 +77,19 @@ def add_dashboard(app: web.Application, reader: Reader, access: Access) -> None:
         )
 
     async def handle(make: Callable[..., Awaitable[views.View]], api: bool, request: web.Request) -> web.Response:
-        access.require(request)
         try:
+            await access.require(request)
             view = await make(reader, **request.match_info)
+            # Again, because the first poll of a private cluster may have come in meanwhile.
+            await access.require(request, private=_is_private(view))
+            response = as_json(view.data) if api else page(request, view.template, **view.context)
         except (web.HTTPNotFound, OutageError) as error:
             code, message = (
                 (404, error.text) if isinstance(error, web.HTTPNotFound) else (503, "The store cannot be read.")
             )
-            return as_json({"error": message}, code) if api else page(request, "error", code, message=message)
-        return as_json(view.data) if api else page(request, view.template, **view.context)
+            response = as_json({"error": message}, code) if api else page(request, "error", code, message=message)
+        access.remember(request, response)
+        return response
 
     for route, make in _ROUTES.items():
         route = route.replace("}", ":[^/]+}")

@@ -66,7 +66,7 @@ async def _show(config: Config, looks: list[Observation], listen: str) -> None:
         stamp = polls.Stamp(at=look.at, written_at=look.at, interval_seconds=30, error=look.error)
         await store.commit(Change(put={polls.stamp_key(look.cluster): msgspec.json.encode(stamp)}))
         await bus.publish(OBSERVATIONS, look)
-    add_dashboard(app, reader, access_of(config, address))
+    add_dashboard(app, reader, access_of(config, reader, address))
     async with listening(app, address) as url:
         print(f"\nIts dashboard, at the worst moment: {url}  (Ctrl-C ends it)", flush=True)
         await asyncio.Event().wait()

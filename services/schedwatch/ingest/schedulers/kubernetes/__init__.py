@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 from urllib.parse import urlsplit
 
 from schedwatch.ingest.source import ClusterSettings, Source, require_http_url
@@ -13,6 +13,8 @@ from schedwatch.store import Store
 
 
 class KubernetesSettings(ClusterSettings, frozen=True, kw_only=True):
+    hides_jobs: ClassVar[bool | None] = True
+
     # With none of these: the pod's service account, or else the default kubeconfig.
     kubeconfig: Path | None = None
     context: str = ""

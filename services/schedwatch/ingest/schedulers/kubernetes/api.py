@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from schedwatch.ingest.http import HttpClient, load_ca_file
-from schedwatch.ingest.records import Refusals
+from schedwatch.ingest.records import UNREADABLE, Refusals, decode_reply, unless_all_failed
 from schedwatch.ingest.schedulers.kubernetes.credentials import Access, load_access
 from schedwatch.model.errors import PollError
 
@@ -32,6 +32,9 @@ class _Page(Struct):
     metadata: _PageMeta = msgspec.field(default_factory=_PageMeta)
 
 
+_decode_page = msgspec.json.Decoder(_Page).decode
+
+
 class Api:
     def __init__(self, settings: "KubernetesSettings") -> None:
         self._settings = settings
@@ -47,13 +50,11 @@ class Api:
                 for raw in page.items or ():
                     try:
                         found.append(convert(raw))
-                    except (ValueError, ArithmeticError) as error:
-                        own.add(f"{kind} record {len(found) + own.count + 1}: {error}")
+                    except UNREADABLE as error:
+                        own.refuse(kind, len(found) + own.count + 1, error)
                 if not (token := page.metadata.token):
-                    if own.count and not found:
-                        raise PollError(f"none of the {kind} can be read ({own.first}); schedwatch may need an upgrade")
-                    refusals.count, refusals.first = refusals.count + own.count, refusals.first or own.first
-                    return found
+                    refusals.include(own)
+                    return unless_all_failed(kind, found, own.first)
         raise PollError(f"the list of {kind} expires before its last page; raise page_size")
 
     async def close(self) -> None:
@@ -75,7 +76,7 @@ class Api:
             }
             raise PollError(f"{http.url} answered {status} for {kind}; {advice.get(status, 'check the API server')}")
         try:
-            return msgspec.json.decode(body, type=_Page)
+            return decode_reply(_decode_page, body)
         except (ValueError, RecursionError) as error:
             raise PollError(f"the list of {kind} is cut short or is not Kubernetes' ({error}); check the URL") from None
 

@@ -1,8 +1,8 @@
 """The fields of nodes and pods that are read. A pod's environment is not among them, so it is never kept."""
 
-from datetime import datetime
-
 from msgspec import Struct, field
+
+from schedwatch.model.observation import Instant, Signed
 
 Quantities = dict[str, str | int]
 
@@ -20,8 +20,8 @@ class Owner(Wire, frozen=True):
 class Metadata(Wire, frozen=True):
     name: str
     namespace: str = ""
-    creation_timestamp: datetime | None = None
-    deletion_timestamp: datetime | None = None
+    creation_timestamp: Instant | None = None
+    deletion_timestamp: Instant | None = None
     owner_references: list[Owner] = []
 
 
@@ -34,14 +34,14 @@ class Condition(Wire, frozen=True):
     status: str = ""
     reason: str = ""
     message: str = ""
-    last_transition_time: datetime | None = None
+    last_transition_time: Instant | None = None
 
 
 class Taint(Wire, frozen=True):
     key: str = ""
     value: str = ""
     effect: str = ""
-    time_added: datetime | None = None
+    time_added: Instant | None = None
 
 
 class NodeSpec(Wire, frozen=True):
@@ -122,7 +122,7 @@ class PodSpec(Wire, frozen=True):
     resources: Requests = Requests()
     overhead: Quantities = {}
     node_name: str = ""
-    priority: int = 0
+    priority: Signed = 0
     node_selector: dict[str, str] = {}
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
@@ -134,9 +134,9 @@ class PodSpec(Wire, frozen=True):
 
 class Stage(Wire, frozen=True):
     reason: str = ""
-    exit_code: int = 0
-    signal: int = 0
-    finished_at: datetime | None = None
+    exit_code: Signed = 0
+    signal: Signed = 0
+    finished_at: Instant | None = None
 
 
 class ContainerState(Wire, frozen=True):
@@ -153,7 +153,7 @@ class ContainerStatus(Wire, frozen=True):
 class PodStatus(Wire, frozen=True):
     phase: str = "Pending"
     reason: str = ""
-    start_time: datetime | None = None
+    start_time: Instant | None = None
     conditions: list[Condition] = []
     container_statuses: list[ContainerStatus] = []
     init_container_statuses: list[ContainerStatus] = []

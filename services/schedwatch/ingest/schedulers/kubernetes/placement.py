@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from schedwatch.ingest.schedulers.kubernetes.objects import Expression, KubeNode, PodSpec, Taint, Term, Toleration
+from schedwatch.model.hostlist import RESERVED_CHARACTERS
 from schedwatch.model.observation import Needs
 
 Test = Callable[[KubeNode], bool]
@@ -90,7 +91,7 @@ class Placement:
 def _only_host(term: Term) -> str:
     """How a DaemonSet pins each of its pods."""
     named = [each.values[0] for each in term.match_fields if each.operator == "In" and len(each.values) == 1]
-    return named[0] if named and "[" not in named[0] else ""
+    return named[0] if named and RESERVED_CHARACTERS.isdisjoint(named[0]) else ""
 
 
 def _unmodelled(spec: PodSpec) -> str:

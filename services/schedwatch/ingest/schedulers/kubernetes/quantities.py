@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import lru_cache
 
+from schedwatch.ingest.records import LARGEST
 from schedwatch.ingest.schedulers.kubernetes.objects import Container, Pod, Quantities
 from schedwatch.model.observation import Amount, Resources
 
@@ -13,7 +14,6 @@ _SCALE = {
     **{unit: Decimal(1000) ** power for power, unit in enumerate(("n", "u", "m", "", *"kMGTPE"), -3)},
     **{f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)},
 }
-_LARGEST = 2**62
 
 
 def resource_name(name: str) -> str:
@@ -21,7 +21,7 @@ def resource_name(name: str) -> str:
 
 
 def tidy(amount: float | Decimal) -> Amount:
-    rounded = min(round(float(amount), 3), _LARGEST)
+    rounded = min(round(float(amount), 3), 2**62)
     return int(rounded) if rounded == int(rounded) else rounded
 
 
@@ -41,7 +41,11 @@ def total(parts: Iterable[Mapping[str, Amount]]) -> Resources:
     for part in parts:
         for name, amount in part.items():
             summed[name] = summed.get(name, 0) + amount
-    return {name: amount if isinstance(amount, int) else tidy(amount) for name, amount in summed.items() if amount}
+    return {
+        name: min(amount if isinstance(amount, int) else tidy(amount), LARGEST)
+        for name, amount in summed.items()
+        if amount
+    }
 
 
 def _largest(first: Resources, second: Resources) -> Resources:

@@ -5,11 +5,13 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
+from schedwatch.ingest.records import node_name
 from schedwatch.ingest.schedulers.kubernetes.objects import KubeNode, Pod, Stage, condition
 from schedwatch.ingest.schedulers.kubernetes.quantities import effective_request, parse_resources
 from schedwatch.ingest.schedulers.kubernetes.reasons import parse_message
 from schedwatch.model.observation import Failure, Job, JobState, Node, NodeState, Resources
 from schedwatch.model.reasons import Reason
+from schedwatch.model.times import bounded
 
 # The queue that has every node. No namespace can have this name.
 ALL_NODES = "(all)"
@@ -26,7 +28,7 @@ _NODE_FAILURES = ("NodeLost", "NodeShutdown", "Terminated", "DeletionByTaintMana
 
 def node_health(node: KubeNode, at: datetime, *, busy: bool) -> tuple[NodeState, str, datetime | None]:
     """Its state, the reason, and since when."""
-    conditions, created = node.status.conditions, node.metadata.creation_timestamp
+    conditions, created = node.status.conditions, bounded(node.metadata.creation_timestamp)
     ready = condition(conditions, "Ready")
     if node.metadata.deletion_timestamp or any(taint.key.startswith(_SCALING_DOWN) for taint in node.spec.taints):
         return "maintenance", "it is being removed", None
@@ -40,10 +42,11 @@ def node_health(node: KubeNode, at: datetime, *, busy: bool) -> tuple[NodeState,
             return "starting", "", None
         state: NodeState = closed if trouble is not ready else "down" if ready.status == "False" else "unresponsive"
         label = "NotReady" if trouble is ready else trouble.type
-        return state, f"{label}: {trouble.message or trouble.reason}".strip(": ")[:300], trouble.last_transition_time
+        reason = f"{label}: {trouble.message or trouble.reason}".strip(": ")[:300]
+        return state, reason, bounded(trouble.last_transition_time)
     if node.spec.unschedulable:
         taints = (taint for taint in node.spec.taints if taint.key.endswith("/unschedulable"))
-        return closed, "cordoned", next((taint.time_added for taint in taints), None)
+        return closed, "cordoned", next((bounded(taint.time_added) for taint in taints), None)
     return "up", "", None
 
 
@@ -80,10 +83,10 @@ def build_job(pod: Pod) -> Job:
         user=namespace,
         priority=spec.priority,
         array=owner and f"{namespace}/{owner}",
-        submitted_at=metadata.creation_timestamp,
-        started_at=status.start_time,
+        submitted_at=bounded(metadata.creation_timestamp),
+        started_at=bounded(status.start_time),
         request=request,
-        placement={spec.node_name: request} if spec.node_name else {},
+        placement={node_name(spec.node_name): request} if spec.node_name else {},
     )
     if status.phase in ("Succeeded", "Failed"):
         return _ended(job, pod)
@@ -129,12 +132,12 @@ def _ended(job: Job, pod: Pod) -> Job:
     elif pod.metadata.deletion_timestamp:
         # Every rollout ends pods this way.
         state = "cancelled"
-    times = [stage.finished_at for stage in ends if stage.finished_at]
-    times = times or [each.last_transition_time for each in status.conditions if each.last_transition_time]
+    times = [at for stage in ends if (at := bounded(stage.finished_at))]
+    times = times or [at for each in status.conditions if (at := bounded(each.last_transition_time))]
     return replace(
         job,
         state=state,
-        ended_at=max(times, default=status.start_time or job.submitted_at),
+        ended_at=max(times, default=job.started_at or job.submitted_at),
         placement={name: {} for name in job.placement},
         exit_code=worst.exit_code if ends else None,
         signal=worst.signal or None,

@@ -4,11 +4,10 @@ from collections import defaultdict
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
-import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from schedwatch.ingest.records import Refusals
+from schedwatch.ingest.records import Refusals, node_name, record_decoder
 from schedwatch.ingest.schedulers.kubernetes import records
 from schedwatch.ingest.schedulers.kubernetes.api import Api
 from schedwatch.ingest.schedulers.kubernetes.objects import KubeNode, Pod, PodSpec
@@ -26,8 +25,8 @@ HINTS = Hints(
     scheduler="kubectl -n kube-system get pods",
 )
 
-_decode_node = msgspec.json.Decoder(KubeNode).decode
-_decode_pod = msgspec.json.Decoder(Pod).decode
+_decode_node = record_decoder(KubeNode)
+_decode_pod = record_decoder(Pod)
 
 
 class ReadPod(NamedTuple):
@@ -39,6 +38,7 @@ class ReadPod(NamedTuple):
 
 def read_node(raw: Raw) -> KubeNode:
     node = _decode_node(raw)
+    node_name(node.metadata.name)
     parse_resources(node.status.allocatable)
     return node
 
@@ -108,7 +108,9 @@ class KubernetesSource:
             reservations={},
             hints=HINTS,
             refused=refusals.count,
+            refused_jobs=refusals.jobs,
             refusal=refusals.first,
             nodes_complete=True,
+            private=True,
             unseen_rules=("scheduler plugins",),
         )

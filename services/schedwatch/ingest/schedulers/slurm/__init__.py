@@ -3,7 +3,7 @@
 import os
 import shlex
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 from urllib.parse import urlsplit
 
 from schedwatch.ingest.schedulers.slurm.sacct import import_sacct
@@ -18,6 +18,9 @@ API_VERSIONS = tuple(f"v0.0.{minor}" for minor in range(45, 36, -1))
 
 
 class SlurmSettings(ClusterSettings, frozen=True, kw_only=True):
+    # It depends on PrivateData, which the reader looks up.
+    hides_jobs: ClassVar[bool | None] = None
+
     url: str = ""
     api_version: str = ""
     token: Secret | None = None
@@ -50,7 +53,7 @@ class SlurmSettings(ClusterSettings, frozen=True, kw_only=True):
         if self.url:
             from schedwatch.ingest.schedulers.slurm.rest import RestSource
 
-            return RestSource(self, (self.api_version,) if self.api_version else API_VERSIONS)
+            return RestSource(self, (self.api_version,) if self.api_version else API_VERSIONS, store)
         from schedwatch.ingest.schedulers.slurm.commands import CommandSource
 
-        return CommandSource(shlex.split(self.command_prefix))
+        return CommandSource(shlex.split(self.command_prefix), self.timeout, store)

@@ -2,20 +2,20 @@
 
 import os
 import secrets
+import time
 from collections.abc import Callable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TypeVar
-
-import structlog
 
 from schedwatch.ingest.process import run_command
 from schedwatch.ingest.records import Refusals, Reuse
 from schedwatch.ingest.schedulers.slurm import text
-from schedwatch.ingest.schedulers.slurm.records import build_observation
+from schedwatch.ingest.schedulers.slurm.privacy import PrivacyCheck
+from schedwatch.ingest.schedulers.slurm.records import Extra, build_observation, read_extra
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Observation
+from schedwatch.store import Store
 
-log = structlog.get_logger()
 T = TypeVar("T")
 
 _SETTINGS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
@@ -28,20 +28,44 @@ _FILTERS = (
 )
 
 
-class CommandSource:
+class Commands:
     def __init__(self, prefix: Sequence[str]) -> None:
-        # Names can hold any byte, so a record ends with something that no user can guess.
-        self._record_end = f"\x1e{secrets.token_hex(4)}"
         # Set by `env` and not by us, because a prefix such as ssh passes on no environment.
         # No argument needs quoting, so any prefix will do.
         settings = [*(f"-u{name}" for name in _FILTERS), *(f"{key}={value}" for key, value in _SETTINGS.items())]
         self._prefix = [*prefix, "env", *settings] if prefix else []
         local = {key: value for key, value in os.environ.items() if key not in _FILTERS} | _SETTINGS
         self._environment = None if prefix else local
+
+    async def run(self, *command: str) -> bytes:
+        missing = (
+            "correct this cluster's command_prefix"
+            if self._prefix
+            else "install Slurm's client commands, or give a slurmrestd URL or a command_prefix"
+        )
+        return await run_command(
+            [*self._prefix, *command],
+            label=command[0],
+            environment=self._environment,
+            if_missing=missing,
+            if_failed="check that `scontrol ping` works for this user",
+        )
+
+    async def configuration(self) -> text.Configuration:
+        return text.parse_configuration((await self.run("scontrol", "show", "config")).decode(errors="replace"))
+
+
+class CommandSource:
+    def __init__(self, prefix: Sequence[str], timeout: timedelta, store: Store | None) -> None:
+        self._commands = Commands(prefix)
+        self._privacy = PrivacyCheck(self._hides_jobs, timeout, store)
+        # Names can hold any byte, so a record ends with something that no user can guess.
+        self._record_end = f"\x1e{secrets.token_hex(4)}"
         self._jobs = Reuse("job", text.parse_job)
         self._nodes = Reuse("node", text.parse_node)
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
+        started = time.monotonic()
         # Nodes come first: a job that ends in between is still listed, and explains what they held.
         node_lines = await self._records(text.NODE_FIELDS, "sinfo", "-N")
         job_lines = await self._records(text.JOB_FIELDS, "squeue", "-t", "all")
@@ -56,36 +80,24 @@ class CommandSource:
             await self._optional(text.parse_diagnostics, "sdiag"),
             refusals,
         )
-        return [observation]
+        return [await self._privacy.marked(observation, started)]
 
     async def close(self) -> None:
         pass
 
     async def _records(self, fields: Sequence[str], *command: str) -> list[bytes]:
         layout = f":{text.FIELD_END},".join(fields) + f":{self._record_end}"
-        output = await self._run(*command, "-a", "-h", "--noconvert", "-O", layout)
+        output = await self._commands.run(*command, "-a", "-h", "--noconvert", "-O", layout)
         *lines, rest = output.split(f"{self._record_end}\n".encode())
         if rest.strip():
             raise PollError(f"the output of {command[0]} is cut short or is not Slurm's; run it by hand to see")
         return lines
 
-    async def _optional(self, parse: Callable[[str], T], *command: str) -> T | None:
-        try:
-            return parse((await self._run(*command)).decode(errors="replace"))
-        except (PollError, ValueError) as error:
-            log.debug("optional reply is missing", command=" ".join(command), error=str(error))
-            return None
+    async def _optional(self, parse: Callable[[str, Refusals], T], *command: str) -> Extra[T]:
+        async def read(refusals: Refusals) -> T:
+            return parse((await self._commands.run(*command)).decode(errors="replace"), refusals)
 
-    async def _run(self, *command: str) -> bytes:
-        missing = (
-            "correct this cluster's command_prefix"
-            if self._prefix
-            else "install Slurm's client commands, or give a slurmrestd URL or a command_prefix"
-        )
-        return await run_command(
-            [*self._prefix, *command],
-            label=command[0],
-            environment=self._environment,
-            if_missing=missing,
-            if_failed="check that `scontrol ping` works for this user",
-        )
+        return await read_extra(" ".join(command), read)
+
+    async def _hides_jobs(self) -> bool:
+        return (await self._commands.configuration()).hides_jobs

@@ -2,17 +2,21 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from datetime import UTC, datetime
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from dataclasses import dataclass
+from datetime import datetime
 from functools import lru_cache
+from math import isfinite
+from typing import Any, Generic, TypeVar
 
+import structlog
 from msgspec.structs import replace
 
-from schedwatch.ingest.records import Refusals
+from schedwatch.ingest.records import Refusals, checked, node_name
 from schedwatch.ingest.schedulers.slurm.reasons import parse_reason
 from schedwatch.ingest.schedulers.slurm.tres import MEBIBYTE, parse_gres
 from schedwatch.model.errors import PollError
-from schedwatch.model.hostlist import expand
+from schedwatch.model.hostlist import expand, validate
 from schedwatch.model.observation import (
     ENDED,
     Amount,
@@ -30,6 +34,10 @@ from schedwatch.model.observation import (
     Resources,
 )
 from schedwatch.model.reasons import Reason
+from schedwatch.model.times import EARLIEST, LATEST, from_epoch
+
+log = structlog.get_logger()
+T = TypeVar("T")
 
 HINTS = Hints(
     nodes="sinfo -R",
@@ -61,12 +69,11 @@ WINDING_DOWN = ("COMPLETING", "STAGE_OUT")
 
 _TASK_RANGE = re.compile(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?")
 _PER_USER_LIMIT = re.compile(r"QOSMax(Cpu|GRES|Memory|Node)PerUser(Limit)?")
+_NOT_REPORTING = ("down", "unresponsive", "powered_off")
 _UNSEEN_RULES = ("topology", "socket and core layout", "excluded nodes")
 
 
-@lru_cache(maxsize=65536)
-def instant(epoch_seconds: int | None) -> datetime | None:
-    return datetime.fromtimestamp(epoch_seconds, UTC) if epoch_seconds else None
+instant = lru_cache(maxsize=65536)(from_epoch)
 
 
 @lru_cache(maxsize=4096)
@@ -94,7 +101,7 @@ def count_tasks(ranges: str) -> int:
             total += len(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
         else:
             raise ValueError(f"{ranges[:60]!r} is not a list of array tasks")
-    return total
+    return checked(total, "the number of array tasks", most=2**32)
 
 
 def build_job(
@@ -139,7 +146,7 @@ def build_job(
         user=user,
         account=account,
         qos=qos,
-        priority=priority if pending else 0,
+        priority=checked(priority, "the priority") if pending else 0,
         array=array_id if array_tasks else "",
         tasks=count_tasks(array_tasks) if array_tasks else 1,
         tasks_at_least="..." in array_tasks,
@@ -153,8 +160,8 @@ def build_job(
         needs=needs,
         reason=parse_reason(reason, description, has_account=bool(account)) if pending else None,
         placement=dict.fromkeys(hosts, request if share_known else {}),
-        exit_code=exit_status[0] if ended else None,
-        signal=(exit_status[1] or None) if ended else None,
+        exit_code=checked(exit_status[0], "the exit code", -(2**32)) if ended else None,
+        signal=(checked(exit_status[1], "the signal") or None) if ended else None,
         failure=FAILURES.get(state_name),
     )
 
@@ -191,7 +198,7 @@ def _status(flags: frozenset[str], busy: bool) -> tuple[NodeState, bool, bool]:
 @lru_cache(maxsize=65536)
 def _node_resources(cpus: int, memory_mb: int, gres: str) -> Resources:
     held: Resources = {"cpu": cpus, "memory": memory_mb * MEBIBYTE, **parse_gres(gres)}
-    return {name: value for name, value in held.items() if value}
+    return {name: checked(value, name) for name, value in held.items() if value}
 
 
 def build_node(
@@ -217,7 +224,7 @@ def build_node(
         return None
     state, reserved, planned = _status(flags, cpus_allocated > 0)
     return Node(
-        name=name,
+        name=node_name(name),
         state=state,
         reason=reason,
         reason_by=reason_by if reason else "",
@@ -226,7 +233,7 @@ def build_node(
         capacity=_node_resources(cpus, memory_mb, gres),
         allocated=_node_resources(cpus_allocated, memory_allocated_mb, gres_used),
         # The last load stays on a node that has stopped reporting.
-        load=None if state in ("down", "unresponsive", "powered_off") else load,
+        load=load if load is not None and isfinite(load) and state not in _NOT_REPORTING else None,
         features=names(features),
         hardware="sockets {}, cores per socket {}, threads per core {}".format(*layout),
         reserved=reserved,
@@ -235,11 +242,31 @@ def build_node(
 
 
 def build_reservation(name: str, nodes: str, start: int | None, end: int | None, flags: Collection[str]) -> Reservation:
-    starts_at, ends_at = instant(start), instant(end)
-    if starts_at is None or ends_at is None:
+    if not start or not end:
         raise ValueError(f"reservation {name} has no start or end time")
-    expand(nodes)
+    # One that lasts "for ever" still holds its nodes.
+    starts_at, ends_at = (instant(at) or (LATEST if at > EARLIEST.timestamp() else EARLIEST) for at in (start, end))
+    validate(nodes)
     return Reservation(name=name, nodes=nodes, starts_at=starts_at, ends_at=ends_at, maintenance="MAINT" in flags)
+
+
+@dataclass(frozen=True)
+class Extra(Generic[T]):
+    """A reply that a poll can do without."""
+
+    found: T | None
+    whole: bool
+
+
+async def read_extra(what: str, read: Callable[[Refusals], Awaitable[T]]) -> Extra[T]:
+    refusals, found = Refusals(), None
+    try:
+        found = await read(refusals)
+    except (PollError, ValueError) as error:
+        refusals.add(str(error))
+    if refusals.count:
+        log.debug("optional reply is missing", reply=what, error=refusals.first)
+    return Extra(found, whole=not refusals.count)
 
 
 def build_observation(
@@ -247,21 +274,25 @@ def build_observation(
     at: datetime,
     nodes: Iterable[Node | None],
     jobs: list[Job],
-    queues: list[Queue] | None,
-    reservations: list[Reservation] | None,
-    diagnostics: dict[str, Amount] | None,
+    queues: Extra[list[Queue]],
+    reservations: Extra[list[Reservation]],
+    diagnostics: Extra[dict[str, Amount]],
     refusals: Refusals,
 ) -> Observation:
     by_name = {node.name: node for node in nodes if node}
     if not by_name:
         raise PollError("Slurm lists no nodes; if it sets PrivateData=nodes, read it as an operator")
-    by_queue = {queue.name: queue for queue in queues or ()}
+    by_queue = {queue.name: queue for queue in queues.found or ()}
     for listed in {node.queues for node in by_name.values()}:
         for name in listed:
             by_queue.setdefault(name, Queue(name=name, state="unknown", oversubscribe=None))
     by_id = {job.id: job for job in jobs}
     by_id.update({job.id: job for job in _over_quota_alone(jobs)})
-    optional = {"partitions": queues, "reservations": reservations, "scheduler diagnostics": diagnostics}
+    optional: dict[str, Extra[Any]] = {
+        "partitions": queues,
+        "reservations": reservations,
+        "scheduler diagnostics": diagnostics,
+    }
     return Observation(
         cluster=cluster,
         at=at,
@@ -269,12 +300,14 @@ def build_observation(
         nodes=by_name,
         queues=by_queue,
         jobs=by_id,
-        reservations=None if reservations is None else {item.name: item for item in reservations},
-        diagnostics=diagnostics or {},
+        # With one missing, its nodes would look free.
+        reservations={item.name: item for item in reservations.found or ()} if reservations.whole else None,
+        diagnostics=diagnostics.found or {},
         hints=HINTS,
         refused=refusals.count,
+        refused_jobs=refusals.jobs,
         refusal=refusals.first,
-        gaps=tuple(f"{what} cannot be read" for what, reply in optional.items() if reply is None),
+        gaps=tuple(f"{what} cannot be read" for what, reply in optional.items() if not reply.whole),
         unseen_rules=_UNSEEN_RULES,
     )
 

@@ -6,19 +6,17 @@ type, the error names it, and it never reads as zero.
 
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
-from schedwatch.ingest.records import Refusals, Reuse, decode_each, record_decoder
+from schedwatch.ingest.records import Refusals, Reuse, checked, decode_each, decode_reply, record_decoder
 from schedwatch.ingest.schedulers.slurm import records
 from schedwatch.ingest.schedulers.slurm.tres import parse_needs, parse_request
+from schedwatch.ingest.spool import Body
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Amount, Job, Node, Queue, Reservation
-
-if TYPE_CHECKING:
-    from schedwatch.ingest.spool import Body
 
 WireT = TypeVar("WireT")
 RecordT = TypeVar("RecordT")
@@ -320,8 +318,8 @@ def _decoder(key: str, content: Any) -> "msgspec.json.Decoder[Any]":
     return msgspec.json.Decoder(msgspec.defstruct("Reply", fields, bases=(Envelope,)))
 
 
-def _content(body: "Body", key: str, content: Any) -> Any:
-    reply = _decoder(key, content).decode(body)
+def _content(body: Body, key: str, content: Any) -> Any:
+    reply = decode_reply(_decoder(key, content).decode, body)
     # With the controller down, some releases answer 200 and an empty list.
     if reply.errors:
         raise PollError(f"slurmrestd reports {reply.complaint}; check that slurmctld and slurmdbd are running")
@@ -331,7 +329,7 @@ def _content(body: "Body", key: str, content: Any) -> Any:
 
 
 def _records(
-    body: "Body", what: str, wire: type[WireT], convert: Callable[[WireT], RecordT], refusals: Refusals
+    body: Body, what: str, wire: type[WireT], convert: Callable[[WireT], RecordT], refusals: Refusals
 ) -> list[RecordT]:
     try:
         return refusals.convert(what, _content(body, f"{what}s", list[wire]), convert)  # type: ignore[valid-type]
@@ -341,7 +339,7 @@ def _records(
     return refusals.convert(what, decode_each(what, _raws(body, what), wire, refusals), convert)
 
 
-def _raws(body: "Body", what: str) -> list[Raw]:
+def _raws(body: Body, what: str) -> list[Raw]:
     try:
         raws: list[Raw] = _content(body, f"{what}s", list[Raw])
     except (ValueError, RecursionError) as error:
@@ -351,35 +349,72 @@ def _raws(body: "Body", what: str) -> list[Raw]:
     return raws
 
 
-def read_jobs(body: "Body", refusals: Refusals) -> list[Job]:
+def read_jobs(body: Body, refusals: Refusals) -> list[Job]:
     return _records(body, "job", WireJob, _job, refusals)
 
 
-def job_rereader() -> Callable[["Body", Refusals], list[Job]]:
+def job_rereader() -> Callable[[Body, Refusals], list[Job]]:
     """For poll after poll. It is slower than `read_jobs` once, and then decodes only the jobs that have changed."""
     decode = record_decoder(WireJob)
     jobs = Reuse[Raw, Job]("job", lambda raw: _job(decode(raw)), key=lambda raw: hash(bytes(raw)))
     return lambda body, refusals: jobs.convert(_raws(body, "job"), refusals)
 
 
-def read_nodes(body: "Body", refusals: Refusals) -> list[Node | None]:
+def read_nodes(body: Body, refusals: Refusals) -> list[Node | None]:
     return _records(body, "node", WireNode, _node, refusals)
 
 
-def read_partitions(body: "Body", refusals: Refusals) -> list[Queue]:
+def read_partitions(body: Body, refusals: Refusals) -> list[Queue]:
     return _records(body, "partition", WirePartition, _queue, refusals)
 
 
-def read_reservations(body: "Body", refusals: Refusals) -> list[Reservation]:
+def read_reservations(body: Body, refusals: Refusals) -> list[Reservation]:
     return _records(body, "reservation", WireReservation, _reservation, refusals)
 
 
-def read_diagnostics(body: "Body", refusals: Refusals) -> dict[str, Amount]:
+def read_diagnostics(body: Body, refusals: Refusals) -> dict[str, Amount]:
     figures = msgspec.structs.asdict(_content(body, "statistics", Statistics))
-    return {name: value for name, value in figures.items() if value is not None}
+    return {name: checked(value, name) for name, value in figures.items() if value is not None}
 
 
-def read_complaint(body: "Body") -> str:
+class Configuration(Wire):
+    private_data: Words = msgspec.field(name="PrivateData", default="")
+
+
+def read_hides_jobs(body: Body, refusals: Refusals) -> bool:
+    return "jobs" in _list(_content(body, "slurm_conf", Configuration).private_data)
+
+
+class Origin(Wire):
+    cluster: str = ""
+
+
+class Meta(Wire):
+    slurm: Origin | None = None
+
+
+class Described(Wire):
+    meta: Meta | None = None
+
+
+def read_cluster_name(body: Body) -> str:
+    """Empty before v0.0.40."""
+    try:
+        meta = msgspec.json.decode(body, type=Described).meta
+    except (ValueError, RecursionError):
+        return ""
+    return meta.slurm.cluster if meta and meta.slurm else ""
+
+
+class Ping(Wire):
+    hostname: str
+
+
+def read_controllers(body: Body, refusals: Refusals) -> set[str]:
+    return {ping.hostname for ping in _content(body, "pings", list[Ping])}
+
+
+def read_complaint(body: Body) -> str:
     """What the body of an error reply says, if it says anything."""
     try:
         return msgspec.json.decode(body, type=Envelope).complaint

@@ -2,43 +2,57 @@
 
 import base64
 import json
-from collections.abc import Callable, Sequence
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain, cycle, repeat
 from typing import TYPE_CHECKING, TypeVar
-
-import structlog
 
 from schedwatch.ingest.http import HttpClient, load_ca_file
 from schedwatch.ingest.records import Refusals
 from schedwatch.ingest.schedulers.slurm import replies
-from schedwatch.ingest.schedulers.slurm.records import build_observation
+from schedwatch.ingest.schedulers.slurm.commands import Commands
+from schedwatch.ingest.schedulers.slurm.privacy import PrivacyCheck
+from schedwatch.ingest.schedulers.slurm.records import Extra, build_observation, read_extra
 from schedwatch.ingest.spool import Body
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Node, Observation
+from schedwatch.store import Store
 
 if TYPE_CHECKING:
     from schedwatch.ingest.schedulers.slurm import SlurmSettings
 
-log = structlog.get_logger()
 T = TypeVar("T")
+
+
+_FIRST_WITH_CONF = "v0.0.45"
 
 
 class NotServedError(PollError):
     pass
 
 
+class ForbiddenError(PollError):
+    pass
+
+
 class RestSource:
-    def __init__(self, settings: "SlurmSettings", versions: Sequence[str]) -> None:
+    def __init__(self, settings: "SlurmSettings", versions: Sequence[str], store: Store | None) -> None:
         self._settings = settings
         self._http = HttpClient(settings.url, partial(load_ca_file, settings.ca_file))
         self._versions = versions
         self._version = versions[0]
+        # Set while no version is served.
+        self._next_to_try: Iterator[str] | None = None
+        self._cluster_name: str | None = None
+        self._privacy = PrivacyCheck(self._hides_jobs, settings.timeout, store)
         self._job_readers = chain([replies.read_jobs], repeat(replies.job_rereader()))
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
-        refusals = Refusals()
+        refusals, started = Refusals(), time.monotonic()
         # Nodes come first: a job that ends in between is still listed, and explains what they held.
         observation = build_observation(
             cluster,
@@ -50,20 +64,23 @@ class RestSource:
             await self._optional("diag", replies.read_diagnostics),
             refusals,
         )
-        return [observation]
+        return [await self._privacy.marked(observation, started)]
 
     async def close(self) -> None:
         await self._http.close()
 
     async def _nodes_by_newest_version(self, refusals: Refusals) -> list[Node | None]:
         # The version that answered last comes first; an upgrade of Slurm may have removed it.
-        for version in dict.fromkeys((self._version, *self._versions)):
+        usual = self._version
+        # A server that had none is not asked for them all at every poll, but for one more in turn.
+        others = [next(self._next_to_try)] if self._next_to_try else self._versions
+        for version in dict.fromkeys((usual, *others)):
             self._version = version
-            try:
-                return await self._get("nodes", replies.read_nodes, refusals)
-            except NotServedError:
-                continue
-        self._version = self._versions[0]
+            with suppress(NotServedError):
+                nodes = await self._get("nodes", self._read_nodes, refusals)
+                self._next_to_try = None
+                return nodes
+        self._version, self._next_to_try = usual, self._next_to_try or cycle(self._versions)
         if self._settings.api_version:
             raise PollError(f"{self._http.url} does not serve {self._version}; check url, or leave api_version out")
         raise PollError(
@@ -71,16 +88,29 @@ class RestSource:
             "give slurmrestd's address, without /slurm"
         )
 
-    async def _optional(self, route: str, read: Callable[[Body, Refusals], T]) -> T | None:
-        refusals = Refusals()
-        try:
-            found = await self._get(route, read, refusals)
-        except (PollError, ValueError) as error:
-            refusals.add(str(error))
-        if refusals.count:
-            log.debug("optional reply is missing", route=route, error=refusals.first)
-            return None
-        return found
+    def _read_nodes(self, body: Body, refusals: Refusals) -> list[Node | None]:
+        nodes = replies.read_nodes(body, refusals)
+        if self._cluster_name is None:
+            self._cluster_name = replies.read_cluster_name(body)
+        return nodes
+
+    async def _hides_jobs(self) -> bool | None:
+        if self._version >= _FIRST_WITH_CONF:
+            with suppress(NotServedError, ForbiddenError):
+                return await self._get("conf", replies.read_hides_jobs, Refusals())
+        if shutil.which("scontrol"):
+            # It may be installed, and belong to no cluster or to another.
+            with suppress(PollError):
+                local = await Commands(()).configuration()
+                if self._cluster_name:
+                    same = local.cluster.lower() == self._cluster_name.lower()
+                else:
+                    same = bool(local.controllers & await self._get("ping", replies.read_controllers, Refusals()))
+                return local.hides_jobs if same else None
+        return None
+
+    async def _optional(self, route: str, read: Callable[[Body, Refusals], T]) -> Extra[T]:
+        return await read_extra(route, partial(self._get, route, read))
 
     async def _get(self, route: str, read: Callable[[Body, Refusals], T], refusals: Refusals) -> T:
         status, body = await self._http.get(f"/slurm/{self._version}/{route}", self._headers())
@@ -91,7 +121,7 @@ class RestSource:
         if status == 404:
             raise NotServedError(f"{problem}; check the URL")
         if status in (401, 403, 511) or "authentication" in complaint.lower():
-            raise PollError(f"{problem}; {self._token_advice()}")
+            raise ForbiddenError(f"{problem}; {self._token_advice()}")
         if "Unable to contact" in complaint:
             raise PollError(f"{problem}; check that slurmctld is running")
         # Old releases give the same answer for a dead controller and for a bad token.

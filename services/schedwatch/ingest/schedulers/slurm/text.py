@@ -2,7 +2,9 @@
 
 import re
 from functools import lru_cache
+from typing import NamedTuple
 
+from schedwatch.ingest.records import Refusals, checked
 from schedwatch.ingest.schedulers.slurm import records
 from schedwatch.ingest.schedulers.slurm.tres import ABSENT, parse_needs, parse_request
 from schedwatch.model.observation import Amount, Job, Node, Queue, Reservation
@@ -59,7 +61,7 @@ def parse_time_limit(text: str) -> int | None:
     if not match:
         raise ValueError(f"the time limit is {text[:40]!r}, not a duration")
     days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
-    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    return checked(((days * 24 + hours) * 60 + minutes) * 60 + seconds, "the time limit", most=2**40)
 
 
 @lru_cache(maxsize=1024)
@@ -173,39 +175,58 @@ def _settings(text: str, first_key: str) -> list[dict[str, str]]:
 
 
 def _limit(text: str, field: str) -> int | None:
-    return None if text in _NO_LIMIT else _whole(text, field)
+    return None if text in _NO_LIMIT else checked(_whole(text, field), field)
 
 
-def parse_partitions(text: str) -> list[Queue]:
-    return [
-        Queue(
-            name=found["PartitionName"],
-            state=records.QUEUE_STATES.get(found.get("State", ""), "unknown"),
-            max_seconds=parse_time_limit(found.get("MaxTime", "")),
-            max_nodes=_limit(found.get("MaxNodes", ""), "MaxNodes"),
-            max_cpus_per_node=_limit(found.get("MaxCPUsPerNode", ""), "MaxCPUsPerNode"),
-            qos=_given(found.get("QoS", "")),
-            allowed_qos=records.names(found.get("AllowQos", "")),
-            allowed_accounts=records.names(found.get("AllowAccounts", "")),
-            oversubscribe=records.shares_nodes(found.get("OverSubscribe")),
-        )
-        for found in _settings(text, "PartitionName")
-    ]
+def _queue(found: dict[str, str]) -> Queue:
+    return Queue(
+        name=found["PartitionName"],
+        state=records.QUEUE_STATES.get(found.get("State", ""), "unknown"),
+        max_seconds=parse_time_limit(found.get("MaxTime", "")),
+        max_nodes=_limit(found.get("MaxNodes", ""), "MaxNodes"),
+        max_cpus_per_node=_limit(found.get("MaxCPUsPerNode", ""), "MaxCPUsPerNode"),
+        qos=_given(found.get("QoS", "")),
+        allowed_qos=records.names(found.get("AllowQos", "")),
+        allowed_accounts=records.names(found.get("AllowAccounts", "")),
+        oversubscribe=records.shares_nodes(found.get("OverSubscribe")),
+    )
 
 
-def parse_reservations(text: str) -> list[Reservation]:
-    return [
-        records.build_reservation(
-            found["ReservationName"],
-            _given(found.get("Nodes", "")),
-            _epoch(found.get("StartTime", ""), "StartTime"),
-            _epoch(found.get("EndTime", ""), "EndTime"),
-            found.get("Flags", "").split(","),
-        )
-        for found in _settings(text, "ReservationName")
-    ]
+def _reservation(found: dict[str, str]) -> Reservation:
+    return records.build_reservation(
+        found["ReservationName"],
+        _given(found.get("Nodes", "")),
+        _epoch(found.get("StartTime", ""), "StartTime"),
+        _epoch(found.get("EndTime", ""), "EndTime"),
+        found.get("Flags", "").split(","),
+    )
 
 
-def parse_diagnostics(text: str) -> dict[str, Amount]:
+def parse_partitions(text: str, refusals: Refusals) -> list[Queue]:
+    return refusals.convert("partition", _settings(text, "PartitionName"), _queue)
+
+
+def parse_reservations(text: str, refusals: Refusals) -> list[Reservation]:
+    return refusals.convert("reservation", _settings(text, "ReservationName"), _reservation)
+
+
+def parse_diagnostics(text: str, refusals: Refusals) -> dict[str, Amount]:
     matches = {name: re.search(pattern, text, re.MULTILINE) for name, pattern in _DIAGNOSTICS.items()}
-    return {name: int(match[1]) for name, match in matches.items() if match}
+    return {name: checked(int(match[1]), name) for name, match in matches.items() if match}
+
+
+class Configuration(NamedTuple):
+    cluster: str
+    controllers: frozenset[str]
+    hides_jobs: bool
+
+
+def parse_configuration(text: str) -> Configuration:
+    def values(key: str) -> list[str]:
+        return [value.strip() for value in re.findall(rf"^{key} *=(.*)", text, re.MULTILINE)]
+
+    return Configuration(
+        cluster="".join(values("ClusterName")[:1]),
+        controllers=frozenset(host.partition("(")[0] for host in values(r"SlurmctldHost\[\d+\]")),
+        hides_jobs=any(re.search(r"\bjobs\b", value, re.IGNORECASE) for value in values("PrivateData")),
+    )

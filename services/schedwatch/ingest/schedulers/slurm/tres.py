@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+from schedwatch.ingest.records import checked
+from schedwatch.model.hostlist import validate
 from schedwatch.model.observation import Needs, Resources
 
 MEBIBYTE = 2**20
@@ -61,7 +63,7 @@ def parse_request(
     for text, times in ((per_job, 1), (per_node, nodes), (per_socket, nodes * sockets), (per_task, tasks)):
         for name, count in parse_gres(text).items():
             total[name] = max(total.get(name, 0), count * times)
-    return {name: value for name, value in total.items() if value}
+    return {name: checked(value, name) for name, value in total.items() if value}
 
 
 @lru_cache(maxsize=65536)
@@ -79,11 +81,18 @@ def parse_needs(
     plain = not re.search(r"[\[\]()*]", constraint) and not ("|" in constraint and "&" in constraint)
     unmodelled = "the other components of its heterogeneous job" if heterogeneous else ""
     options = constraint.replace(",", "&").split("|") if constraint and plain else []
+    on_each = parse_gres(per_node) | ({"cpu": min_cpus} if min_cpus > 1 else {})
+    try:
+        validate(required)
+        validate(excluded)
+    except ValueError:
+        # Its owner wrote them, and must not be able to make the cluster look unreadable.
+        required, excluded, unmodelled = "", "", "the nodes that it names"
     return Needs(
-        nodes=nodes,
+        nodes=checked(nodes, "the number of nodes"),
         # squeue cannot tell `-N 1` from no -N at all.
         may_spread=True,
-        per_node=parse_gres(per_node) | ({"cpu": min_cpus} if min_cpus > 1 else {}),
+        per_node={name: checked(amount, name) for name, amount in on_each.items()},
         exclusive=exclusive,
         required_nodes=required,
         excluded_nodes=excluded,

@@ -1,7 +1,7 @@
 """Apache YuniKorn 1.5 and later. A request is a job, and its application is its array."""
 
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 from urllib.parse import urlsplit
 
 from schedwatch.ingest.schedulers.kubernetes import KubernetesSettings
@@ -10,6 +10,8 @@ from schedwatch.store import Store
 
 
 class YuniKornSettings(ClusterSettings, frozen=True, kw_only=True):
+    hides_jobs: ClassVar[bool | None] = True
+
     url: str
     ca_file: Path | None = None
     # YuniKorn shows neither node readiness nor exit codes. Any of these three has Kubernetes supply them.

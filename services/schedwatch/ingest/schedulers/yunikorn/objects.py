@@ -1,14 +1,18 @@
 """The fields of YuniKorn's replies that are read. It leaves out whatever is zero, false or empty."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import lru_cache
+from typing import Annotated
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
+from schedwatch.ingest.records import LARGEST, node_name
 from schedwatch.ingest.schedulers.kubernetes.quantities import resource_name, tidy
-from schedwatch.model.observation import Resources
+from schedwatch.model.observation import Resources, Whole
+from schedwatch.model.times import from_epoch
 
-Amounts = dict[str, int] | None
+Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+Amounts = dict[str, Int64] | None
 
 
 class Wire(Struct, rename="camel", gc=False):
@@ -29,6 +33,9 @@ class YuniNode(Wire, kw_only=True):
     schedulable: bool = False
     is_reserved: bool = False
 
+    def __post_init__(self) -> None:
+        node_name(self.name)
+
 
 class YuniQueue(Wire, kw_only=True):
     path: str = field(name="queuename")
@@ -44,7 +51,7 @@ class YuniQueue(Wire, kw_only=True):
 class LogEntry(Wire):
     message: str = ""
     last_occurrence: int = 0
-    count: int = 0
+    count: Whole = 0
 
 
 class Tags(Wire):
@@ -109,9 +116,9 @@ def _resources(*amounts: tuple[str, int]) -> Resources:
     found: Resources = {}
     for name, amount in amounts:
         key, value = ("cpu", tidy(amount / 1000)) if name == "vcore" else (resource_name(name), amount)
-        found[key] = found.get(key, 0) + min(max(value, 0), 2**61)
+        found[key] = min(found.get(key, 0) + max(value, 0), LARGEST)
     return found
 
 
 def instant(nanoseconds: int) -> datetime | None:
-    return datetime.fromtimestamp(nanoseconds / 1e9, UTC) if 0 < nanoseconds < 2**63 else None
+    return from_epoch(nanoseconds / 10**9) if 0 < nanoseconds < 2**63 else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from schedwatch.ingest.records import checked, node_name
 from schedwatch.ingest.schedulers.yunikorn.objects import (
     Application,
     Ask,
@@ -68,21 +69,22 @@ def build_job(partition: Partition, application: Application, ask: Ask, judge: J
         # A member of a gang waits for a placeholder, whatever room there is elsewhere.
         unmodelled = "its gang" if ask.task_group_name and not ask.placeholder else ""
         if ask.required_node_id or refusing or unmodelled:
-            needs = Needs(required_nodes=ask.required_node_id, excluded_nodes=refusing, unmodelled=unmodelled)
+            required = ask.required_node_id and node_name(ask.required_node_id)
+            needs = Needs(required_nodes=required, excluded_nodes=refusing, unmodelled=unmodelled)
     return Job(
         id=ask.allocation_key,
         state="running" if ask.node_id else "pending",
         queue=queue_name(partition, application.queue_name),
         name=ask.allocation_tags.pod if ask.allocation_tags else "",
         user=application.user,
-        priority=int(ask.priority or 0),
+        priority=checked(int(ask.priority or 0), "the priority", -(2**31)),
         array=application.id,
         submitted_at=instant(ask.request_time or application.submission_time),
         started_at=instant(ask.allocation_time) if ask.node_id else None,
         request=request,
         needs=needs,
         reason=reason,
-        placement={ask.node_id: request} if ask.node_id else {},
+        placement={node_name(ask.node_id): request} if ask.node_id else {},
     )
 
 

@@ -10,14 +10,22 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from schedwatch.ingest.http import HttpClient, load_ca_file
-from schedwatch.ingest.records import Refusals, decode_each
+from schedwatch.ingest.records import Refusals, decode_each, decode_reply
 from schedwatch.ingest.schedulers.kubernetes import KubernetesSettings
 from schedwatch.ingest.schedulers.kubernetes.api import Api
 from schedwatch.ingest.schedulers.kubernetes.objects import KubeNode
 from schedwatch.ingest.schedulers.kubernetes.records import node_health
 from schedwatch.ingest.schedulers.kubernetes.source import read_node, read_pod
 from schedwatch.ingest.schedulers.yunikorn import records
-from schedwatch.ingest.schedulers.yunikorn.objects import Application, Health, Partition, UserUsage, YuniNode, YuniQueue
+from schedwatch.ingest.schedulers.yunikorn.objects import (
+    Application,
+    Health,
+    Partition,
+    UserUsage,
+    YuniNode,
+    YuniQueue,
+    instant,
+)
 from schedwatch.ingest.schedulers.yunikorn.reasons import Judge
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Node, Observation
@@ -52,9 +60,11 @@ class YuniKornSource:
             reservations={},
             diagnostics={"failed_health_checks": failed_checks} if health else {},
             refused=refusals.count,
+            refused_jobs=refusals.jobs,
             refusal=refusals.first,
             unwatched=() if self._kubernetes else ("node readiness", "exit codes"),
             nodes_complete=True,
+            private=True,
             unseen_rules=("selectors", "taints", "volumes", *(() if self._kubernetes else ("node readiness",))),
         )
         return [observation]
@@ -79,7 +89,8 @@ class YuniKornSource:
         waiting = [ask for application in applications for ask in application.requests or ()]
         users = await self._optional(f"{base}/usage/users", list[UserUsage]) if waiting else None
         # YuniKorn's own clock, as far as its logs show it.
-        now = max((entry.last_occurrence for ask in waiting for entry in ask.allocation_log or ()), default=0)
+        logged = (entry.last_occurrence for ask in waiting for entry in ask.allocation_log or ())
+        now = max(filter(instant, logged), default=0)
         judge = Judge({queue.path: queue for queue, _ in tree}, users or [], nodes, now)
 
         found.nodes.update({node.name: node for node in nodes})
@@ -106,7 +117,7 @@ class YuniKornSource:
             advice = "check that it is YuniKorn 1.5 or later, without /ws/v1" if status == 404 else "check its log"
             raise PollError(f"{self._http.url} answered {status} for {route}; {advice}")
         try:
-            return msgspec.json.decode(body, type=wire)
+            return decode_reply(msgspec.json.Decoder(wire).decode, body)
         except (ValueError, RecursionError) as error:
             raise PollError(
                 f"the reply for {route} is cut short or is not YuniKorn's ({error}); check the URL"

@@ -1,0 +1,77 @@
+"""Learns whether PrivateData hides users' jobs from each other. Nothing here can fail a poll."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import timedelta
+
+import structlog
+from msgspec.structs import replace
+
+from schedwatch.model.errors import OutageError, PollError
+from schedwatch.model.observation import Observation
+from schedwatch.state import privacy
+from schedwatch.state.privacy import Privacy
+from schedwatch.store import Store
+
+log = structlog.get_logger()
+
+_ASK_EVERY_SECONDS = 3600
+_RETRY_SECONDS = 300
+_LONGEST_WAIT_SECONDS = 10
+# Hidden jobs show only while they run.
+_HIDDEN_COUNTS_FOR = timedelta(days=1)
+
+
+class PrivacyCheck:
+    def __init__(self, ask: Callable[[], Awaitable[bool | None]], timeout: timedelta, store: Store | None) -> None:
+        """`ask` gives None if there is no way to read the configuration, and raises if there is one and it fails."""
+        self._ask, self._timeout, self._store = ask, timeout.total_seconds(), store
+        self._known: Privacy | None = None
+        self._ask_at, self._failed = float("-inf"), False
+
+    async def marked(self, observation: Observation, poll_started: float) -> Observation:
+        def in_spare_time() -> asyncio.Timeout:
+            left = poll_started + self._timeout - time.monotonic()
+            return asyncio.timeout(min(left / 2, _LONGEST_WAIT_SECONDS))
+
+        cluster, today, stored = observation.cluster, observation.at.date(), None
+        if self._store:
+            with suppress(OutageError, TimeoutError):
+                async with in_spare_time():
+                    stored = (await privacy.read(self._store, [cluster])).get(cluster)
+        known = self._known or stored or Privacy()
+        configured, hidden_on = known.configured, known.hidden_on
+        if time.monotonic() >= self._ask_at:
+            answer = await self._answer(in_spare_time())
+            configured = configured if answer is None else answer
+        if configured is not None:
+            private = configured
+        else:
+            hidden_on = today if _hides_jobs_from_us(observation) else hidden_on
+            private = self._failed or (hidden_on is not None and today - hidden_on <= _HIDDEN_COUNTS_FOR)
+        self._known = Privacy(private=private, configured=configured, hidden_on=hidden_on)
+        if self._store and self._known != stored:
+            with suppress(OutageError, TimeoutError):
+                async with in_spare_time():
+                    await privacy.write(self._store, cluster, self._known)
+        return replace(observation, private=private)
+
+    async def _answer(self, limit: asyncio.Timeout) -> bool | None:
+        self._ask_at, self._failed = time.monotonic() + _RETRY_SECONDS, True
+        try:
+            async with limit:
+                answer = await self._ask()
+        except (PollError, ValueError, TimeoutError) as error:
+            log.warning("cannot tell whether PrivateData hides jobs", error=str(error) or "no answer in time")
+            return None
+        self._ask_at, self._failed = time.monotonic() + _ASK_EVERY_SECONDS, False
+        return answer
+
+
+def _hides_jobs_from_us(observation: Observation) -> bool:
+    """Most busy nodes have no job that we can see. A few may, since nodes and jobs are read at different instants."""
+    busy = {node.name for node in observation.nodes.values() if node.allocated}
+    unexplained = busy.difference(*[job.placement for job in observation.jobs.values() if job.placement])
+    return not observation.refused_jobs and 2 * len(unexplained) > len(busy)
