@@ -254,6 +254,23 @@ async def test_record_follows_a_clock_that_is_set_back_and_says_how_far_the_bus_
     assert "in the future" in error_line(schedwatch("record", tmp_path / "r.zst", "--since", "in 2h", "-c", config))
 
 
+async def test_record_goes_on_after_the_bus_is_wiped_and_says_so(servers_toml, write, launch, tmp_path):
+    config, path = write(servers_toml), tmp_path / "r.jsonl"
+    bus = open_jetstream(load_config(config), "the test")
+    await bus.start()
+    for observation in map(look, range(3)):
+        await bus.publish(OBSERVATIONS, observation, OBSERVATIONS.encode(observation))
+    recorder = launch("record", path, "--since", "1h", "-c", config)
+    wait_until(lambda: path.exists() and path.read_text().count("\n") == 3, "three looks")
+    stream = await bus.jetstream.stream_info(bus.layout.stream(OBSERVATIONS.name))
+    await bus.jetstream.delete_stream(stream.config.name)
+    await bus.jetstream.add_stream(stream.config)
+    await bus.publish(OBSERVATIONS, look(9), OBSERVATIONS.encode(look(9)))
+    await bus.close()
+    wait_until(lambda: path.read_text().count("\n") == 4, lambda: recorder.log)
+    assert (recorder.stop(), "has been wiped" in recorder.log, feeds.read(path)[1]) == (0, True, [])
+
+
 def test_a_replay_keeps_its_pace_when_a_clock_is_set_back():
     playhead = Playhead()
     looks = [look(60), look(900, 0, "b"), look(61), look(2, 1), look(901, 0, "b"), look(3, 1), look(5, 1)]

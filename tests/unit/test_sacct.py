@@ -60,13 +60,14 @@ def aligned(header, rows, widths):
 
 SAME = {
     "aligned": aligned(HEADER, ROWS, [12, 9, 10, 10, 19, 19, 19, 8, 8, 15]),
+    "aligned, and joined with cat": "".join(aligned(HEADER, [row], [19] * 10) for row in ROWS),
     "spaces": CLEAN.replace("|", "  "),
     "own delimiter": CLEAN.replace("|", "|#"),
     "commas that sacct does not quote": CLEAN.replace("|", ","),
     "semicolons, all quoted": saved(delimiter=";", quoting=csv.QUOTE_ALL),
     "from a chat": f"```text\n{CLEAN}```\n",
     "markdown": "".join(f"| {' | '.join(row)} |\n" for row in (HEADER, ["---"] * 10, *ROWS)),
-    "title and total": f"Jobs, March\n{saved()}Total,,,,,,,,4,\n",
+    "title and total": f"Jobs by JobID\n$ sacct -o User,JobID,State,End\n{saved()}Total,,,,,,,,4,\n",
     "accents apart": CLEAN.replace("ë", "e\u0308"),
     "12.0": saved(("JobID", "NNodes"), "{}.0".format),
     "1,300": saved(["JobID"], lambda cell: f"{int(cell):,}"),
@@ -173,6 +174,13 @@ def test_what_aligned_columns_have_cut_is_said_and_no_node_is_made_up():
         aligned(HEADER, ROWS, [12, 9, 10, 10, 19, 19, 19, 8, 8, 5]).replace("Node+", "NodeList")
     )
     assert ("placement" in jobs["1300"], problems, "cut values of NodeList" in notes) == (False, [], True)
+
+
+@pytest.mark.parametrize(
+    ("name", "said"), [("Bob", "kept apart, as in Slurm: Bob, bob."), ("b\ufffdb", "not all UTF-8")]
+)
+def test_a_name_that_may_be_a_misspelling_is_pointed_out(name, said):
+    assert said in imported(CLEAN.replace("bob", name, 1))[2]
 
 
 def test_a_job_ends_after_its_start_in_the_hour_that_comes_twice():

@@ -93,7 +93,7 @@ def _names(arguments: Namespace, config: Config, clusters: list[str]) -> tuple[l
         if len(seen) == len(clusters) and (mistyped := [name for name in missing if name.casefold() in lower_case]):
             raise ConfigError(no_such(what, mistyped, where, known))
         # Cloud nodes and some schedulers' queues come and go.
-        warn(f"the silence is added, but {no_such(what, missing, where, known)}")
+        warn(f"this may hold less than you mean: {no_such(what, missing, where, known)}")
     return queues, nodes
 
 

@@ -1,7 +1,7 @@
 """Imports the output of sacct: each of its rows becomes a job."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, tzinfo
 from typing import TextIO, TypeVar
@@ -126,11 +126,10 @@ class _Reader:
         names = {name for _, job in self.jobs for name in (job.user, job.account, job.queue)}
         if garbled := sorted(name for name in names if "\ufffd" in name):
             yield f"The file is not all UTF-8, so these names have lost letters: {listing(garbled)}."
-        spellings = defaultdict(list)
-        for queue in sorted({job.queue for _, job in self.jobs}):
-            spellings[queue.casefold()].append(queue)
-        if alike := [" and ".join(queues) for queues in spellings.values() if queues[1:]]:
-            yield f"Partitions that differ only in case are kept apart, as in Slurm: {listing(alike)}."
+        for names in ({job.queue for _, job in self.jobs}, {job.user for _, job in self.jobs}):
+            spellings = Counter(name.casefold() for name in names)
+            if alike := sorted(name for name in names if spellings[name.casefold()] > 1):
+                yield f"Names that differ only in case are kept apart, as in Slurm: {listing(alike)}."
 
     def _job(self, row: Row) -> Job:
         array, task, tasks = _cell(row, "JobID", _id_parts)

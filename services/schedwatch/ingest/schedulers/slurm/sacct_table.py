@@ -3,6 +3,7 @@
 import csv
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate, chain, islice, pairwise
 from typing import TextIO
@@ -39,7 +40,7 @@ _SHAPES = {
     "reqtres": re.compile(r"\w+=|$"),
     "workdir": re.compile(r"/|$"),
     "submitline": re.compile(r"\S*(sbatch|srun|salloc)\b|$"),
-    **dict.fromkeys(("nnodes", "reqcpus"), re.compile(r"[\d.]+K?$")),
+    **dict.fromkeys(("nnodes", "reqcpus", "uid", "gid"), re.compile(r"[\d.]+K?$")),
     **dict.fromkeys(_NAMES, re.compile(r"\w[\w.,@-]*$")),
     **dict.fromkeys(_TIMES, re.compile(r"\d{4}|Unknown$|None$")),
 }
@@ -64,21 +65,30 @@ class Table:
             raise SchedwatchError(f"it is empty; export it with: {EXPORT}")
         self._header: list[str] = []
         self._spans: list[tuple[int, int]] = []
-        # A title or one of sacct's warnings may stand above the header.
-        for place, (_, line) in enumerate(head):
-            self._separator = _separator_of(line)
-            if {"jobid", "jobidraw"} & set(map(_key, names := self._split(line))):
-                self._header, head = names, head[place + 1 :]
-                break
-        else:
+        place = self._find_header([line for _, line in head])
+        if place is None:
             _require_columns([line for _, line in head], columns)
-            self._separator = _separator_of(max((line for _, line in head), key=len))
-        if not self._separator and head and _RULE.fullmatch(head[0][1]):
-            self._spans = [dashes.span() for dashes in re.finditer("-+", head[0][1])]
+            self._separator = Counter(_separator_of(line) for _, line in head).most_common(1)[0][0]
+        else:
+            header, head = head[place][1], head[place + 1 :]
+            self._separator = _separator_of(header)
+            if self.aligned and head and _RULE.fullmatch(head[0][1]):
+                self._spans = [dashes.span() for dashes in re.finditer("-+", head[0][1])]
+            self._header = self._split(header)
         self._lines = chain(head, lines)
         self.columns = _column_keys(self._header or columns)
         free = _FREE_TEXT | (_COMMA_LISTS if self._separator == "," else set())
         self._free = [place for place, column in enumerate(self.columns) if self._separator and column in free]
+
+    def _find_header(self, lines: list[str]) -> int | None:
+        """A title, a warning or the command itself may stand above it, and may name JobID too."""
+        required_in = {}
+        for place, line in enumerate(lines):
+            self._separator = _separator_of(line)
+            keys = {_ALIASES.get(key, key) for key in map(_key, self._split(line))}
+            if "jobid" in keys and "sacct " not in line:
+                required_in[place] = len(keys & _REQUIRED.keys())
+        return max(required_in, key=required_in.__getitem__, default=None)
 
     @property
     def aligned(self) -> bool:
@@ -120,8 +130,7 @@ class Table:
             if held:
                 yield first, cells
             # Exports that were joined with cat repeat their header.
-            is_header = [cell.strip() for cell in following[:2]] == [name.strip() for name in self._header[:2]]
-            first, held, cells = number, "" if is_header else line, following
+            first, held, cells = number, "" if following == self._header else line, following
         if held:
             yield first, cells
 
@@ -145,7 +154,11 @@ class Table:
         if len(cells) > len(self.columns):
             cells = self._rejoined(cells)
         if len(cells) != len(self.columns):
-            advice = "; its columns are not aligned with the header, so export with -P" if self.aligned else ""
+            advice = (
+                "; aligned columns that are empty or shifted cannot be told apart, so export with -P"
+                if self.aligned
+                else ""
+            )
             raise ValueError(f"it has {plural(len(cells), 'field')}, and there are {len(self.columns)} columns{advice}")
         return {
             column: unicodedata.normalize("NFC", cell.strip().strip("\0"))
