@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from standardwebhooks import Webhook as Verifier
 
 from schedwatch.bus.local import LocalBus
-from schedwatch.notify.ledger import outbox, refused_queue
 from schedwatch.notify.service import NotifyService
+from schedwatch.state.deliveries import outbox, refused_queue
 from schedwatch.store.redis import RedisStore
 from tests.support import slack
 from tests.support.http import Webhook

@@ -27,7 +27,7 @@ def test_one_fault_is_one_opening_and_one_resolve():
     (resolve,) = world.run(600)
     opening = world.notices[0]
     assert (opening.at, resolve.at, resolve.kind) == (minute(1), minute(612), "resolved")
-    assert (resolve.incident, resolve.id) == (opening.incident, f"{opening.incident}-2")
+    assert (resolve.incident, resolve.ordinal) == (opening.incident, 2)
 
 
 def test_a_blip_is_nothing():
@@ -79,14 +79,14 @@ def test_a_failed_poll_resolves_nothing():
     assert brief(world.run(20)) == [("no_data", "resolved", "critical")]
 
 
-def test_a_failed_poll_starts_the_wait_for_a_resolve_again():
+def test_a_failed_poll_pauses_the_wait_for_a_resolve():
     world = drained_world()
     world.repair("n1")
     world.run(9)
     world.error = "timeout"
-    world.run(1)
+    world.run(2)
     world.error = None
-    assert [notice.at for notice in world.run(30)] == [minute(22)]
+    assert [notice.at for notice in world.run(30)] == [minute(14)]
 
 
 def test_one_failed_poll_in_ten_gives_no_notice():
@@ -233,9 +233,10 @@ def test_a_repaired_node_that_fails_again_is_told_again():
 def test_entering_maintenance_is_no_recovery():
     world = drained_world()
     world.set("n1", state="maintenance")
-    assert world.run(600) == []
+    (notice,) = world.run(600)
+    assert (notice.kind, notice.severity, notice.summary) == ("updated", "info", "n1 is in maintenance after failing")
     world.repair("n1")
-    assert brief(world.run(11)) == [("worker_health", "resolved", "warning")]
+    assert brief(world.run(11)) == [("worker_health", "resolved", "info")]
 
 
 def test_nodes_drained_for_months_are_one_info():

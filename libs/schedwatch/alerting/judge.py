@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from schedwatch.alerting.lifecycle import Incident, Quiet, Spoken, Track, Verdict, advance
-from schedwatch.alerting.scenario import Findings, Look, ScenarioSettings, Situation, Tuning
-from schedwatch.alerting.scenarios import SCENARIOS
+from schedwatch.alerting.scenario import ClusterScenario, Findings, Look, ScenarioSettings, Situation, Tuning
+from schedwatch.alerting.scenarios import SCENARIOS, self_health
+from schedwatch.alerting.timers import Timers, not_after
 from schedwatch.alerting.wording import write_notice
+from schedwatch.analysis.visibility import Evidence, visibility
 from schedwatch.model.notice import Notice
 from schedwatch.model.snapshot import Snapshot
 
@@ -22,8 +25,11 @@ class ClusterRecord(Struct):
     """All that detect knows of one cluster."""
 
     version: int = 1
+    # The last snapshot that was judged, the last that could see the cluster, and since when none has seen it whole.
     at: datetime | None = None
+    clock_steps: int = 0
     seen_at: datetime | None = None
+    unseen_since: datetime | None = None
     # By scenario, then by scope.
     tracks: dict[str, dict[str, Track]] = {}
     memories: dict[str, Any] = {}
@@ -33,6 +39,10 @@ class ClusterRecord(Struct):
     @property
     def incidents(self) -> list[Incident]:
         return [track.incident for tracks in self.tracks.values() for track in tracks.values() if track.incident]
+
+    def incident(self, scenario: str, scope: str) -> Incident | None:
+        track = self.tracks.get(scenario, {}).get(scope)
+        return track.incident if track else None
 
 
 class Decision(Struct, frozen=True):
@@ -50,52 +60,94 @@ class Judgement(Struct):
 def judge(record: ClusterRecord, snapshot: Snapshot, tunings: Tunings) -> Judgement:
     """Updates the record in place. A snapshot that is no newer than the last changes nothing."""
     judgement = Judgement()
-    if record.at and snapshot.at <= record.at:
+    if record.at and (snapshot.clock_steps, snapshot.at) <= (record.clock_steps, record.at):
         return judgement
     for name, scenario in SCENARIOS.items():
+        if not isinstance(memory := record.memories.get(name, {}), scenario.memory):
+            record.memories[name] = msgspec.convert(memory, scenario.memory, str_keys=True)
+    _move_clock(record, snapshot.at)
+    seen, refused = (
+        visibility(Evidence.of(snapshot), record.unseen_since),
+        snapshot.state.refused if snapshot.state else 0,
+    )
+    for name, scenario in SCENARIOS.items():
         tuning = tunings[name]
-        memory = record.memories.get(name, {})
-        if not isinstance(memory, scenario.memory):
-            memory = msgspec.convert(memory, scenario.memory, str_keys=True)
-        findings = scenario.find(Look(snapshot, tuning, record.seen_at), memory)
+        findings = scenario.find(Look(snapshot, seen, tuning, record.seen_at), record.memories[name])
         # Once enabled again, a scenario starts afresh.
-        record.memories[name] = memory if tuning.cluster.enabled or tuning.queues else {}
+        if not (tuning.cluster.enabled or tuning.queues):
+            record.memories[name] = {}
         for scope, verdict in _verdicts(findings, record.tracks.get(name, {})).items():
-            settings = tuning.of(scope)
-            verdict = verdict if settings.enabled else "unwatched"
-            _advance(record, snapshot.cluster, (name, scope), verdict, settings, snapshot.at, judgement)
-    record.at, record.retired = snapshot.at, False
+            before = record.incident(name, scope)
+            if verdict == "absent" and _may_be_hidden(scenario, before, snapshot):
+                verdict = "cannot_tell"
+            _advance(record, snapshot.cluster, (name, scope), verdict, tuning.of(scope), judgement)
+            if snapshot.state and (incident := record.incident(name, scope)):
+                incident.refused = min(incident.refused, refused) if before else refused
+    record.clock_steps, record.unseen_since, record.retired = snapshot.clock_steps, seen.since, False
     if snapshot.state:
         record.seen_at = snapshot.at
     return judgement
 
 
+def judge_self(record: ClusterRecord, report: self_health.SelfReport, tunings: Tunings, at: datetime) -> Judgement:
+    """As `judge`, for the record of schedwatch's own incidents."""
+    judgement, name = Judgement(), self_health.SCENARIO.name
+    settings = tunings[name].cluster
+    record.memories[name] = msgspec.convert(record.memories.get(name, {}), Timers)
+    _move_clock(record, at)
+    found = {situation.scope: situation for situation in self_health.find(report, settings, at)}
+    lasting = record.memories[name].lasting(found, at, partial(self_health.threshold, settings))
+    findings = Findings([found[scope] for scope in lasting], below_threshold=found.keys() - lasting)
+    for scope, verdict in _verdicts(findings, record.tracks.get(name, {})).items():
+        _advance(record, self_health.CLUSTER, (name, scope), verdict, settings, judgement)
+    return judgement
+
+
+def _move_clock(record: ClusterRecord, at: datetime) -> None:
+    """If the clock has been set back, every timer that it would hold up starts again."""
+    if record.at and at < record.at:
+        for name in ("tracks", "memories", "seen_at", "unseen_since"):
+            setattr(record, name, not_after(getattr(record, name), at))
+    record.at = at
+
+
+def _may_be_hidden(scenario: ClusterScenario[Any, Any], incident: Incident | None, snapshot: Snapshot) -> bool:
+    state = snapshot.state
+    if state is None or not scenario.needs_jobs:
+        return False
+    return state.hidden_jobs is not None or state.refused > (incident.refused if incident else 0)
+
+
 def retire(record: ClusterRecord, cluster: str, at: datetime) -> Judgement:
     """Closes the incidents of a cluster that has left the configuration."""
     judgement = Judgement()
+    _move_clock(record, at)
     for name, tracks in list(record.tracks.items()):
         for scope in list(tracks):
-            _advance(record, cluster, (name, scope), "unwatched", ScenarioSettings(), at, judgement)
-    record.at, record.seen_at, record.memories, record.retired = at, None, {}, True
+            _advance(record, cluster, (name, scope), "unwatched", ScenarioSettings(), judgement)
+    record.seen_at, record.unseen_since, record.memories, record.retired = None, None, {}, True
+    # If it comes back, its polls are counted afresh.
+    record.clock_steps = 0
     return judgement
 
 
 def situations_now(snapshot: Snapshot, tunings: Tunings) -> list[Situation]:
     """What one look shows, with no history."""
+    seen = visibility(Evidence.of(snapshot))
     return [
         situation
         for name, scenario in SCENARIOS.items()
-        for situation in scenario.find(Look(snapshot, tunings[name], None, True), scenario.memory()).present
+        for situation in scenario.find(Look(snapshot, seen, tunings[name], None, True), scenario.memory()).present
         if tunings[name].of(situation.scope).enabled
     ]
 
 
 def _verdicts(findings: Findings, tracks: dict[str, Track]) -> dict[str, Verdict]:
     rest: Verdict = "absent" if findings.rest_absent else "cannot_tell"
-    verdicts: dict[str, Verdict] = dict.fromkeys(tracks, rest)
-    verdicts.update(dict.fromkeys(findings.below_threshold, "below_threshold"))
-    verdicts.update({situation.scope: situation for situation in findings.present})
-    return dict(sorted(verdicts.items())) or {"": rest}
+    found: dict[str, Verdict] = dict.fromkeys(tracks, rest)
+    found.update(dict.fromkeys(findings.below_threshold, "below_threshold"))
+    found.update({situation.scope: situation for situation in findings.present})
+    return dict(sorted(found.items())) or {"": rest}
 
 
 def _advance(
@@ -104,13 +156,14 @@ def _advance(
     key: tuple[str, str],
     verdict: Verdict,
     settings: ScenarioSettings,
-    at: datetime,
     judgement: Judgement,
 ) -> None:
-    scenario, scope = key
+    """At the record's time. `key` is a scenario and a scope."""
+    (scenario, scope), at = key, record.at
+    assert at
     tracks = record.tracks.setdefault(scenario, {})
     track = tracks.pop(scope, None) or Track()
-    outcome = advance(track, verdict, settings, at)
+    outcome = advance(track, verdict if settings.enabled else "unwatched", settings, at)
     if track.incident or (track.told and at < track.told.at + settings.cooldown):
         tracks[scope] = track
     judgement.notices += [write_notice(cluster, announcement, at) for announcement in outcome.announcements]

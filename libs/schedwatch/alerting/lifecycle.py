@@ -4,7 +4,7 @@ Pure, and on the snapshot's time, so that a replay decides as the live run did.
 """
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from msgspec import Struct, field
@@ -56,7 +56,12 @@ class Incident(Struct, kw_only=True):
     largest: int = 0
     nodes: str = ""
     held: Held = field(default_factory=Held)
+    # When it was first found absent; the last look, if that found it absent too; and for how long it was seen absent.
     absent_since: datetime | None = None
+    absent_at: datetime | None = None
+    absent_seconds: float = 0
+    # The fewest unreadable records that it has been seen beside. Those cannot be hiding it.
+    refused: int = 0
     milder_since: datetime | None = None
     milder: Severity = "info"
 
@@ -96,13 +101,15 @@ def advance(track: Track, verdict: Verdict, settings: ScenarioSettings, at: date
         return Outcome([], verdict)
     else:
         incident = track.incident
-        incident.absent_since = (incident.absent_since or at) if verdict == "absent" else None
-        incident.milder_since = None
+        # A look that cannot tell only pauses the wait for a resolve, or flaky polls would make that wait endless.
+        incident.absent_seconds += (at - (incident.absent_at or at)).total_seconds()
+        incident.absent_at = at if verdict == "absent" else None
+        incident.absent_since = incident.absent_since or incident.absent_at
 
     unwatched = verdict == "unwatched"
     cools_at = track.told.at + settings.cooldown if track.told else at
     cooled = cools_at <= at or unwatched
-    clears_at = incident.absent_since and incident.absent_since + settings.resolve_after
+    clears_at = incident.absent_at and at + settings.resolve_after - timedelta(seconds=incident.absent_seconds)
     ending = unwatched or (clears_at is not None and clears_at <= at)
 
     spoken = []
@@ -144,7 +151,8 @@ def _observe(incident: Incident, situation: Situation, at: datetime) -> None:
         incident.milder_since, incident.milder = at, situation.severity
     else:
         incident.milder = worst((incident.milder, situation.severity))
-    incident.situation, incident.seen_at, incident.absent_since = situation, at, None
+    incident.situation, incident.seen_at = situation, at
+    incident.absent_since, incident.absent_at, incident.absent_seconds = None, None, 0
 
 
 def _reason_to_speak(
@@ -153,10 +161,11 @@ def _reason_to_speak(
     present, rank = incident.seen_at == at, RANK[incident.situation.severity]
     if not incident.notices:
         worse_than_last_time = track.told is not None and rank > RANK[track.told.severity]
-        return "threshold_met" if cooled or worse_than_last_time else None
+        # The last word was "resolved", and nobody may rest on that while something is critical.
+        return "threshold_met" if cooled or worse_than_last_time or rank == RANK["critical"] else None
     if present and rank > RANK[incident.severity]:
         return "severity_rose"
-    if incident.milder_since and at - incident.milder_since >= settings.resolve_after:
+    if present and incident.milder_since and at - incident.milder_since >= settings.resolve_after:
         return "severity_fell"
     if cooled and (reason := _held_reason(incident, settings)):
         return reason

@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
+from schedwatch.analysis.visibility import Visibility
 from schedwatch.model.settings import Duration, Settings
 from schedwatch.model.severity import Severity
 from schedwatch.model.snapshot import Snapshot
@@ -70,6 +71,7 @@ class Findings(Struct):
 @dataclass(frozen=True)
 class Look(Generic[SettingsT]):
     snapshot: Snapshot
+    visibility: Visibility
     tuning: Tuning[SettingsT]
     # The time of the last look that could see the cluster.
     previous_at: datetime | None
@@ -79,6 +81,9 @@ class Look(Generic[SettingsT]):
     @property
     def at(self) -> datetime:
         return self.snapshot.at
+
+    def threshold(self, scope: str = "") -> timedelta:
+        return timedelta() if self.timers_met else self.tuning.of(scope).after
 
     def lasted(self, since: datetime, span: timedelta) -> bool:
         return self.timers_met or self.at - since >= span
@@ -103,6 +108,8 @@ class ClusterScenario(Scenario[SettingsT], Generic[SettingsT, MemoryT]):
     # A struct with defaults, which `find` updates in place.
     memory: type[MemoryT]
     find: Callable[[Look[SettingsT], MemoryT], Findings]
+    # Whether finding nothing proves nothing while jobs are hidden, or records have become unreadable.
+    needs_jobs: bool = True
 
 
 def next_step(template: str, argument: str = "") -> str:

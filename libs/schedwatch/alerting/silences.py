@@ -1,6 +1,6 @@
 """Silences hold notices back. They change nothing in detect, so nothing is lost when they end."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 
 from msgspec import Struct
@@ -23,14 +23,16 @@ class Silence(Struct, frozen=True, kw_only=True):
     by: str = ""
 
     def matches(self, notice: Notice) -> bool:
-        pairs = ((self.cluster, notice.cluster), (self.scenario, notice.scenario), (self.queue, notice.scope))
+        pairs = ((self.cluster, notice.cluster), (self.scenario, notice.scenario), (self.queue, notice.queue))
         return all(wanted in ("", actual) for wanted, actual in pairs)
 
 
-def holds(silences: Sequence[Silence], notice: Notice) -> bool:
+def holds(silences: Sequence[Silence], notice: Notice, untold_nodes: Collection[str]) -> bool:
     """Silencing a rack must not hide a failure elsewhere, so node silences have to cover every node that is news."""
     matching = [silence for silence in silences if silence.matches(notice)]
     if any(not silence.nodes for silence in matching):
         return True
-    named = set(expand(notice.new_nodes or notice.nodes)) if matching else set()
-    return bool(named) and named <= {name for silence in matching for name in expand(silence.nodes)}
+    # A list that was cut may have had others.
+    if not matching or not untold_nodes or notice.truncated:
+        return False
+    return {name for silence in matching for name in expand(silence.nodes)}.issuperset(untold_nodes)

@@ -3,8 +3,10 @@
 from datetime import datetime
 from typing import Any
 
-from schedwatch.alerting.lifecycle import Announcement, Incident, Spoken
-from schedwatch.alerting.scenarios import SCENARIOS
+from msgspec.structs import replace
+
+from schedwatch.alerting.lifecycle import Announcement, Held, Incident, Spoken
+from schedwatch.alerting.scenarios import ALL_SCENARIOS
 from schedwatch.model import words
 from schedwatch.model.hashing import digest
 from schedwatch.model.hostlist import abridge, expand
@@ -32,7 +34,7 @@ def write_notice(cluster: str, announcement: Announcement, at: datetime) -> Noti
         evidence["news"] = announcement.held.news
     name = incident_id(cluster, incident)
     return Notice(
-        id=f"{name}-{announcement.ordinal}",
+        id="",
         incident=name,
         ordinal=announcement.ordinal,
         kind=kind,
@@ -49,7 +51,30 @@ def write_notice(cluster: str, announcement: Announcement, at: datetime) -> Noti
         evidence=evidence,
         nodes=situation.nodes,
         new_nodes=announcement.held.nodes,
-    )
+    ).with_id()
+
+
+def restate(cluster: str, incident: Incident) -> Notice:
+    """In place of an incident's last notice, where that was not kept."""
+    reason: Spoken = "threshold_met" if incident.notices == 1 else "news"
+    said = Announcement(reason, incident, incident.notices, incident.severity, incident.severity, Held(), frozenset())
+    return write_notice(cluster, said, incident.seen_at)
+
+
+def abandon(notice: Notice) -> Notice:
+    """Closes an incident of which detect has no record."""
+    return replace(
+        notice,
+        ordinal=notice.ordinal + 1,
+        kind="resolved",
+        reason="no_longer_watched",
+        summary=f"{notice.scenario} is no longer tracked as this incident; this is not an all-clear",
+        details=(
+            "schedwatch has lost its record of it. If it goes on, it is told as a new incident.",
+            f"Last seen: {notice.summary}",
+        ),
+        new_nodes="",
+    ).with_id()
 
 
 def _changes(announcement: Announcement) -> list[str]:
@@ -83,7 +108,7 @@ def _ongoing(announcement: Announcement, at: datetime) -> tuple[str, list[str]]:
 
 def _closing(announcement: Announcement, at: datetime) -> tuple[str, list[str]]:
     incident, situation = announcement.incident, announcement.incident.situation
-    scenario = SCENARIOS[situation.scenario]
+    scenario = ALL_SCENARIOS[situation.scenario]
     lasted = words.duration((incident.absent_since or at) - incident.opened_at)
     peak = f", and peaked at {words.plural(incident.peak, scenario.unit)}" if scenario.unit else ""
     lines = [f"It was open for {lasted}{peak}."]

@@ -1,20 +1,22 @@
 """Carries events between services. A message may come late or twice; one cluster's come in order."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
-from schedwatch.model.codec import from_json
+from schedwatch.model.codec import UnreadableError, from_json
+from schedwatch.model.delivery import DeliveryEvent
 from schedwatch.model.notice import Notice
 from schedwatch.model.observation import Observation
 from schedwatch.model.packing import Unpacker, pack_observation
 from schedwatch.model.snapshot import Snapshot
 
-EventT = TypeVar("EventT", Observation, Snapshot, Notice)
+EventT = TypeVar("EventT", Observation, Snapshot, Notice, DeliveryEvent)
 Handler = Callable[[EventT], Awaitable[None]]
 
 
@@ -37,6 +39,18 @@ SNAPSHOTS: Topic[Snapshot] = Topic(
 NOTICES: Topic[Notice] = Topic(
     "notices", msgspec.json.encode, partial(from_json, kind=Notice), timedelta(days=7), 64 * 2**20
 )
+DELIVERIES: Topic[DeliveryEvent] = Topic(
+    "deliveries", msgspec.json.encode, partial(from_json, kind=DeliveryEvent), NOTICES.max_age, 16 * 2**20
+)
+
+
+def decode_all(topic: Topic[EventT], bodies: Iterable[bytes]) -> list[EventT]:
+    """Those that can be read. A service that consumes the topic has reported the others."""
+    events = []
+    for body in bodies:
+        with suppress(UnreadableError):
+            events.append(topic.decode(body))
+    return events
 
 
 @dataclass
@@ -59,7 +73,17 @@ class Bus(Protocol):
     async def publish(self, topic: Topic[EventT], event: EventT, encoded: bytes | None = None) -> None:
         """Raises OutageError unless the event is safe. `encoded` spares encoding it a second time."""
 
-    async def start(self) -> None: ...
+    async def read_after(self, topic: Topic[EventT], position: int) -> tuple[list[EventT], int]:
+        """The notices or deliveries that it has kept after a position (0 is the start), and the last position."""
+
+    async def backlog(self, *topics: Topic[Any], group: str = "") -> int:
+        """How many messages a group, or every group, has yet to finish."""
+
+    async def connect(self) -> None:
+        """Waits for as long as the server is away."""
+
+    async def start(self) -> None:
+        """Connects, and begins to call the handlers."""
 
     async def close(self) -> None: ...
 

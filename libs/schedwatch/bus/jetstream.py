@@ -12,19 +12,20 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, cast
+from urllib.parse import unquote, urlsplit
 
 import nats.errors
 import structlog
 from faststream import AckPolicy
 from faststream.nats import JStream, NatsBroker, PullSub
-from faststream.security import BaseSecurity
+from faststream.nats.security import NatsSecurity, NatsToken, NatsUserPassword
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import StreamConfig, StreamState
 from nats.js.errors import NotFoundError
 
-from schedwatch.bus import BusHealth, EventT, Handler, Topic
+from schedwatch.bus import BusHealth, EventT, Handler, Topic, decode_all
 from schedwatch.bus.layout import ACK_SECONDS, DEAD, SHARDS, Layout
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
@@ -41,6 +42,11 @@ ERROR_HEADER = "Schedwatch-Error"
 _INLINE_SHARE = 0.5
 _REQUEST_SECONDS = 5
 _REPAIR_SECONDS = 10
+_MAX_READ = 20_000
+_HOW_TO_START = "is JetStream on (nats-server -js), with 1 GiB to spare? Behind a leaf node, set nats_domain"
+_HOW_TO_WRITE = (
+    "nats_url must look like nats://HOST:4222 or tls://USER:PASSWORD@HOST:4222, with / # ? and , percent-encoded"
+)
 
 
 @contextmanager
@@ -53,6 +59,20 @@ def as_outage() -> Iterator[None]:
 
 async def _raw_message(message: Any) -> Any:
     return message.raw_message
+
+
+def _security(servers: Sequence[str], tls: ssl.SSLContext | None) -> NatsSecurity | None:
+    """nats-py takes a URL's password as it stands, and does not undo percent-escapes as other clients do."""
+    urls = [urlsplit(server if "://" in server else f"nats://{server}") for server in servers]
+    logins = {(url.username, url.password) for url in urls if url.username}
+    if any("%" in f"{user}{password}" for user, password in logins):
+        if len(logins) > 1:
+            raise ConfigError("nats_url: if a password has a percent-escape, every server must have the same one")
+        ((user, password),) = logins
+        if password is None:
+            return NatsToken(unquote(user), ssl_context=tls)
+        return NatsUserPassword(unquote(user), unquote(password), ssl_context=tls)
+    return NatsSecurity(ssl_context=tls) if tls else None
 
 
 class JetStreamBus:
@@ -69,7 +89,8 @@ class JetStreamBus:
         try:
             self._broker = NatsBroker(
                 list(servers),
-                security=BaseSecurity(ssl_context=tls) if tls else None,
+                security=_security(servers, tls),
+                js_options={"domain": layout.domain or None},
                 user_credentials=credentials,
                 name="schedwatch",
                 # When reconnects run out, FastStream's pull loop spins and ignores SIGTERM.
@@ -83,7 +104,7 @@ class JetStreamBus:
                 logger=None,
             )
         except ValueError:
-            raise ConfigError("nats_url must look like nats://HOST:4222 or tls://HOST:4222") from None
+            raise ConfigError(_HOW_TO_WRITE) from None
 
     @property
     def connected(self) -> bool:
@@ -93,7 +114,7 @@ class JetStreamBus:
     def jetstream(self) -> JetStreamContext:
         if self._client is None or not self._client.is_connected:
             raise OutageError("NATS: not connected")
-        return self._client.jetstream(timeout=_REQUEST_SECONDS)
+        return self._client.jetstream(timeout=_REQUEST_SECONDS, domain=self.layout.domain or None)
 
     def subscribe(self, topic: Topic[EventT], group: str, handler: Handler[EventT]) -> None:
         async def consume(message: Msg) -> None:
@@ -113,12 +134,14 @@ class JetStreamBus:
                 no_reply=True,
             )(consume)
 
-    async def start(self) -> None:
-        """Waits for as long as NATS is away."""
+    async def connect(self) -> None:
         try:
             self._client = await self._broker.connect()
         except (nats.errors.Error, ValueError) as error:
-            raise ConfigError(f"cannot use nats_url ({type(error).__name__}); write nats://HOST:4222") from None
+            raise ConfigError(f"cannot use nats_url ({type(error).__name__}); {_HOW_TO_WRITE}") from None
+
+    async def start(self) -> None:
+        await self.connect()
         while True:
             try:
                 await self._declare()
@@ -126,7 +149,7 @@ class JetStreamBus:
                     await self._broker.start()
                 break
             except OutageError as error:
-                await self._report(OutageError(f"{error}; is JetStream on (nats-server -js), with 1 GiB to spare?"))
+                await self._report(OutageError(f"{error}; {_HOW_TO_START}"))
                 await pause(1)
         self._repairing = asyncio.create_task(forever("declare streams", self._declare))
 
@@ -164,12 +187,23 @@ class JetStreamBus:
             except NotFoundError:
                 raise UnreadableError("its body has left the object store") from None
 
-    async def backlog(self, *topics: Topic[Any]) -> int:
-        """How many messages the services have yet to finish."""
+    async def read_after(self, topic: Topic[EventT], position: int) -> tuple[list[EventT], int]:
+        stream, bodies = self.layout.stream(topic.name), []
+        with as_outage():
+            state = (await self.jetstream.stream_info(stream)).state
+            # A position past the end is one in a stream that has been lost since.
+            first = max(position + 1 if position <= state.last_seq else 1, state.first_seq, state.last_seq - _MAX_READ)
+            for sequence in range(first, state.last_seq + 1):
+                with suppress(NotFoundError):
+                    bodies.append((await self.jetstream.get_msg(stream, sequence)).data or b"")
+        return decode_all(topic, bodies), state.last_seq
+
+    async def backlog(self, *topics: Topic[Any], group: str = "") -> int:
         with as_outage():
             found = [await self.jetstream.consumers_info(self.layout.stream(topic.name)) for topic in topics]
         durable = [consumer for consumers in found for consumer in consumers if consumer.config.durable_name]
-        return sum((consumer.num_pending or 0) + (consumer.num_ack_pending or 0) for consumer in durable)
+        chosen = [consumer for consumer in durable if group in ("", consumer.name.rpartition("-")[0])]
+        return sum((consumer.num_pending or 0) + (consumer.num_ack_pending or 0) for consumer in chosen)
 
     async def _declare(self) -> float:
         """Also repairs: a subscription whose consumer was deleted stalls without a word."""

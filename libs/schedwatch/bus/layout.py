@@ -7,7 +7,7 @@ from zlib import crc32
 
 from nats.js.api import AckPolicy, ConsumerConfig, DiscardPolicy, StreamConfig
 
-from schedwatch.bus import NOTICES, OBSERVATIONS, SNAPSHOTS
+from schedwatch.bus import DELIVERIES, NOTICES, OBSERVATIONS, SNAPSHOTS
 
 SHARDS = 16
 ACK_SECONDS = 5
@@ -24,6 +24,8 @@ def shard_of(cluster: str) -> int:
 class Layout:
     namespace: str
     replicas: int = 1
+    # The JetStream domain, where the streams are on another server than the one that we connect to.
+    domain: str = ""
 
     def stream(self, topic: str) -> str:
         return f"{self.namespace}_{topic}"
@@ -48,7 +50,9 @@ class Layout:
         )
 
     def streams(self) -> list[StreamConfig]:
-        bounds = [(topic.name, topic.max_age, topic.max_bytes) for topic in (OBSERVATIONS, SNAPSHOTS, NOTICES)]
+        bounds = [
+            (topic.name, topic.max_age, topic.max_bytes) for topic in (OBSERVATIONS, SNAPSHOTS, NOTICES, DELIVERIES)
+        ]
         streams = [
             self._bounded(self.stream(name), [f"{self.namespace}.{name}.>"], age, size)
             for name, age, size in (*bounds, (DEAD, _DEAD_AGE, _DEAD_BYTES))

@@ -1,8 +1,11 @@
 from datetime import datetime
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from schedwatch.model.hashing import digest
 from schedwatch.model.severity import Severity
 
 NoticeKind = Literal["opened", "updated", "reminder", "resolved"]
@@ -12,6 +15,7 @@ class Notice(Struct, frozen=True, kw_only=True):
     """One thing worth telling about one incident. This is also a webhook's body."""
 
     version: int = 1
+    # Made from the rest by `with_id`, so that it never stands for two different notices.
     id: str
     incident: str
     ordinal: int
@@ -32,14 +36,25 @@ class Notice(Struct, frozen=True, kw_only=True):
     # Folded host lists: all the nodes of the incident, and those named for the first time.
     nodes: str = ""
     new_nodes: str = ""
+    # Its host lists, evidence or details were cut to fit the size limit. `count` and `summary` are exact.
+    truncated: bool = False
     replayed: bool = False
     # Its page on the dashboard. Only a webhook's body has it, and only if public_url is set.
     url: str = ""
+
+    def with_id(self, source: str = "") -> "Notice":
+        """An ordinal alone could come again after a restored backup. `source` is the id of what this rewords."""
+        content = msgspec.json.encode(replace(self, id="", replayed=False), order="deterministic").decode()
+        return replace(self, id="-".join([source or f"{self.incident}-{self.ordinal}", digest(content)[:10]]))
 
     @property
     def alert_key(self) -> str:
         """What pagers know the incident by. A replay must not resolve the real one."""
         return f"replay-{self.incident}" if self.replayed else self.incident
+
+    @property
+    def queue(self) -> str:
+        return "" if self.scenario == "self_health" else self.scope
 
     @property
     def headline(self) -> str:

@@ -9,15 +9,18 @@ from schedwatch.model.observation import Amount, Hints, NodeState, QueueState, R
 from schedwatch.model.reasons import Cause, Reason
 from schedwatch.model.words import share
 
+# A sum may pass the bound that each of its amounts keeps.
+Total = int | float
+
 
 class Part(Struct, frozen=True, omit_defaults=True):
     pass
 
 
 class Usage(Part, frozen=True):
-    total: Amount
-    allocated: Amount
-    foreign: Amount = 0
+    total: Total
+    allocated: Total
+    foreign: Total = 0
 
 
 class NodeGroup(Part, frozen=True, kw_only=True):
@@ -38,6 +41,8 @@ class Nodes(Part, frozen=True, kw_only=True):
     unhealthy: tuple[NodeGroup, ...] = ()
     # In maintenance, starting or unknown: neither failed nor recovered.
     unjudged: str = ""
+    # Those of them whose state is unknown.
+    unknown: str = ""
 
 
 class StarvedJob(Part, frozen=True, kw_only=True):
@@ -98,7 +103,7 @@ class QueueSummary(Part, frozen=True, kw_only=True):
     resources: dict[str, Usage] = {}
     buckets: dict[str, list[int]] = {}
     # The capacity of its unhealthy nodes, and those nodes if it has no others.
-    lost: Resources = {}
+    lost: dict[str, Total] = {}
     stranded_by: str = ""
     running: int = 0
     pending: int = 0
@@ -142,7 +147,7 @@ class Exits(Part, frozen=True, kw_only=True):
 class Excess(Part, frozen=True, kw_only=True):
     node: str
     resource: str
-    held: Amount
+    held: Total
     capacity: Amount
     jobs: str
 
@@ -159,8 +164,8 @@ class Overcommit(Part, frozen=True, kw_only=True):
 
 
 class HiddenJobs(Part, frozen=True, kw_only=True):
-    allocated_cpu: Amount
-    explained_cpu: Amount
+    allocated_cpu: Total
+    explained_cpu: Total
 
 
 class ClusterState(Part, frozen=True, kw_only=True):
@@ -180,16 +185,12 @@ class ClusterState(Part, frozen=True, kw_only=True):
     unwatched: tuple[str, ...] = ()
     private: bool = False
 
-    @property
-    def sees_all(self) -> bool:
-        """Whether finding nothing means that nothing is there."""
-        return self.hidden_jobs is None and not self.refused
-
 
 class Snapshot(Struct, frozen=True, kw_only=True):
     version: int = 1
     cluster: str
     at: datetime
+    clock_steps: int = 0
     # One of these two is set.
     error: str | None = None
     state: ClusterState | None = None

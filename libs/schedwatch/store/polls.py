@@ -6,17 +6,24 @@ from msgspec import Struct
 
 STAMPS = "poll:"
 LEASES = "lease:poll:"
+# After this many intervals with no poll, what is known of a cluster no longer counts.
+MISSED_POLLS = 3
+# Clocks that agree this closely are taken for the same.
+_TICK = timedelta(seconds=1)
 
 
 class Stamp(Struct, frozen=True, kw_only=True):
     """The last observation that was published."""
 
     version: int = 1
-    # On the cluster's clock, which for a feed is the feed's own, and on this machine's.
+    # The observation's place in the order of its cluster, and when ingest last showed a sign of life.
     at: datetime
+    clock_steps: int = 0
     written_at: datetime
     # Longer than the configured poll while the scheduler is slow.
     interval_seconds: float
+    # For a feed: how old its line was on arrival, and how long it may then be quiet.
+    slack_seconds: float = 0
     error: str | None = None
     # The watchdog made it, because ingest did not.
     by_watchdog: bool = False
@@ -26,14 +33,19 @@ class Stamp(Struct, frozen=True, kw_only=True):
     def interval(self) -> timedelta:
         return timedelta(seconds=self.interval_seconds)
 
+    @property
+    def fresh_for(self) -> timedelta:
+        """How old, by our own clock, an observation of this cluster may be and still count."""
+        return MISSED_POLLS * self.interval + timedelta(seconds=self.slack_seconds + 1)
 
-def next_instant(after: Stamp | None, now: datetime, seen_at: datetime | None = None) -> datetime:
-    """Strictly later than the last stamp. `seen_at` is the time of a good look; a failed one has none."""
-    if after is None or (seen_at and seen_at > after.at):
-        return seen_at or now
-    elapsed = now - after.written_at
-    # If a clock was set back, timers must not stand still: time runs a little slow until it has caught up.
-    return after.at + max(elapsed * (0.9 if seen_at else 1), timedelta(microseconds=1))
+
+def next_position(last: Stamp | None, at: datetime) -> tuple[int, datetime]:
+    """The `clock_steps` and `at` that put an observation after the last, even if a clock has been set back."""
+    if last is None:
+        return 0, at
+    if at < last.at - _TICK:
+        return last.clock_steps + 1, at
+    return last.clock_steps, max(at, last.at + timedelta(microseconds=1))
 
 
 def stamp_key(cluster: str) -> str:

@@ -13,14 +13,17 @@ from schedwatch.model.errors import OutageError
 from schedwatch.store import Change, Store
 from schedwatch.store.records import fetch, load
 
+ESSENTIAL = ("ingest", "snapshot", "detect", "notify")
+LONGEST_ENTRY = timedelta(seconds=30)
+
 _LOSSES = "losses"
 _KEEP_LOSSES = timedelta(days=7)
 
 
 class Member(Struct, frozen=True):
     until: datetime
-    # When it last finished a piece of work, if it keeps track, and how many dead letters it has seen.
-    worked_at: datetime | None = None
+    # Higher than that of every replica that was there when it started.
+    generation: int = 0
     dead_letters: int = 0
 
 
@@ -46,26 +49,35 @@ def _key(service: str) -> str:
 
 def _present(service: str, stored: bytes | None) -> dict[str, Member]:
     now, listed = datetime.now(UTC), load(_key(service), stored, Members) or Members()
-    return {name: member for name, member in listed.members.items() if member.until > now}
+    # An entry that lasts too long was written before the clock was set back.
+    return {name: member for name, member in listed.members.items() if now < member.until < now + 2 * LONGEST_ENTRY}
 
 
 class Roster:
     def __init__(self, store: Store, service: str) -> None:
         self._store, self._service, self._name = store, service, secrets.token_hex(6)
-        self._names = [self._name]
+        self._names, self._generation, self._is_newest = [self._name], 0, False
+
+    def is_newest(self) -> bool:
+        return self._is_newest
 
     def is_ours(self, index: int) -> bool:
         return self._names[index % len(self._names)] == self._name
 
-    async def report(self, member: Member | None) -> None:
-        """None signs off."""
+    async def report(self, lifetime: timedelta | None, dead_letters: int = 0) -> None:
+        """With no lifetime, it signs off."""
         key = _key(self._service)
         while True:
             (stored,) = await self._store.get(key)
             members = _present(self._service, stored)
             members.pop(self._name, None)
             self._names = sorted([*members, self._name])
-            written = Members(members=members | ({self._name: member} if member else {}))
+            newest = max(((each.generation, name) for name, each in members.items()), default=(0, ""))
+            self._generation = self._generation or newest[0] + 1
+            self._is_newest = (self._generation, self._name) > newest
+            if lifetime:
+                members[self._name] = Member(datetime.now(UTC) + lifetime, self._generation, dead_letters)
+            written = Members(members=members)
             if await self._store.commit(Change(expect={key: stored}, put={key: msgspec.json.encode(written)})):
                 return
 

@@ -9,14 +9,36 @@ from pathlib import Path
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.store import KEEP, Change
 
+IN_MEMORY = Path(":memory:")
+
 _SCHEMA = """
-PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, expires REAL NOT NULL, value BLOB NOT NULL);
 CREATE INDEX IF NOT EXISTS entries_by_expiry ON entries (expires);
 CREATE TABLE IF NOT EXISTS items (position INTEGER PRIMARY KEY, queue TEXT NOT NULL, value BLOB NOT NULL);
 CREATE INDEX IF NOT EXISTS items_by_queue ON items (queue, position);
+CREATE TABLE IF NOT EXISTS clock (only INTEGER PRIMARY KEY, wall REAL NOT NULL, own REAL NOT NULL);
 """
+# Values expire on the file's own clock, which follows the wall clock forward only, and by no more than this at a time.
+# So a clock that jumps can neither wipe the state nor make a dead process's lease last.
+_LONGEST_STEP_SECONDS = 3600
+_NOTE_CLOCK_SECONDS = 10
+_LOCAL_FILE_SYSTEMS = ("btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs")
+
+
+def is_local(folder: Path, mounts: str) -> bool:
+    """`mounts` is the text of /proc/mounts, in which a later line hides an earlier one."""
+    points = {point.replace("\\040", " "): kind for _, point, kind, *_ in map(str.split, mounts.splitlines())}
+    return (
+        next((points[str(each)] for each in (folder, *folder.parents) if str(each) in points), "")
+        in _LOCAL_FILE_SYSTEMS
+    )
+
+
+def _journal_mode(folder: Path) -> str:
+    """WAL needs memory that every reader shares, which NFS and Lustre cannot give. A rollback journal is slower."""
+    mounts = Path("/proc/mounts")
+    return "WAL" if mounts.exists() and is_local(folder.resolve(), mounts.read_text(errors="replace")) else "TRUNCATE"
 
 
 class SqliteStore:
@@ -24,8 +46,11 @@ class SqliteStore:
         self._path = path
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if path != IN_MEMORY and not path.exists():
+                # It holds every user's jobs.
+                path.touch(0o600)
             self._db = sqlite3.connect(path, isolation_level=None)
-            self._db.executescript(_SCHEMA)
+            self._db.executescript(f"PRAGMA journal_mode = {_journal_mode(path.parent)};{_SCHEMA}")
         except (OSError, sqlite3.Error) as error:
             raise ConfigError(f"cannot open {path} ({error}); set state_dir to a folder you can write") from None
 
@@ -37,18 +62,32 @@ class SqliteStore:
         except sqlite3.Error as error:
             raise OutageError(f"{self._path}: {error}") from None
 
-    def _value(self, key: str) -> bytes | None:
-        row = self._db.execute("SELECT value FROM entries WHERE key = ? AND expires > ?", (key, time.time())).fetchone()
+    def _clock(self, *, note: bool = False) -> float:
+        wall = time.time()
+        # A file of format 1 has no clock. It starts from the last poll, so that an old file opens whole.
+        noted, own = self._db.execute("SELECT wall, own FROM clock").fetchone() or (0, self._last_write(wall))
+        own += min(max(wall - noted, 0), _LONGEST_STEP_SECONDS) if noted else 0
+        if note and not 0 <= wall - noted < _NOTE_CLOCK_SECONDS:
+            self._db.execute("REPLACE INTO clock VALUES (1, ?, ?)", (wall, own))
+        return float(own)
+
+    def _last_write(self, default: float) -> float:
+        (latest,) = self._db.execute("SELECT max(expires) FROM entries WHERE key LIKE 'poll:%'").fetchone()
+        return min(latest - KEEP.total_seconds() + _LONGEST_STEP_SECONDS, default) if latest else default
+
+    def _value(self, key: str, now: float) -> bytes | None:
+        row = self._db.execute("SELECT value FROM entries WHERE key = ? AND expires > ?", (key, now)).fetchone()
         return row[0] if row else None
 
     async def get(self, *keys: str) -> list[bytes | None]:
         with self._guarded():
-            return [self._value(key) for key in keys]
+            now = self._clock()
+            return [self._value(key, now) for key in keys]
 
     async def keys(self, prefix: str) -> list[str]:
         query = "SELECT key FROM entries WHERE key >= ? AND key < ? AND expires > ? ORDER BY key"
         with self._guarded() as db:
-            return [key for (key,) in db.execute(query, (prefix, prefix + "\U0010ffff", time.time()))]
+            return [key for (key,) in db.execute(query, (prefix, prefix + "\U0010ffff", self._clock()))]
 
     async def head(self, queue: str, count: int) -> list[bytes]:
         query = "SELECT value FROM items WHERE queue = ? ORDER BY position LIMIT ?"
@@ -60,10 +99,10 @@ class SqliteStore:
             return int(db.execute("SELECT count(*) FROM items WHERE queue = ?", (queue,)).fetchone()[0])
 
     async def commit(self, change: Change) -> bool:
-        now = time.time()
         with self._guarded() as db:
             db.execute("BEGIN IMMEDIATE")
-            if any(self._value(key) != value for key, value in change.expect.items()):
+            now = self._clock(note=True)
+            if any(self._value(key, now) != value for key, value in change.expect.items()):
                 return False
             db.execute("DELETE FROM entries WHERE expires <= ?", (now,))
             for key, value in change.put.items():

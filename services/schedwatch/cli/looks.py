@@ -9,14 +9,15 @@ from schedwatch.cli.config import Config
 from schedwatch.cli.output import warn
 from schedwatch.cli.polling import poll_once
 from schedwatch.cli.wiring import open_store, state_file
-from schedwatch.detect.ledger import load_record
 from schedwatch.ingest.carry import carry
 from schedwatch.ingest.source import ClusterSettings
 from schedwatch.model.errors import OutageError
 from schedwatch.model.observation import Observation
 from schedwatch.model.packing import unpack_observation
+from schedwatch.state.incidents import record_key
+from schedwatch.state.visibility import LastJudged, judged_key
 from schedwatch.store import Store, polls
-from schedwatch.store.records import load, load_with
+from schedwatch.store.records import fetch, load, load_with
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,10 @@ class Latest:
     # The last good look, if there is one, and the error of the last poll, if it failed.
     observation: Observation | None
     error: str | None
-    # These two come from a watcher.
+    # These come from a watcher.
     stamp: polls.Stamp | None = None
     record: ClusterRecord | None = None
+    judged: LastJudged | None = None
 
 
 def has_store(config: Config) -> bool:
@@ -58,9 +60,13 @@ async def _watched(store: Store, cluster: str) -> Latest | None:
     stamp = load(stamp_key, stored, polls.Stamp)
     # With ingest dead, the watchdog still stamps, and the incidents that it keeps open still count.
     if stamp is None or not (
-        lease or (stamp.by_watchdog and datetime.now(UTC) < stamp.written_at + 3 * stamp.interval)
+        lease or (stamp.by_watchdog and abs(datetime.now(UTC) - stamp.written_at) < stamp.fresh_for)
     ):
         return None
     (packed,) = await store.get(observation_key)
     observation = load_with(observation_key, packed, unpack_observation)
-    return Latest(cluster, observation, stamp.error, stamp, await load_record(store, cluster))
+    record, judged = (
+        await fetch(store, record_key(cluster), ClusterRecord),
+        await fetch(store, judged_key(cluster), LastJudged),
+    )
+    return Latest(cluster, observation, stamp.error, stamp, record, judged)

@@ -5,10 +5,10 @@ from schedwatch.cli.looks import has_store
 from schedwatch.cli.main import SERVICES
 from schedwatch.cli.wiring import using_store
 from schedwatch.model.errors import OutageError
-from schedwatch.notify.ledger import receiver_status
 from schedwatch.report.blocks import Report
 from schedwatch.report.delivery import receivers
 from schedwatch.report.services import service_report
+from schedwatch.state.deliveries import receiver_statuses
 from schedwatch.store.roster import read_fleet, read_losses
 
 
@@ -18,7 +18,7 @@ async def own_status(config: Config) -> Report:
     async with using_store(config) as store:
         try:
             services = service_report(await read_fleet(store, SERVICES), await read_losses(store))
-            delivery = receivers([await receiver_status(store, each.name) for each in config.receivers])
+            delivery = receivers(await receiver_statuses(store, [each.name for each in config.receivers]))
         except OutageError:
             # That the store is away has been said already.
             return Report({}, [])

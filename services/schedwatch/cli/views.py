@@ -6,6 +6,7 @@ from functools import cached_property
 
 from schedwatch.alerting.judge import situations_now
 from schedwatch.alerting.lifecycle import Incident
+from schedwatch.analysis.visibility import Evidence, Visibility, visibility
 from schedwatch.cli.config import Config, load_config
 from schedwatch.cli.looks import Latest, latest_looks
 from schedwatch.cli.main import CANNOT_SEE
@@ -17,6 +18,7 @@ from schedwatch.report import incidents as incident_reports
 from schedwatch.report.blocks import Block, Heading, Report, Table
 from schedwatch.snapshot.analysis import Analysis
 from schedwatch.snapshot.reduce import summarise
+from schedwatch.state.visibility import LastJudged, visibility_now
 
 
 class View:
@@ -29,6 +31,19 @@ class View:
     @cached_property
     def state(self) -> ClusterState | None:
         return summarise(self.analysis) if self.analysis else None
+
+    @cached_property
+    def visibility(self) -> Visibility:
+        """Of the observation that answers come from, or of the incidents if those are out of date."""
+        stamp, judged, now = self.latest.stamp, self.latest.judged, datetime.now(UTC)
+        if judged and (watcher := visibility_now(stamp, judged, now)).extent == "none" and not self.latest.error:
+            return watcher
+        evidence = self.analysis.evidence if self.analysis else None
+        if self.latest.error:
+            evidence = Evidence(at=stamp.at if stamp else now, error=self.latest.error)
+        if stamp and evidence:
+            return visibility_now(stamp, LastJudged(evidence, judged.unseen_since if judged else None), now)
+        return visibility(evidence)
 
     def incidents(self) -> Report:
         record, observation = self.latest.record, self.latest.observation
@@ -48,6 +63,7 @@ class View:
             "at": observation and observation.at,
             "watched": self.latest.stamp is not None,
             "error": self.latest.error,
+            "visibility": self.visibility,
         }
 
 
@@ -55,14 +71,12 @@ def load_views(arguments: Namespace) -> tuple[Config, list[View]]:
     config = load_config(arguments.config)
     views = [View(latest, config) for latest in run_to_end(latest_looks(config, config.select(arguments.cluster)))]
     for view in views:
-        if (error := view.latest.error) and (stale := view.latest.observation):
-            warn(f"{view.name} cannot be read, so this is as of {words.moment(stale.at)}: {error}")
-        elif error:
-            warn(f"{view.name} cannot be read: {error}")
-        elif view.analysis and view.analysis.hidden_jobs:
-            warn(f"{view.name} hides jobs from this user, so they are missing here")
-        elif view.analysis and view.analysis.observation.refused:
-            warn(f"{view.name} has records that cannot be read: {view.analysis.observation.refusal}")
+        seen, observation = view.visibility, view.latest.observation
+        as_of = f", so this is as of {words.moment(observation.at)}" if observation and seen.extent == "none" else ""
+        if seen.cause == "unreadable":
+            warn(f"{view.name} cannot be read{as_of}: {seen.why}")
+        elif seen.cause:
+            warn(f"{view.name}: {seen.summary}{as_of}. {seen.why}")
     return config, views
 
 
@@ -73,7 +87,11 @@ def show_reports(arguments: Namespace, views: list[View], reports: dict[str, Rep
         print_blocks(
             _joined(reports) if len(views) > 1 else [block for one in reports.values() for block in one.blocks]
         )
-    return CANNOT_SEE if any(view.latest.error for view in views) else 0
+    return exit_status(views)
+
+
+def exit_status(views: list[View]) -> int:
+    return CANNOT_SEE if any(view.visibility.extent == "none" for view in views) else 0
 
 
 def _joined(reports: dict[str, Report]) -> list[Block]:

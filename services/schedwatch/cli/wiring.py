@@ -12,6 +12,7 @@ from schedwatch.bus import Bus
 from schedwatch.bus.local import LocalBus
 from schedwatch.cli.config import Config, SiteSettings
 from schedwatch.model.errors import ConfigError, OutageError
+from schedwatch.state.files import StateFiles
 from schedwatch.store import Store
 
 if TYPE_CHECKING:
@@ -22,11 +23,19 @@ T = TypeVar("T")
 _CONNECT_SECONDS = 10
 
 
+def _state_files(config: Config) -> StateFiles:
+    clusters = [cluster.name for cluster in config.select()]
+    return StateFiles(config.state_dir, config.site.namespace, config.path, clusters)
+
+
 def state_file(config: Config) -> Path:
-    return config.state_dir / f"{config.site.namespace}.sqlite3"
+    """Configurations that name the same state_dir mean to share it."""
+    if config.site.state_dir:
+        return config.state_dir / f"{config.site.namespace}.sqlite3"
+    return _state_files(config).find()
 
 
-def open_store(config: Config) -> Store:
+def open_store(config: Config, *, watching: bool = False) -> Store:
     if config.site.redis_url:
         from schedwatch.store.redis import RedisStore
 
@@ -36,12 +45,16 @@ def open_store(config: Config) -> Store:
         return RedisStore(url, site.namespace, tls)
     from schedwatch.store.sqlite import SqliteStore
 
-    return SqliteStore(state_file(config))
+    file = state_file(config)
+    # A question that is asked with some other configuration must not take over a watcher's state.
+    if not config.site.state_dir and (watching or not file.exists()):
+        _state_files(config).claim(file)
+    return SqliteStore(file)
 
 
 @asynccontextmanager
-async def using_store(config: Config) -> AsyncIterator[Store]:
-    store = open_store(config)
+async def using_store(config: Config, *, watching: bool = False) -> AsyncIterator[Store]:
+    store = open_store(config, watching=watching)
     try:
         yield store
     finally:
@@ -50,13 +63,13 @@ async def using_store(config: Config) -> AsyncIterator[Store]:
 
 def scratch_store() -> Store:
     """For a command that must leave the watcher's state alone."""
-    from schedwatch.store.sqlite import SqliteStore
+    from schedwatch.store.sqlite import IN_MEMORY, SqliteStore
 
-    return SqliteStore(Path(":memory:"))
+    return SqliteStore(IN_MEMORY)
 
 
 def open_bus(config: Config) -> Bus:
-    return open_jetstream(config, "") if config.site.nats_url else LocalBus()
+    return open_jetstream(config, "") if config.site.nats_url else LocalBus(state_file(config))
 
 
 def open_jetstream(config: Config, needed_by: str) -> "JetStreamBus":
@@ -68,7 +81,7 @@ def open_jetstream(config: Config, needed_by: str) -> "JetStreamBus":
     site, servers = config.site, config.site.nats_url.reveal().replace(",", " ").split()
     tls = _tls_context(site) if any(server.startswith("tls:") for server in servers) else None
     credentials = str(site.nats_credentials_file) if site.nats_credentials_file else None
-    return JetStreamBus(servers, Layout(site.namespace, site.nats_replicas), tls, credentials)
+    return JetStreamBus(servers, Layout(site.namespace, site.nats_replicas, site.nats_domain), tls, credentials)
 
 
 def _tls_context(site: SiteSettings) -> ssl.SSLContext:

@@ -4,17 +4,10 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from schedwatch.alerting.judge import ClusterRecord
 from schedwatch.model.observation import UNHEALTHY
 from schedwatch.model.snapshot import ClusterState
-from schedwatch.store import Store
-from schedwatch.store.records import fetch
 
 TREND_STEP, TREND_SPAN = timedelta(minutes=5), timedelta(days=1)
-
-
-def record_key(cluster: str) -> str:
-    return f"detect:{cluster}"
 
 
 def snapshot_key(cluster: str) -> str:
@@ -50,8 +43,4 @@ class Trend(Struct):
         }
         used = {name: round((usage.allocated + usage.foreign) / usage.total, 3) for name, usage in main.items()}
         point = TrendPoint(at, unhealthy, state.pending.tasks, state.pending.stalled, used)
-        return Trend(points=[*(each for each in self.points if at - each.at < TREND_SPAN), point])
-
-
-async def load_record(store: Store, cluster: str) -> ClusterRecord | None:
-    return await fetch(store, record_key(cluster), ClusterRecord)
+        return Trend(points=[*(each for each in self.points if at - TREND_SPAN < each.at < at), point])

@@ -1,22 +1,20 @@
-"""Consumes snapshots and publishes notices.
-
-The new state and its notices are stored in one compare-and-set, and published afterwards. A crash
-in between repeats a notice under the same id; nothing is decided twice, and nothing is lost.
-"""
+"""Consumes snapshots and publishes notices."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime
 
 import msgspec
 import structlog
-from msgspec.structs import replace
 
 from schedwatch.alerting.judge import ClusterRecord, Judgement, Tunings, judge, retire
-from schedwatch.bus import NOTICES, SNAPSHOTS, Bus
+from schedwatch.analysis.visibility import Evidence
+from schedwatch.bus import SNAPSHOTS, Bus
 from schedwatch.detect import ledger
 from schedwatch.model.snapshot import Snapshot
-from schedwatch.store import REPLAY, Change, Store
-from schedwatch.store.records import fetch, load
+from schedwatch.state.incidents import IncidentStore, record_key
+from schedwatch.state.visibility import LastJudged, judged_key
+from schedwatch.store import REPLAY, Store
+from schedwatch.store.records import fetch
 from schedwatch.telemetry.metrics import DECISIONS
 
 log = structlog.get_logger()
@@ -24,53 +22,42 @@ log = structlog.get_logger()
 
 class DetectService:
     def __init__(self, bus: Bus, store: Store, tunings_of: Callable[[str], Tunings]) -> None:
-        self._bus, self._store, self._tunings_of = bus, store, tunings_of
-        self.judged_at: datetime | None = None
+        self._store, self._tunings_of, self._incidents = store, tunings_of, IncidentStore(bus, store)
         bus.subscribe(SNAPSHOTS, "detect", self.handle)
 
-    async def handle(self, snapshot: Snapshot) -> None:
-        tunings = self._tunings_of(snapshot.cluster)
-        await self._update(snapshot.cluster, lambda record: judge(record, snapshot, tunings), snapshot)
-        self.judged_at = datetime.now(UTC)
+    async def handle(self, snapshot: Snapshot, in_place_of: datetime | None = None) -> None:
+        """If the last snapshot that was judged is from `in_place_of`, this one is judged even if it seems no newer."""
+        cluster, seen_before, judged = snapshot.cluster, None, False
 
-    async def retire(self, cluster: str, at: datetime) -> None:
-        await self._update(cluster, lambda record: Judgement() if record.retired else retire(record, cluster, at))
+        def step(record: ClusterRecord) -> Judgement:
+            nonlocal seen_before, judged
+            if in_place_of and record.at == in_place_of:
+                record.clock_steps = snapshot.clock_steps - 1
+            seen_before, judgement = record.seen_at, judge(record, snapshot, self._tunings_of(cluster))
+            judged = bool(judgement.decisions)
+            return judgement
 
-    async def _for_show(self, snapshot: Snapshot, seen_before: datetime | None) -> dict[str, bytes]:
-        """What the dashboard and the metrics read."""
-        if snapshot.state is None or snapshot.replayed:
-            return {}
-        shown = {ledger.snapshot_key(snapshot.cluster): msgspec.json.encode(snapshot)}
-        if ledger.trend_slot(snapshot.at) != (seen_before and ledger.trend_slot(seen_before)):
-            key = ledger.trend_key(snapshot.cluster)
-            trend = await fetch(self._store, key, ledger.Trend) or ledger.Trend()
-            shown[key] = msgspec.json.encode(trend.extended(snapshot.at, snapshot.state))
-        return shown
+        async def extras(record: ClusterRecord) -> dict[str, bytes]:
+            return await self._for_show(snapshot, record, seen_before) if judged and not snapshot.replayed else {}
 
-    async def _update(
-        self, cluster: str, step: Callable[[ClusterRecord], Judgement], snapshot: Snapshot | None = None
-    ) -> None:
-        replayed = snapshot is not None and snapshot.replayed
-        key = (REPLAY if replayed else "") + ledger.record_key(cluster)
-        while True:
-            (stored,) = await self._store.get(key)
-            record = load(key, stored, ClusterRecord) or ClusterRecord()
-            seen_before, judgement = record.seen_at, step(record)
-            record.unsent += [replace(notice, replayed=replayed) for notice in judgement.notices]
-            written = msgspec.json.encode(record)
-            shown = await self._for_show(snapshot, seen_before) if snapshot and record.seen_at != seen_before else {}
-            if await self._store.commit(Change(expect={key: stored}, put={key: written, **shown})):
-                break
-        for decision in judgement.decisions:
+        key = (REPLAY if snapshot.replayed else "") + record_key(cluster)
+        for decision in (await self._incidents.update(key, step, extras)).decisions:
             DECISIONS.labels(decision.scenario, decision.reason).inc()
             if decision.reason != "absent":
                 log.debug("decided", cluster=cluster, **msgspec.to_builtins(decision))
-        if not record.unsent:
-            return
-        for notice in record.unsent:
-            await self._bus.publish(NOTICES, notice)
-            log.info("notice", id=notice.id, cluster=cluster, scenario=notice.scenario, reason=notice.reason)
-        # If another replica has written since, it has published these too.
-        await self._store.commit(
-            Change(expect={key: written}, put={key: msgspec.json.encode(replace(record, unsent=[]))})
-        )
+
+    async def retire(self, cluster: str, at: datetime) -> None:
+        await self._incidents.update(record_key(cluster), lambda record: retire(record, cluster, at))
+
+    async def _for_show(
+        self, snapshot: Snapshot, record: ClusterRecord, seen_before: datetime | None
+    ) -> dict[str, bytes]:
+        """What the health checks, the dashboard and the metrics read."""
+        cluster = snapshot.cluster
+        shown: dict[str, object] = {judged_key(cluster): LastJudged(Evidence.of(snapshot), record.unseen_since)}
+        if snapshot.state:
+            shown[ledger.snapshot_key(cluster)] = snapshot
+            if ledger.trend_slot(snapshot.at) != (seen_before and ledger.trend_slot(seen_before)):
+                trend = await fetch(self._store, ledger.trend_key(cluster), ledger.Trend) or ledger.Trend()
+                shown[ledger.trend_key(cluster)] = trend.extended(snapshot.at, snapshot.state)
+        return {key: msgspec.json.encode(value) for key, value in shown.items()}

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
+from schedwatch.analysis.visibility import unless_emptied
 from schedwatch.model.observation import ENDED, Job, Observation, ReasonEntry
 from schedwatch.model.reasons import Reason
 
@@ -14,9 +15,9 @@ ReasonLog = tuple[ReasonEntry, ...]
 
 def carry(previous: Observation | None, current: Observation, exit_window: timedelta) -> Observation:
     """`previous` is the last good observation. A recorded observation already has its reason logs."""
-    if current.error:
-        return current
     previous = previous or Observation(cluster=current.cluster, at=current.at)
+    if current.error or (current := unless_emptied(previous, current)).error:
+        return current
     exits = _earlier_exits(previous, current, exit_window)
     if current.look:
         return replace(current, earlier_exits=exits)

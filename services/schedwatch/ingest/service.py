@@ -21,9 +21,9 @@ from schedwatch.model.observation import Observation
 from schedwatch.model.packing import Packer, unpack_observation
 from schedwatch.store import Change, Store, polls
 from schedwatch.store.lease import Lease
-from schedwatch.store.records import load, load_with
+from schedwatch.store.records import fetch, load, load_with
 from schedwatch.store.roster import Roster
-from schedwatch.telemetry.loops import forever
+from schedwatch.telemetry.loops import forever, pause
 from schedwatch.telemetry.metrics import POLL_SECONDS, POLLS
 
 log = structlog.get_logger()
@@ -58,6 +58,8 @@ class Poller:
         self._previous: Observation | None = None
         self._own_stamp: bytes | None = None
         self._last_error: str | None = None
+        # On the monotonic clock. Whatever fails, the scheduler is not asked again before this.
+        self._due = 0.0
 
     async def run(self) -> None:
         structlog.contextvars.bind_contextvars(cluster=self._cluster.name)
@@ -72,12 +74,17 @@ class Poller:
         if not ((self._holding or await self._may_take_over()) and await self._lease.acquire()):
             await self._stand_down()
             return self._cluster.poll.total_seconds() / 4
-        self._holding, started = True, time.monotonic()
+        if not self._holding:
+            await self._take_over()
+        if (early := self._due - time.monotonic()) > 0:
+            await self._lease.keep_during(pause(early))
+            return 0
+        started = time.monotonic()
         observations = await self._lease.keep_during(observe(self._source, self._cluster))
         took = time.monotonic() - started
         interval = max(self._cluster.poll, timedelta(seconds=_SLOW_FACTOR * took))
         rest = interval.total_seconds() - took if interval > self._cluster.poll else self._until_slot(took)
-        self._lease.lifetime, due = _lease_for(rest, interval), time.monotonic() + rest
+        self._lease.lifetime, self._due = _lease_for(rest, interval), time.monotonic() + rest
         POLL_SECONDS.labels(self._cluster.name).set(took)
         for observation in observations:
             self._log(observation, took)
@@ -90,7 +97,7 @@ class Poller:
         if not self._roster.is_ours(self._place.index):
             await self._lease.release()
             await self._stand_down()
-        return due - time.monotonic()
+        return self._due - time.monotonic()
 
     def _slot(self) -> float:
         return self._cluster.poll.total_seconds() * self._place.index / self._place.of
@@ -108,6 +115,15 @@ class Poller:
         self._free_since = self._free_since or time.monotonic()
         overdue = time.monotonic() - self._free_since >= self._cluster.poll.total_seconds() / 2
         return overdue or self._roster.is_ours(self._place.index)
+
+    async def _take_over(self) -> None:
+        """The last poll may have been another replica's, or our own before a crash. Its interval still holds."""
+        stamp = await fetch(self._store, polls.stamp_key(self._cluster.name), polls.Stamp)
+        if stamp and not stamp.by_watchdog and (age := datetime.now(UTC) - stamp.written_at) >= timedelta():
+            self._due = max(
+                self._due, time.monotonic() + (min(stamp.interval, self._cluster.poll) - age).total_seconds()
+            )
+        self._holding = True
 
     async def _stand_down(self) -> None:
         """Whatever this replica knows of the cluster will be stale when its turn comes again."""
@@ -131,12 +147,22 @@ class Poller:
         if stored != self._own_stamp or stored is None:
             (packed_previous,) = await self._store.get(observation_key)
             self._previous = load_with(observation_key, packed_previous, unpack_observation)
-        now, error = datetime.now(UTC), observation.error
-        at = polls.next_instant(load(stamp_key, stored, polls.Stamp), now, None if error else observation.at)
-        observation = carry(self._previous, replace(observation, at=at), self._exit_window)
-        packed = self._packer.pack(observation)
+        now = datetime.now(UTC)
+        # A poll that failed did so just now, however long ago it began.
+        clock_steps, at = polls.next_position(
+            load(stamp_key, stored, polls.Stamp), now if observation.error else observation.at
+        )
+        observation = carry(self._previous, replace(observation, at=at, clock_steps=clock_steps), self._exit_window)
+        packed, error, quiet = self._packer.pack(observation), observation.error, self._cluster.longest_quiet
         stamp = msgspec.json.encode(
-            polls.Stamp(at=at, written_at=now, interval_seconds=interval.total_seconds(), error=error)
+            polls.Stamp(
+                at=at,
+                clock_steps=clock_steps,
+                written_at=now,
+                interval_seconds=interval.total_seconds(),
+                slack_seconds=(quiet + abs(now - at)).total_seconds() if quiet else 0,
+                error=error,
+            )
         )
         put = {stamp_key: stamp} if error else {stamp_key: stamp, observation_key: packed}
         if not await self._lease.commit(Change(expect={stamp_key: stored}, put=put)):

@@ -1,17 +1,22 @@
 """What a receiver's module provides: its settings, and a channel that they open."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Annotated, ClassVar
 from urllib.parse import quote
 
 from msgspec import Meta
 
+from schedwatch.alerting.routing import Route
+from schedwatch.alerting.scenarios import self_health
 from schedwatch.model.errors import SchedwatchError
+from schedwatch.model.hashing import digest
 from schedwatch.model.notice import Notice
-from schedwatch.model.settings import Duration, Settings
+from schedwatch.model.settings import Duration, Secret, Settings
 from schedwatch.model.severity import Severity
 from schedwatch.store import Store
 
@@ -53,8 +58,9 @@ class Channel:
         """Returns once the receiver has them."""
         raise NotImplementedError
 
-    async def keep_alive(self) -> None:
-        pass
+    async def keep_alive(self) -> bool:
+        """Returns whether it had anything to send."""
+        return False
 
     async def close(self) -> None:
         pass
@@ -65,6 +71,8 @@ class ReceiverSettings(Settings, frozen=True, kw_only=True):
 
     # How many notices go out as one message, at most.
     batch: ClassVar[int] = 1
+    # The keys that, where a type has them, say where its notices go.
+    addressed_by: ClassVar[tuple[str, ...]] = ("url", "api_url", "routing_key", "channel")
 
     name: Annotated[str, Meta(min_length=1, max_length=100)]
     type: str
@@ -85,8 +93,20 @@ class ReceiverSettings(Settings, frozen=True, kw_only=True):
 
     def concerns(self, notice: Notice, site: Site) -> bool:
         """Severity aside."""
-        in_queue = not self.queues or (bool(notice.scope) and _any_of(self.queues, notice.scope))
-        return in_queue and _any_of(self.scenarios, notice.scenario) and self.takes_cluster(notice.cluster, site)
+        in_queue = not self.queues or (bool(notice.queue) and _any_of(self.queues, notice.queue))
+        on_cluster = notice.scenario == self_health.SCENARIO.name or self.takes_cluster(notice.cluster, site)
+        return in_queue and on_cluster and _any_of(self.scenarios, notice.scenario)
+
+    def destination(self) -> str:
+        """A hash of where its notices go. Credentials are no part of that."""
+        values = (getattr(self, key, None) or "" for key in self.addressed_by)
+        texts = (value.reveal() if isinstance(value, Secret) else value for value in values)
+        return digest(self.type, *(re.sub(r"//[^/\s]*@", "//", text) for text in texts))
+
+    def route(self, site: Site, key: str = "", destination: str = "") -> Route:
+        return Route(
+            self.name, key or self.name, destination or self.name, self.min_severity, partial(self.concerns, site=site)
+        )
 
     def open(self, site: Site, store: Store) -> Channel:
         """Raises ConfigError if a secret is missing or malformed."""

@@ -1,108 +1,116 @@
 """Consumes notices, and queues each for the receivers that it concerns.
 
-Noting that a notice was seen and queueing it are one write, so a repeat is queued once.
+That is the fast path. Beside it, one replica compares every open incident with what each receiver was told: at the
+start, when a silence ends, when the store turns out to have forgotten something, and every minute.
 """
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
-import msgspec
 import structlog
 
+from schedwatch.alerting.receiver_keys import KnownReceiver
+from schedwatch.alerting.routing import Route
 from schedwatch.alerting.silences import Silence
 from schedwatch.bus import NOTICES, Bus
+from schedwatch.model.errors import ConfigError
 from schedwatch.model.notice import Notice
-from schedwatch.notify import ledger
-from schedwatch.notify.courier import Courier
+from schedwatch.notify.dispatch import Dispatcher
 from schedwatch.notify.receiver import ReceiverSettings, Site
-from schedwatch.notify.routing import Story, continue_story, route
-from schedwatch.state import silences
-from schedwatch.store import Change, Store
-from schedwatch.store.records import fetch, load
-from schedwatch.telemetry.loops import forever
-from schedwatch.telemetry.metrics import DELIVERIES
+from schedwatch.notify.reconcile import Reconciler
+from schedwatch.notify.refusals import resend_refused
+from schedwatch.notify.worker import DeliveryWorker
+from schedwatch.state import deliveries, silences
+from schedwatch.store import Store
+from schedwatch.telemetry.loops import forever, patiently
+
+__all__ = ["NotifyService", "resend_refused"]
 
 log = structlog.get_logger()
 
-_SILENCE_CHECK_SECONDS = 1
-# Also without a change, in case a notice was held just as its silence ended.
-_SWEEP_SECONDS = 60
+_TICK_SECONDS, _RECOVER_SECONDS, _RECONCILE_SECONDS = 1, 5, 60
 
 
 class NotifyService:
-    def __init__(self, receivers: Sequence[ReceiverSettings], site: Site, bus: Bus, store: Store) -> None:
-        self._receivers, self._site, self._store = receivers, site, store
-        self._couriers = {receiver.name: Courier(receiver, site, store) for receiver in receivers}
+    def __init__(
+        self,
+        receivers: Sequence[ReceiverSettings],
+        site: Site,
+        bus: Bus,
+        store: Store,
+        leads: Callable[[], bool] = lambda: True,
+    ) -> None:
+        """`leads`: whether this is the newest replica. In a rolling restart, that has the new configuration."""
+        self._receivers, self._site, self._store, self.leads = receivers, site, store, leads
+        for receiver in receivers:
+            receiver.open(site, store)
+        self._known = {each.name: KnownReceiver(each.name, each.destination()) for each in receivers}
+        self._keys: dict[str, str] | None = None
+        self._workers: dict[str, DeliveryWorker] = {}
+        self._dispatcher = Dispatcher(bus, store, self._wake)
+        self._reconciler = Reconciler(bus, store, self._dispatcher)
         self._silences: list[Silence] = []
-        self._sweep_at = 0.0
+        self._recover_at = self._reconcile_at = 0.0
         bus.subscribe(NOTICES, "notify", self.handle)
 
     async def run(self) -> None:
+        routes = await patiently("look up the receivers", self.routes)
+        for receiver, route in zip(self._receivers, routes, strict=True):
+            self._workers[route.key] = DeliveryWorker(receiver, route.key, self._site, self._store)
         async with asyncio.TaskGroup() as group:
-            group.create_task(forever("end silences", self._release))
-            for courier in self._couriers.values():
-                group.create_task(courier.run())
+            group.create_task(forever("reconcile", self._tick))
+            for worker in self._workers.values():
+                group.create_task(worker.run())
 
     async def handle(self, notice: Notice) -> None:
-        await self._update(ledger.story_key(notice.incident, replayed=notice.replayed), notice)
+        await self._dispatcher.take(notice, await self.routes())
 
-    async def _release(self) -> float:
-        in_force = silences.in_force((await self._store.get(silences.KEY))[0], datetime.now(UTC))
-        if in_force != self._silences or time.monotonic() >= self._sweep_at:
-            for marker in await self._store.keys(ledger.HELD):
-                await self._update(marker.removeprefix(ledger.HELD), None)
-            self._silences, self._sweep_at = in_force, time.monotonic() + _SWEEP_SECONDS
-        return _SILENCE_CHECK_SECONDS
+    async def routes(self) -> list[Route]:
+        keys = self._keys or await self._register()
+        return [each.route(self._site, keys[each.name], self._known[each.name].destination) for each in self._receivers]
 
-    async def _update(self, key: str, notice: Notice | None) -> None:
-        """With no notice, sends what a silence no longer holds."""
-        while True:
-            stored, silenced = await self._store.get(key, silences.KEY)
-            story = load(key, stored, Story)
-            if notice and (story is None or notice.ordinal > story.latest.ordinal):
-                story = continue_story(story, notice)
-            elif notice or story is None or not story.held:
-                return
-            routed = route(story, self._receivers, self._site, silences.in_force(silenced, datetime.now(UTC)))
-            deliveries = [(name, told) for name, told in routed if await self._has_room(name)]
-            marker = ledger.HELD + key
-            change = Change(
-                expect={key: stored, silences.KEY: silenced},
-                put={key: msgspec.json.encode(story)} | ({marker: b""} if story.held else {}),
-                lifetimes={key: ledger.KEEP_FINISHED} if story.latest.kind == "resolved" else {},
-                delete=[] if story.held else [marker],
-                append=[(ledger.outbox(name), msgspec.json.encode(told)) for name, told in deliveries],
+    async def recover(self) -> bool:
+        """Returns whether the store had forgotten anything."""
+        await self._dispatcher.publish_copies()
+        return await self._reconciler.recover()
+
+    async def reconcile(self) -> bool:
+        """Returns whether it is complete. It is not while notices are still on their way."""
+        for receiver in self._receivers:
+            # A secret in a file can change at any time. While it cannot be read, deliveries say so.
+            with suppress(ConfigError):
+                self._known[receiver.name] = KnownReceiver(receiver.name, receiver.destination())
+        await self._register()
+        return await self._reconciler.reconcile(await self.routes())
+
+    async def _register(self) -> dict[str, str]:
+        self._keys, removed = await deliveries.register_receivers(
+            self._store, [*self._known.values()], self._keys or {}
+        )
+        for name in removed:
+            log.warning(
+                "a receiver is no longer configured, so what is open there must be closed by hand", receiver=name
             )
-            if await self._store.commit(change):
-                break
-        if notice and story.held:
-            log.info("silenced", id=notice.id)
-        for name, _ in deliveries:
-            self._couriers[name].wake()
+        return self._keys
 
-    async def _has_room(self, receiver: str) -> bool:
-        if await self._store.length(ledger.outbox(receiver)) < ledger.MAX_QUEUED:
-            return True
-        DELIVERIES.labels(receiver, "dropped").inc()
-        log.error("the queue is full, so a notice is dropped", receiver=receiver, limit=ledger.MAX_QUEUED)
-        return False
+    def _wake(self, receiver: str) -> None:
+        if worker := self._workers.get(receiver):
+            worker.wake()
 
-
-async def resend_refused(store: Store, receiver: str) -> int:
-    """Queues again what was set aside, and returns how many notices that was."""
-    aside = ledger.refused_queue(receiver)
-    items = await store.head(aside, ledger.MAX_REFUSED)
-    refusals = [refusal for item in items if (refusal := load(aside, item, ledger.Refusal))]
-    notices = [notice for refusal in refusals if (notice := load(aside, refusal.notice, Notice))]
-    # An old opening must not be a receiver's last word on an incident that has moved on.
-    for last in {notice.incident: notice for notice in notices}.values():
-        key = ledger.story_key(last.incident, replayed=last.replayed)
-        story = await fetch(store, key, Story)
-        if story and last.kind != "resolved" and story.latest.ordinal > last.ordinal:
-            ended = receiver not in story.told
-            notices.append(msgspec.structs.replace(story.latest, kind="resolved") if ended else story.latest)
-    queued = [(ledger.outbox(receiver), msgspec.json.encode(notice)) for notice in notices]
-    await store.commit(Change(append=queued, remove=[(aside, item) for item in items]))
-    return len(items)
+    async def _tick(self) -> float:
+        await self._dispatcher.publish_copies()
+        if not self.leads():
+            self._reconcile_at = 0
+            return _TICK_SECONDS
+        in_force = silences.in_force((await self._store.get(silences.KEY))[0], datetime.now(UTC))
+        if time.monotonic() >= self._recover_at:
+            self._recover_at = time.monotonic() + _RECOVER_SECONDS
+            if await self.recover():
+                self._reconcile_at = 0
+        if in_force != self._silences or time.monotonic() >= self._reconcile_at:
+            rest = _RECONCILE_SECONDS if await self.reconcile() else _RECOVER_SECONDS
+            self._silences, self._reconcile_at = in_force, time.monotonic() + rest
+        return _TICK_SECONDS

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import datetime
 
+from schedwatch.alerting.routing import DeliveryState, route, with_notice
+from schedwatch.alerting.size import within_limit
 from schedwatch.model import words
 from schedwatch.model.notice import Notice
 from schedwatch.model.observation import Observation
 from schedwatch.notify.receiver import ReceiverSettings, Site
-from schedwatch.notify.routing import Story, continue_story, route
 from schedwatch.replay.pipeline import Pipeline, Rules
 from schedwatch.report.blocks import Block, Table
 
@@ -17,9 +18,8 @@ _KINDS = ("opened", "updated", "reminder", "resolved")
 
 class Backtest:
     def __init__(self, rules_of: Callable[[str], Rules], receivers: Sequence[ReceiverSettings], site: Site) -> None:
-        self._site = site
-        self._pipeline, self._receivers = Pipeline(rules_of), receivers
-        self._stories: dict[str, Story] = {}
+        self._pipeline, self._routes = Pipeline(rules_of), [receiver.route(site) for receiver in receivers]
+        self._open: dict[str, DeliveryState] = {}
         self.counts: Counter[tuple[str, str]] = Counter()
         self.deliveries: Counter[str] = Counter(dict.fromkeys((receiver.name for receiver in receivers), 0))
         self.looks = 0
@@ -32,11 +32,11 @@ class Backtest:
         notices = self._pipeline.step(observation).judgement.notices
         for notice in notices:
             self.counts[notice.scenario, notice.kind] += 1
-            story = self._stories[notice.incident] = continue_story(self._stories.get(notice.incident), notice)
-            self.deliveries.update(name for name, _ in route(story, self._receivers, self._site))
+            state = self._open[notice.incident] = with_notice(self._open.get(notice.incident), notice)
+            self.deliveries.update(receiver.name for receiver, _ in route(state, self._routes))
             if notice.kind == "resolved":
-                del self._stories[notice.incident]
-        return notices
+                del self._open[notice.incident]
+        return list(map(within_limit, notices))
 
     def totals(self) -> list[Block]:
         assert self._span
@@ -45,7 +45,7 @@ class Backtest:
         rows = [[scenario, *(f"{self.counts[scenario, kind]:,}" for kind in _KINDS)] for scenario in scenarios]
         return [
             f"{words.plural(self.counts.total(), 'notice')} from {words.plural(self.looks, 'look')} over "
-            f"{words.duration(last - first)}; {words.plural(len(self._stories), 'incident')} still open at the end.",
+            f"{words.duration(last - first)}; {words.plural(len(self._open), 'incident')} still open at the end.",
             Table(["scenario", *_KINDS], rows),
             Table(["receiver", "notices"], [[name, f"{count:,}"] for name, count in self.deliveries.items()]),
         ]

@@ -5,8 +5,8 @@ from datetime import datetime
 
 from schedwatch.alerting.silences import Silence
 from schedwatch.model import words
-from schedwatch.notify.ledger import MAX_QUEUED, ReceiverStatus
 from schedwatch.report.blocks import Report, Table
+from schedwatch.state.deliveries import MAX_QUEUED, ReceiverStatus
 
 
 def _condition(status: ReceiverStatus) -> str:
@@ -14,7 +14,7 @@ def _condition(status: ReceiverStatus) -> str:
     if status.trouble:
         notes.append(f"failing since {words.moment(status.trouble.since)}: {status.trouble.error}")
     if status.queued >= MAX_QUEUED:
-        notes.append("its queue is full, and new notices are dropped")
+        notes.append("its queue is full, and new notices are left out")
     if status.refused:
         notes.append(f"last refusal: {status.last_refusal}; send again with: schedwatch notify resend {status.name}")
     return "; ".join(notes) or "ok"

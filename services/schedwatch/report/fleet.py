@@ -7,18 +7,19 @@ from functools import cached_property
 from typing import Any
 
 from schedwatch.alerting.judge import ClusterRecord
+from schedwatch.analysis.visibility import Visibility
 from schedwatch.model.severity import RANK, Severity
 from schedwatch.model.snapshot import ClusterState, Snapshot
 from schedwatch.report.incidents import incidents
+from schedwatch.state.visibility import LastJudged, visibility_now
 from schedwatch.store.polls import Stamp
-
-_STALE_POLLS = 3
 
 
 @dataclass
 class ClusterBrief:
     cluster: str
     stamp: Stamp | None
+    judged: LastJudged | None
     record: ClusterRecord | None
     # The last one that could see the cluster.
     snapshot: Snapshot | None
@@ -33,19 +34,17 @@ class ClusterBrief:
         return self.stamp.error if self.stamp else None
 
     @cached_property
+    def visibility(self) -> Visibility:
+        return visibility_now(self.stamp, self.judged, self.now)
+
+    @property
     def age_seconds(self) -> float | None:
-        """A feed runs on its own clock, so the age is taken in two parts, each on one clock."""
-        if self.snapshot is None or self.stamp is None:
-            return None
-        return max(0, ((self.now - self.stamp.written_at) + (self.stamp.at - self.snapshot.at)).total_seconds())
+        return max(0, (self.now - self.snapshot.at).total_seconds()) if self.snapshot else None
 
     @property
     def stale(self) -> bool:
-        return (
-            self.stamp is None
-            or self.age_seconds is None
-            or self.age_seconds > _STALE_POLLS * self.stamp.interval_seconds + 1
-        )
+        """Whether its figures are not those of the present."""
+        return self.visibility.extent == "none"
 
     @cached_property
     def incidents(self) -> list[dict[str, Any]]:
@@ -71,6 +70,7 @@ class ClusterBrief:
             "at": self.snapshot and self.snapshot.at,
             "age_seconds": self.age_seconds,
             "stale": self.stale,
+            "visibility": self.visibility,
             "error": self.error,
             "incidents": [
                 {key: value for key, value in each.items() if key not in ("details", "evidence")}
@@ -87,7 +87,7 @@ class ClusterBrief:
 def worst_first(briefs: Sequence[ClusterBrief]) -> list[ClusterBrief]:
     def trouble(brief: ClusterBrief) -> tuple[float, int, str]:
         # What cannot be seen may be anything, so it ranks above a warning.
-        rank = max(RANK[brief.severity] if brief.severity else -1, 1.5 if brief.stale else -1)
+        rank = max(RANK[brief.severity] if brief.severity else -1, 1.5 if brief.visibility.cause else -1)
         return -rank, -len(brief.incidents), brief.cluster
 
     return sorted(briefs, key=trouble)

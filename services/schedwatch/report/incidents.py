@@ -18,7 +18,7 @@ def severity_now(incident: Incident) -> Severity:
 def standing(incident: Incident, judged_at: datetime) -> str:
     if not incident.notices:
         return "held by cooldown"
-    if incident.absent_since:
+    if incident.absent_at:
         return "clearing"
     return "open" if incident.seen_at >= judged_at else "cannot tell"
 

@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from schedwatch.model import words
 from schedwatch.report.blocks import Facts, Report
-from schedwatch.store.roster import Loss, Member
-
-ESSENTIAL = ("ingest", "snapshot", "detect", "notify")
+from schedwatch.store.roster import ESSENTIAL, Loss, Member
 
 
 def service_report(fleet: Mapping[str, Sequence[Member]], losses: Sequence[Loss]) -> Report:

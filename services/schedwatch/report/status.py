@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from schedwatch.analysis.visibility import Visibility
 from schedwatch.model import words
 from schedwatch.model.observation import Amount, NodeState
 from schedwatch.model.snapshot import ClusterState, Usage
@@ -31,6 +32,16 @@ def job_counts(state: ClusterState) -> str:
 
 def in_brief(state: ClusterState) -> str:
     return f"{words.plural(state.nodes.total, 'node')} ({node_counts(state.nodes.by_state)}); {job_counts(state)}"
+
+
+def sight(seen: Visibility) -> str:
+    """Empty for a cluster that is seen whole."""
+    since = f" since {words.moment(seen.since)}" if seen.since else ""
+    return (
+        f"{'Seen in part' if seen.extent == 'partial' else 'Not seen'}{since}: {seen.summary}. {seen.why}"
+        if seen.cause
+        else ""
+    )
 
 
 def _diagnostic(name: str, value: Amount) -> str:

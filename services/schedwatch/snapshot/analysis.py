@@ -4,12 +4,13 @@ from collections import defaultdict
 from datetime import timedelta
 from functools import cached_property
 
+from schedwatch.analysis.visibility import Evidence
 from schedwatch.model.observation import Job, Observation
 from schedwatch.model.settings import SnapshotSettings
 from schedwatch.model.snapshot import HiddenJobs
 from schedwatch.snapshot.census import Census
 from schedwatch.snapshot.diagnosis import Diagnoser, Diagnosis
-from schedwatch.snapshot.pools import Pools, usage
+from schedwatch.snapshot.pools import Pools, count_states, usage
 
 # Nodes and jobs are read at different instants, so a few CPUs or a job that has just ended prove nothing.
 _LEAST_UNEXPLAINED_CPU = 4
@@ -25,6 +26,16 @@ class Analysis:
         self.hidden_jobs = self._hidden_jobs()
         sees_all = self.hidden_jobs is None and not observation.refused
         self.diagnoser = Diagnoser(observation, settings, self.pools, self.census, sees_all)
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(
+            at=self.observation.at,
+            node_states=count_states(self.pools.all),
+            hidden_jobs=self.hidden_jobs,
+            refused=self.observation.refused,
+            refusal=self.observation.refusal,
+        )
 
     @cached_property
     def queues(self) -> list[str]:

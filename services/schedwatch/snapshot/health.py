@@ -36,6 +36,7 @@ def summarise_nodes(analysis: Analysis) -> Nodes:
         by_state=count_states(pools),
         unhealthy=tuple(_group(key, nodes) for key, nodes in kept.items()),
         unjudged=fold(node.name for node in nodes_in(pools, ("maintenance", "starting", "unknown"))),
+        unknown=fold(node.name for node in nodes_in(pools, ("unknown",))),
     )
 
 

@@ -20,6 +20,7 @@ def reduce(observation: Observation, settings: SnapshotSettings) -> Snapshot:
     return Snapshot(
         cluster=observation.cluster,
         at=observation.at,
+        clock_steps=observation.clock_steps,
         error=observation.error,
         state=None if observation.error else summarise(Analysis(observation, settings)),
         hints=observation.hints,

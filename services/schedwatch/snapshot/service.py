@@ -3,10 +3,15 @@
 import asyncio
 from collections.abc import Callable
 
+import structlog
+from msgspec.structs import replace
+
 from schedwatch.bus import OBSERVATIONS, SNAPSHOTS, Bus
 from schedwatch.model.observation import Observation
 from schedwatch.model.settings import SnapshotSettings
 from schedwatch.snapshot.reduce import reduce
+
+log = structlog.get_logger()
 
 # From here on, reducing takes long enough to hold up heartbeats and other clusters.
 _LARGE = 10_000
@@ -19,8 +24,14 @@ class SnapshotService:
 
     async def handle(self, observation: Observation) -> None:
         settings = self._settings_of(observation.cluster)
-        if len(observation.jobs) + len(observation.nodes) >= _LARGE:
-            snapshot = await asyncio.to_thread(reduce, observation, settings)
-        else:
-            snapshot = reduce(observation, settings)
+        try:
+            if len(observation.jobs) + len(observation.nodes) >= _LARGE:
+                snapshot = await asyncio.to_thread(reduce, observation, settings)
+            else:
+                snapshot = reduce(observation, settings)
+        except Exception as error:
+            # A fault of ours must show as no_data, not as silence.
+            log.exception("an observation cannot be analysed", cluster=observation.cluster)
+            problem = f"schedwatch failed to analyse it ({type(error).__name__}); report this as a bug, with the log"
+            snapshot = reduce(replace(observation, error=problem), settings)
         await self._bus.publish(SNAPSHOTS, snapshot)

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from contextlib import suppress
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
+from schedwatch.analysis.visibility import Extent
 from schedwatch.model.errors import OutageError
 from schedwatch.model.severity import RANK
-from schedwatch.notify.ledger import outbox
+from schedwatch.state.deliveries import outbox, receiver_keys
 from schedwatch.web.reader import Reader
 
 
@@ -18,15 +20,19 @@ async def fleet_gauges(reader: Reader) -> bytes:
         return Gauge(f"schedwatch_{name}", meaning, labels, registry=registry)
 
     age = gauge("data_age_seconds", "Since the cluster could last be seen.", "cluster")
+    visible = gauge("visibility", "1 for how far the cluster is seen: whole, partial or none.", "cluster", "extent")
     nodes = gauge("nodes", "Nodes, by state.", "cluster", "state")
     jobs = gauge("jobs", "Running, pending and stalled jobs.", "cluster", "state")
     capacity = gauge("capacity", "Of cpu, gpu and memory.", "cluster", "resource")
     allocated = gauge("allocated", "Of cpu, gpu and memory.", "cluster", "resource")
     incidents = gauge("incidents", "Open incidents.", "cluster", "severity")
     queued = gauge("queued_notices", "Notices that a receiver has yet to take.", "receiver")
+    # If the store cannot be read, nothing is seen.
+    extents = dict.fromkeys(reader.clusters, "none")
     with suppress(OutageError):
         for brief in await reader.briefs(reader.clusters):
             name, severities = brief.cluster, Counter(each["severity"] for each in brief.incidents)
+            extents[name] = brief.visibility.extent
             for severity in RANK:
                 incidents.labels(name, severity).set(severities[severity])
             if brief.age_seconds is not None:
@@ -44,6 +50,9 @@ async def fleet_gauges(reader: Reader) -> bytes:
                 for resource in state.resources.keys() & {"cpu", "gpu", "memory"}:
                     capacity.labels(name, resource).set(state.resources[resource].total)
                     allocated.labels(name, resource).set(state.resources[resource].allocated)
-        for receiver in reader.receivers:
-            queued.labels(receiver).set(await reader.store.length(outbox(receiver)))
+        for receiver, key in (await receiver_keys(reader.store, reader.receivers)).items():
+            queued.labels(receiver).set(await reader.store.length(outbox(key)))
+    for name, found in extents.items():
+        for extent in get_args(Extent):
+            visible.labels(name, extent).set(extent == found)
     return generate_latest(registry)

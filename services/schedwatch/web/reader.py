@@ -7,15 +7,17 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from schedwatch.alerting.judge import ClusterRecord
+from schedwatch.alerting.routing import DeliveryState
 from schedwatch.detect import ledger as detected
 from schedwatch.model.observation import Observation
 from schedwatch.model.packing import unpack_observation
 from schedwatch.model.settings import SnapshotSettings
 from schedwatch.model.snapshot import Snapshot
-from schedwatch.notify import ledger as delivered
-from schedwatch.notify.routing import Story
 from schedwatch.report.fleet import ClusterBrief
 from schedwatch.snapshot.analysis import Analysis
+from schedwatch.state import deliveries as delivered
+from schedwatch.state.incidents import record_key
+from schedwatch.state.visibility import LastJudged, judged_key
 from schedwatch.store import Store, polls
 from schedwatch.store.records import fetch, load, load_with
 
@@ -58,13 +60,14 @@ class Reader:
             self._offered[observation.cluster] = observation
 
     async def briefs(self, clusters: Sequence[str]) -> list[ClusterBrief]:
-        keys_of = (polls.stamp_key, detected.record_key, detected.snapshot_key)
+        keys_of = (polls.stamp_key, judged_key, record_key, detected.snapshot_key)
         keys = [key_of(cluster) for cluster in clusters for key_of in keys_of]
         stored, now = iter(zip(keys, await self.store.get(*keys), strict=True)), self.now()
         return [
             ClusterBrief(
                 cluster,
                 load(*next(stored), polls.Stamp),
+                load(*next(stored), LastJudged),
                 load(*next(stored), ClusterRecord),
                 load(*next(stored), Snapshot),
                 now,
@@ -76,12 +79,13 @@ class Reader:
         key = detected.trend_key(cluster)
         return await fetch(self.store, key, detected.Trend) or detected.Trend()
 
-    async def story(self, incident: str) -> tuple[Story | None, dict[str, dict[str, datetime]]]:
-        """Also gives, by receiver, when each notice was taken."""
-        keys = [delivered.story_key(incident), *(delivered.receipts_key(name, incident) for name in self.receivers)]
-        story, *receipts = zip(keys, await self.store.get(*keys), strict=True)
-        found = zip(self.receivers, (load(*each, delivered.Receipts) for each in receipts), strict=True)
-        return load(*story, Story), {name: each.taken for name, each in found if each}
+    async def story(self, incident: str) -> tuple[DeliveryState | None, dict[str, delivered.Receipts]]:
+        """Also gives each receiver's receipts, by its name."""
+        receivers = await delivered.receiver_keys(self.store, self.receivers)
+        keys = [delivered.state_key(incident), *(delivered.receipts_key(key, incident) for key in receivers.values())]
+        state, *receipts = zip(keys, await self.store.get(*keys), strict=True)
+        found = zip(receivers, (load(*each, delivered.Receipts) for each in receipts), strict=True)
+        return load(*state, DeliveryState), {name: each for name, each in found if each}
 
     async def analysis(self, brief: ClusterBrief) -> Analysis | None:
         cluster, latest = brief.cluster, brief.snapshot.at if brief.snapshot else None

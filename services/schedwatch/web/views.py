@@ -6,15 +6,16 @@ from typing import Any
 
 from aiohttp import web
 
+from schedwatch.alerting.scenarios import self_health
 from schedwatch.model.hostlist import expand
-from schedwatch.notify.ledger import receiver_status
 from schedwatch.report import delivery, jobs, nodes
 from schedwatch.report.blocks import Report
 from schedwatch.report.fleet import ClusterBrief, worst_first
-from schedwatch.report.services import ESSENTIAL, service_report
+from schedwatch.report.services import service_report
 from schedwatch.report.status import cluster_facts
 from schedwatch.snapshot.analysis import Analysis
-from schedwatch.store.roster import read_fleet, read_losses
+from schedwatch.state.deliveries import receiver_statuses
+from schedwatch.store.roster import ESSENTIAL, read_fleet, read_losses
 from schedwatch.web import charts
 from schedwatch.web.reader import Reader
 
@@ -32,7 +33,7 @@ class View:
 async def fleet(reader: Reader) -> View:
     briefs = worst_first(await reader.briefs(reader.clusters))
     own = service_report(await read_fleet(reader.store, ESSENTIAL), await read_losses(reader.store))
-    statuses = [await receiver_status(reader.store, name) for name in reader.receivers]
+    statuses = await receiver_statuses(reader.store, reader.receivers)
     troubled = delivery.receivers([each for each in statuses if each.trouble or each.refused])
     data = {"clusters": [brief.summary() for brief in briefs], **own.data, "receivers": statuses}
     return View("fleet", data, {"briefs": briefs, "own": own.blocks + troubled.blocks})
@@ -64,14 +65,14 @@ async def incident(reader: Reader, incident: str) -> View:
     if story is None:
         raise web.HTTPNotFound(text="There is no such incident. It may not be announced yet, or be long over.")
     notice = story.latest
-    (brief,) = await reader.briefs([notice.cluster])
+    brief = None if notice.scenario == self_health.SCENARIO.name else (await reader.briefs([notice.cluster]))[0]
     # While it is open, detect knows more than the last notice said.
-    current = next((each for each in brief.incidents if each["incident"] == incident), None)
+    current = next((each for each in brief.incidents if each["incident"] == incident), None) if brief else None
     evidence = current["evidence"] if current else notice.evidence
     timeline = [
         {
             "chapter": chapter,
-            "told": {name: taken[chapter.id] for name, taken in receipts.items() if chapter.id in taken},
+            "told": {name: at for name, each in receipts.items() if (at := each.taken_at(chapter.id))},
         }
         for chapter in story.history
     ]
@@ -88,7 +89,13 @@ async def _analysis(reader: Reader, cluster: str) -> tuple[ClusterBrief, Analysi
 
 
 def _detail(brief: ClusterBrief, analysis: Analysis, report: Report, **links: Any) -> View:
-    data = {"cluster": brief.cluster, "at": analysis.observation.at, "stale": brief.stale, **report.data}
+    data = {
+        "cluster": brief.cluster,
+        "at": analysis.observation.at,
+        "stale": brief.stale,
+        "visibility": brief.visibility,
+        **report.data,
+    }
     return View("detail", data, {"brief": brief, "blocks": report.blocks, **links})
 
 

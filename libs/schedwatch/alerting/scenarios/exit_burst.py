@@ -36,7 +36,7 @@ def find(look: Look[ExitBurstSettings], memory: Memory) -> Findings:
     lasts = memory.since is not None and exits.failed * 2 >= settings.count
     if not (begins or lasts):
         memory.since, memory.slices, memory.earlier = None, {}, 0
-        return Findings(rest_absent=state.sees_all)
+        return Findings()
     memory.since = memory.since or look.at
     memory.earlier += sum(count for start, count in memory.slices.items() if start < min(exits.slices))
     memory.slices = {start: max(count, memory.slices.get(start, 0)) for start, count in exits.slices.items()}

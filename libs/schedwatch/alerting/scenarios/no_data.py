@@ -6,9 +6,6 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from schedwatch.alerting.scenario import ClusterScenario, Findings, Look, ScenarioSettings, Situation
-from schedwatch.model import words
-from schedwatch.model.severity import Severity
-from schedwatch.model.snapshot import Snapshot
 
 
 class NoDataSettings(ScenarioSettings, frozen=True, kw_only=True):
@@ -16,49 +13,43 @@ class NoDataSettings(ScenarioSettings, frozen=True, kw_only=True):
 
 
 class Memory(Struct):
+    # Polls that did not see the cluster whole, less those that did. So a rare good poll hides nothing.
     polls: int = 0
     since: datetime | None = None
 
 
 def find(look: Look[NoDataSettings], memory: Memory) -> Findings:
-    if look.snapshot.state and look.snapshot.state.sees_all:
-        memory.polls, memory.since = 0, None
+    settings, seen = look.tuning.cluster, look.visibility
+    memory.polls = min(max(memory.polls + (1 if seen.cause else -1), 0), settings.polls)
+    memory.since = (memory.since or look.at) if memory.polls else None
+    if not (seen.cause and memory.since):
         return Findings()
-    settings = look.tuning.cluster
-    memory.polls += 1
-    memory.since = memory.since or look.at
     if not (look.timers_met or memory.polls >= settings.polls) or not look.lasted(memory.since, settings.after):
         return Findings(below_threshold={""})
-    cause, severity, summary, why = _blindness(look.snapshot)
     situation = Situation(
         scenario="no_data",
         scope="",
-        severity=severity,
+        severity=seen.severity,
         count=1,
-        summary=summary,
-        details=(f"Cause: {why}", "Open incidents stay open until it can be seen again.", "Next: schedwatch check"),
-        evidence={"cause": cause, "error": why},
-        hash=cause,
+        summary=seen.summary,
+        details=(
+            f"Cause: {seen.why}",
+            "Open incidents stay open until it can be seen again.",
+            "Next: schedwatch check",
+        ),
+        evidence={"cause": seen.cause, "error": seen.why},
+        hash=seen.cause,
         since=memory.since,
-        causes=(cause,),
+        causes=(seen.cause,),
     )
     return Findings([situation])
 
 
-def _blindness(snapshot: Snapshot) -> tuple[str, Severity, str, str]:
-    state = snapshot.state
-    if state is None:
-        return "unreadable", "critical", "the cluster cannot be read", snapshot.error or ""
-    if state.refused:
-        return ("records_refused", "warning", f"{words.plural(state.refused, 'record')} cannot be read", state.refusal)
-    assert state.hidden_jobs
-    why = (
-        f"Nodes hold {words.amount('cpu', state.hidden_jobs.allocated_cpu)}, and the visible jobs explain "
-        f"{words.number(state.hidden_jobs.explained_cpu)}. Read the cluster as a user who may see every job."
-    )
-    return "jobs_hidden", "critical", "jobs are hidden, so only nodes are judged", why
-
-
 SCENARIO = ClusterScenario(
-    name="no_data", settings=NoDataSettings, memory=Memory, find=find, all_clear="the cluster can be seen again"
+    name="no_data",
+    settings=NoDataSettings,
+    memory=Memory,
+    find=find,
+    all_clear="the cluster can be seen again",
+    needs_jobs=False,
 )

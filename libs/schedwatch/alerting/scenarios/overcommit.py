@@ -1,11 +1,9 @@
 """A node holds more than it has."""
 
-from datetime import datetime
-
 import msgspec
-from msgspec import Struct
 
 from schedwatch.alerting.scenario import ClusterScenario, Findings, Look, ScenarioSettings, Situation, next_step
+from schedwatch.alerting.timers import Timers
 from schedwatch.model.hashing import set_digest
 from schedwatch.model.hostlist import abridge, expand, fold
 from schedwatch.model.settings import Duration
@@ -15,20 +13,14 @@ class OvercommitSettings(ScenarioSettings, frozen=True, kw_only=True):
     after: Duration = Duration(minutes=1)
 
 
-class Memory(Struct):
-    since: dict[str, datetime] = {}
-
-
-def find(look: Look[OvercommitSettings], memory: Memory) -> Findings:
+def find(look: Look[OvercommitSettings], memory: Timers) -> Findings:
     state = look.snapshot.state
     if state is None:
         return Findings(rest_absent=False)
     found = state.overcommit
-    memory.since = {name: memory.since.get(name, look.at) for name in expand(found.nodes)}
-    nodes = sorted(name for name, since in memory.since.items() if look.lasted(since, look.tuning.cluster.after))
+    nodes = memory.lasting(set(expand(found.nodes)), look.at, lambda _: look.threshold())
     if not nodes:
-        below = {""} if memory.since else set()
-        return Findings(below_threshold=below, rest_absent=state.sees_all and not found.unjudged)
+        return Findings(below_threshold={""} if found.nodes else set(), rest_absent=not found.unjudged)
     shown = [excess for excess in found.worst if excess.node in nodes]
     lines = [excess.describe() for excess in shown]
     if others := set(nodes) - {excess.node for excess in shown}:
@@ -54,7 +46,7 @@ def find(look: Look[OvercommitSettings], memory: Memory) -> Findings:
 SCENARIO = ClusterScenario(
     name="overcommit",
     settings=OvercommitSettings,
-    memory=Memory,
+    memory=Timers,
     find=find,
     all_clear="no node holds more than it has",
     unit="node",

@@ -40,7 +40,7 @@ def find(look: Look[PendStallSettings], memory: Memory) -> Findings:
         return Findings(rest_absent=False)
     memory.queues = {queue.name: _remember(queue, memory.queues.get(queue.name), look.at) for queue in state.queues}
     present = [_situation(look, queue, memory.queues[queue.name]) for queue in state.queues if queue.stalls]
-    return Findings(present, rest_absent=state.sees_all)
+    return Findings(present)
 
 
 def _remember(queue: QueueSummary, before: QueueMemory | None, at: datetime) -> QueueMemory:

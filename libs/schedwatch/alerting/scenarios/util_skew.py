@@ -3,9 +3,9 @@
 from datetime import datetime
 
 import msgspec
-from msgspec import Struct
 
 from schedwatch.alerting.scenario import ClusterScenario, Findings, Look, ScenarioSettings, Situation, next_step
+from schedwatch.alerting.timers import Timers
 from schedwatch.model.settings import Duration
 from schedwatch.model.snapshot import Skew
 
@@ -15,21 +15,16 @@ class UtilSkewSettings(ScenarioSettings, frozen=True, kw_only=True):
     cooldown: Duration = Duration(hours=6)
 
 
-class Memory(Struct):
-    since: dict[str, datetime] = {}
-
-
-def find(look: Look[UtilSkewSettings], memory: Memory) -> Findings:
+def find(look: Look[UtilSkewSettings], memory: Timers) -> Findings:
     state = look.snapshot.state
     if state is None:
         return Findings(rest_absent=False)
     skews = {queue.name: queue.skew for queue in state.queues if queue.skew}
-    memory.since = {name: memory.since.get(name, look.at) for name in skews}
-    lasting = [name for name, since in memory.since.items() if look.lasted(since, look.tuning.of(name).after)]
+    lasting = memory.lasting(skews, look.at, look.threshold)
     return Findings(
         [_situation(name, skews[name], memory.since[name]) for name in lasting],
         below_threshold=skews.keys() - lasting,
-        rest_absent=state.sees_all,
+        rest_absent=look.visibility.cause != "nodes_unknown",
     )
 
 
@@ -57,7 +52,7 @@ def _situation(queue: str, skew: Skew, since: datetime) -> Situation:
 SCENARIO = ClusterScenario(
     name="util_skew",
     settings=UtilSkewSettings,
-    memory=Memory,
+    memory=Timers,
     find=find,
     all_clear="{} is no longer lopsided",
     unit="node",

@@ -2,6 +2,7 @@ from argparse import Namespace
 
 from schedwatch.alerting.judge import situations_now
 from schedwatch.alerting.scenario import Situation
+from schedwatch.analysis.visibility import Evidence, visibility
 from schedwatch.cli.config import load_config
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.output import print_json, warn
@@ -12,7 +13,7 @@ from schedwatch.model.severity import RANK
 from schedwatch.model.snapshot import Snapshot
 from schedwatch.model.words import printable
 from schedwatch.notify.receivers.terminal import render_finding
-from schedwatch.report.status import in_brief
+from schedwatch.report.status import in_brief, sight
 from schedwatch.snapshot.reduce import reduce
 
 _SHOWN = ("scenario", "scope", "severity", "count", "summary", "details", "evidence")
@@ -33,7 +34,7 @@ def check(arguments: Namespace) -> int:
             _print(snapshot, situations)
     if arguments.json:
         print_json({"clusters": [_as_json(*result) for result in results]})
-    if not all(snapshot.state and snapshot.state.sees_all for snapshot, _ in results):
+    if any(visibility(Evidence.of(snapshot)).extent != "whole" for snapshot, _ in results):
         return CANNOT_SEE
     return max((RANK[situation.severity] for _, situations in results for situation in situations), default=0)
 
@@ -48,7 +49,9 @@ def _print(snapshot: Snapshot, situations: list[Situation]) -> None:
     for situation in situations:
         headline = f"{snapshot.cluster}: {situation.summary}"
         print("\n" + render_finding(situation.severity.upper(), headline, situation.details))
-    if not situations:
+    if (seen := visibility(Evidence.of(snapshot))).cause and not any(each.scenario == "no_data" for each in situations):
+        print(printable(sight(seen)))
+    elif not situations:
         print("Nothing needs attention.")
 
 
@@ -57,6 +60,7 @@ def _as_json(snapshot: Snapshot, situations: list[Situation]) -> dict[str, objec
         "cluster": snapshot.cluster,
         "at": snapshot.at,
         "error": snapshot.error,
+        "visibility": visibility(Evidence.of(snapshot)),
         "snapshot": snapshot.state,
         "situations": [{key: getattr(situation, key) for key in _SHOWN} for situation in situations],
     }

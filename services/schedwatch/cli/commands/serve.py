@@ -16,17 +16,20 @@ from schedwatch.bus.local import LocalBus
 from schedwatch.cli.config import Config, load_config
 from schedwatch.cli.dashboard import address_of, announce, mount_dashboard, reader_of
 from schedwatch.cli.main import SERVICES
-from schedwatch.cli.vitals import Vitals
 from schedwatch.cli.wiring import open_bus, run_until_stopped, using_store
 from schedwatch.detect.service import DetectService
 from schedwatch.detect.watchdog import Pace, Watchdog
 from schedwatch.ingest.schedulers.feed.push import add_push_routes
 from schedwatch.ingest.service import IngestService
 from schedwatch.model.errors import ConfigError
+from schedwatch.notify.self_watch import Heartbeat, SelfWatch
 from schedwatch.notify.service import NotifyService
+from schedwatch.runtime.vitals import Vitals
 from schedwatch.snapshot.service import SnapshotService
+from schedwatch.state.claims import Claim, claim_namespace
 from schedwatch.store import Store
 from schedwatch.telemetry.endpoints import health_routes, listening
+from schedwatch.telemetry.loops import patiently
 from schedwatch.web.gauges import fleet_gauges
 
 log = structlog.get_logger()
@@ -56,11 +59,14 @@ def _pipeline(config: Config, names: Collection[str], vitals: Vitals, bus: Bus, 
         SnapshotService(bus, lambda name: config.rules_of(name).snapshot)
     if "detect" in names:
         detect = DetectService(bus, store, lambda name: config.rules_of(name).tunings)
-        vitals.judged_at = lambda: detect.judged_at
         paces = {cluster.name: Pace(cluster.poll, cluster.timeout, assumed=not config.clusters) for cluster in clusters}
         work.append(Watchdog(paces, bus, store, detect).run)
     if "notify" in names:
-        work.append(NotifyService(config.receivers_or_terminal(json=json), config.for_receivers, bus, store).run)
+        receivers, site = config.receivers_or_terminal(json=json), config.site
+        notify = NotifyService(receivers, config.for_receivers, bus, store, vitals.rosters["notify"].is_newest)
+        heartbeat = Heartbeat(site.heartbeat_url, site.heartbeat_every) if site.heartbeat_url else None
+        watched = [cluster.name for cluster in clusters]
+        work += [notify.run, SelfWatch(notify, watched, config.default_rules.tunings, heartbeat, bus, store).run]
     return work
 
 
@@ -78,17 +84,27 @@ def _routes(
     return app
 
 
+def _claim(config: Config, service: str) -> Claim:
+    # Only notify needs the receivers' secrets.
+    receivers = [f"{each.name} {each.destination() if service == 'notify' else ''}" for each in config.receivers]
+    clusters = sorted(cluster.name for cluster in config.select())
+    return Claim(config.path.name if config.path else "no file", clusters, sorted(receivers))
+
+
 async def _watch(config: Config, names: Collection[str], arguments: Namespace) -> None:
     address = address_of(arguments.listen or config.site.listen)
     async with AsyncExitStack() as stack:
-        store = await stack.enter_async_context(using_store(config))
+        store = await stack.enter_async_context(using_store(config, watching=True))
         # The dashboard alone needs only the store.
         bus = LocalBus() if names == ["web"] else open_bus(config)
         stack.push_async_callback(bus.close)
-        vitals = Vitals(config, names, bus, store)
+        vitals = Vitals(names, {cluster.name: cluster.poll for cluster in config.select()}, bus, store)
         work = [vitals.run, *_pipeline(config, names, vitals, bus, store, arguments.json)]
         app = _routes(config, names, vitals, address, bus, store)
         await announce(app, await stack.enter_async_context(listening(app, address)))
+        await bus.connect()
+        for name in sorted({"detect", "notify"}.intersection(names)):
+            await patiently("claim the namespace", partial(claim_namespace, store, name, _claim(config, name)))
         await bus.start()
         await vitals.sign_on()
         log.info("started", services=" ".join(names), clusters=len(config.select()))

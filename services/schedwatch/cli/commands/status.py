@@ -3,14 +3,13 @@
 from argparse import Namespace
 from datetime import UTC, datetime
 
-from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.output import print_blocks, print_json, warn
 from schedwatch.cli.own_status import own_status
-from schedwatch.cli.views import View, load_views, show_reports
+from schedwatch.cli.views import View, exit_status, load_views, show_reports
 from schedwatch.cli.wiring import run_to_end
 from schedwatch.model import words
 from schedwatch.report.blocks import Block, Facts, Heading, Report
-from schedwatch.report.status import cluster_facts
+from schedwatch.report.status import cluster_facts, sight
 
 
 def incidents(arguments: Namespace) -> int:
@@ -27,7 +26,7 @@ def status(arguments: Namespace) -> int:
         print_json({"clusters": [view.header() | reports[view.name].data for view in views], **own.data})
     else:
         print_blocks([block for report in (*reports.values(), own) for block in report.blocks])
-    return CANNOT_SEE if any(view.latest.error for view in views) else 0
+    return exit_status(views)
 
 
 def _status(view: View) -> Report:
@@ -38,7 +37,10 @@ def _status(view: View) -> Report:
     else:
         source = "no watcher is running, so this is one poll"
     blocks: list[Block] = [Heading(f"{view.name}: {source}")]
-    facts = [("Cannot be read", view.latest.error or "")]
+    facts = [("Cannot be read", view.latest.error) if view.latest.error else ("Visibility", sight(view.visibility))]
     if view.state and observation:
-        facts += [("As of", words.moment(observation.at) if view.latest.error else ""), *cluster_facts(view.state).rows]
+        facts += [
+            ("As of", words.moment(observation.at) if view.visibility.extent == "none" else ""),
+            *cluster_facts(view.state).rows,
+        ]
     return Report({"snapshot": view.state, **found.data}, [*blocks, Facts(facts), *found.blocks])

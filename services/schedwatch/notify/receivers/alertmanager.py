@@ -12,13 +12,14 @@ from msgspec.structs import replace
 from schedwatch.model.notice import Notice
 from schedwatch.model.settings import Duration, Secret
 from schedwatch.notify.http import HttpChannel, secret_urls
-from schedwatch.notify.ledger import channel_key
 from schedwatch.notify.receiver import Channel, ReceiverSettings, Site
+from schedwatch.state.deliveries import channel_key
 from schedwatch.store import Change, Store
 from schedwatch.store.records import load
 
 # Far longer than Prometheus' four minutes: if schedwatch dies, its alerts must not resolve by themselves.
 _VALID_FOR = timedelta(days=1)
+_REPEAT_END_FOR = timedelta(minutes=15)
 
 
 class AlertmanagerSettings(ReceiverSettings, frozen=True, kw_only=True):
@@ -42,7 +43,7 @@ class Alert(Struct, frozen=True, rename="camel", omit_defaults=True):
 class Alerts(Struct):
     version: int = 1
     firing: dict[str, Alert] = {}
-    # Until every peer has taken their end.
+    # Sent again for a while, and for as long as a peer is away. Alertmanager ignores an end that is ahead of its clock.
     ended: list[Alert] = []
 
 
@@ -52,7 +53,7 @@ def alert_of(notice: Notice, site: Site, now: datetime) -> Alert:
         re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII): value
         for name, value in site.labels.get(notice.cluster, {}).items()
     }
-    labels = {"alertname": notice.scenario, "cluster": notice.cluster, "queue": notice.scope}
+    labels = {"alertname": notice.scenario, "cluster": notice.cluster, "queue": notice.queue}
     labels |= {"severity": notice.severity, "incident": notice.alert_key, "source": "schedwatch"}
     return Alert(
         labels={name: value for name, value in (own | labels).items() if name and value},
@@ -83,10 +84,11 @@ class Alertmanager(HttpChannel):
                 changed.append(alert)
         await self._post(alerts, changed)
 
-    async def keep_alive(self) -> None:
+    async def keep_alive(self) -> bool:
         alerts = await self._load()
-        if alerts.firing or alerts.ended:
+        if due := bool(alerts.firing or alerts.ended):
             await self._post(alerts, list(alerts.firing.values()))
+        return due
 
     async def _load(self) -> Alerts:
         return load(self._key, (await self._store.get(self._key))[0], Alerts) or Alerts()
@@ -94,13 +96,17 @@ class Alertmanager(HttpChannel):
     async def _post(self, alerts: Alerts, firing: list[Alert]) -> None:
         """One peer is enough. The others catch up at the next keep-alive."""
         now = datetime.now(UTC)
-        body = msgspec.json.encode([*(replace(alert, ends_at=now + _VALID_FOR) for alert in firing), *alerts.ended])
+        # Our clock may have been set back since they were stored.
+        alerts.ended = [replace(alert, ends_at=min(alert.ends_at or now, now)) for alert in alerts.ended]
+        posted = [*(replace(alert, ends_at=now + _VALID_FOR) for alert in firing), *alerts.ended]
+        body = msgspec.json.encode(
+            [replace(each, starts_at=min(each.starts_at, each.ends_at or now, now)) for each in posted]
+        )
         urls = [url.rstrip("/").removesuffix("/api/v2/alerts") + "/api/v2/alerts" for url in secret_urls(self._url)]
         answers = await asyncio.gather(*(self._poster.post(url, body) for url in urls), return_exceptions=True)
         failures = [answer for answer in answers if isinstance(answer, BaseException)]
         if len(failures) == len(urls):
             raise failures[0]
-        alerts.ended = [
-            ended for ended in alerts.ended if failures and ended.ends_at and now - ended.ends_at < _VALID_FOR
-        ]
+        keep_for = _VALID_FOR if failures else _REPEAT_END_FOR
+        alerts.ended = [ended for ended in alerts.ended if ended.ends_at and now - ended.ends_at < keep_for]
         await self._store.commit(Change(put={self._key: msgspec.json.encode(alerts)}))

@@ -19,11 +19,12 @@ from msgspec.structs import replace
 from schedwatch.model.notice import Notice
 from schedwatch.model.settings import Secret
 from schedwatch.notify.http import HttpChannel, header_value
-from schedwatch.notify.ledger import KEEP_FINISHED, channel_key
 from schedwatch.notify.receiver import RefusedError, RetryLaterError, Site
 from schedwatch.notify.receivers.slack_blocks import MAX_NOTICES, message
+from schedwatch.state.deliveries import channel_key
+from schedwatch.state.incidents import lifetime
 from schedwatch.store import Change, Store
-from schedwatch.store.records import load
+from schedwatch.store.records import fetch
 from schedwatch.telemetry.loops import patiently
 
 if TYPE_CHECKING:
@@ -34,7 +35,10 @@ _JOIN_WINDOW = timedelta(minutes=2)
 # chat.update allows about 50 calls a minute, and chat.postMessage 60.
 _EDIT_PACE = 1.2
 _FINAL_ERRORS = ("invalid_blocks", "invalid_blocks_format", "msg_too_long", "msg_blocks_too_long", "no_text")
-_GONE_ERRORS = ("message_not_found", "edit_window_closed", "cant_update_message")
+_GONE_ERRORS = (
+    *("message_not_found", "edit_window_closed", "cant_update_message"),
+    *("channel_not_found", "is_archived", "is_inactive", "not_in_channel"),
+)
 
 
 class Answer(Struct):
@@ -51,6 +55,8 @@ class Post(Struct, kw_only=True):
     channel: str
     ts: str
     notices: dict[str, Notice]
+    # The `channel` of the configuration when it was posted.
+    configured: str = ""
 
     def is_behind(self, notice: Notice) -> bool:
         return notice.incident not in self.notices or self.notices[notice.incident].ordinal < notice.ordinal
@@ -101,7 +107,8 @@ class Bot(HttpChannel):
         answer = await self._call(
             "chat.postMessage", message(notices, self._site) | {"channel": self._settings.channel}
         )
-        return Post(channel=answer.channel, ts=answer.ts, notices={notice.incident: notice for notice in notices})
+        by_incident = {notice.incident: notice for notice in notices}
+        return Post(channel=answer.channel, ts=answer.ts, notices=by_incident, configured=self._settings.channel)
 
     async def _edit(self, post: Post, news: list[Notice]) -> bool:
         """False if the message is gone, or can no longer be edited."""
@@ -139,7 +146,9 @@ class Bot(HttpChannel):
 
     async def _post_at(self, pointer: str) -> Post | None:
         (key,) = await self._store.get(pointer)
-        return load(key.decode(), (await self._store.get(key.decode()))[0], Post) if key else None
+        post = await fetch(self._store, key.decode(), Post) if key else None
+        # Nobody may be reading the channel that was configured before.
+        return post if post and post.configured in ("", self._settings.channel) else None
 
     async def _save(self, post: Post, *, recent: bool = False) -> None:
         notices = list(post.notices.values())
@@ -153,7 +162,7 @@ class Bot(HttpChannel):
             if other is None or other.notices[notice.incident].ordinal <= notice.ordinal
         ]
         put = {key: msgspec.json.encode(_slim(post))} | dict.fromkeys(ours, key.encode())
-        lifetimes = dict.fromkeys(put, KEEP_FINISHED) if all(notice.kind == "resolved" for notice in notices) else {}
+        lifetimes = dict.fromkeys(put, max(map(lifetime, notices)))
         if recent:
             put[recent_key], lifetimes[recent_key] = key.encode(), _JOIN_WINDOW
         await patiently("record a Slack message", lambda: self._store.commit(Change(put=put, lifetimes=lifetimes)))

@@ -1,0 +1,48 @@
+"""Brings a record that was restored from a backup, or lost, up to the notices that have gone out since."""
+
+from schedwatch.alerting.judge import ClusterRecord
+from schedwatch.alerting.lifecycle import Incident, Told, Track
+from schedwatch.alerting.scenario import Situation
+from schedwatch.alerting.wording import abandon
+from schedwatch.model.notice import Notice
+
+
+def catch_up(record: ClusterRecord, notice: Notice) -> Notice:
+    """`notice` is the last of its incident. Updates the record in place, and returns the incident's last word.
+
+    An open incident is taken over as it was told, so that it goes on, or resolves, by what the next polls show.
+    """
+    track = record.tracks.setdefault(notice.scenario, {}).setdefault(notice.scope, Track())
+    known = track.incident
+    if known and known.notices and known.opened_at != notice.opened_at:
+        return notice if notice.kind == "resolved" else abandon(notice)
+    if known and known.notices >= notice.ordinal:
+        return notice
+    if notice.kind == "resolved":
+        track.incident = None if known and known.opened_at == notice.opened_at else known
+        return notice
+    situation = Situation(
+        scenario=notice.scenario,
+        scope=notice.scope,
+        severity=notice.severity,
+        count=notice.count,
+        summary=notice.summary,
+        details=notice.details,
+        evidence=notice.evidence,
+        hash="",
+        nodes=notice.nodes,
+    )
+    track.incident = Incident(
+        opened_at=notice.opened_at,
+        situation=situation,
+        seen_at=notice.at,
+        peak=max(notice.count, known.peak if known else 0),
+        notices=notice.ordinal,
+        causes=known.causes if known else set(),
+        severity=notice.severity,
+        largest=notice.count,
+        nodes=notice.nodes,
+    )
+    track.told = Told(min(notice.at, record.at or notice.at), notice.severity)
+    record.retired = False
+    return notice

@@ -1,0 +1,201 @@
+"""Compares what an incident is with what each receiver was last told of it, and gives the difference.
+
+A new notice, a new receiver, an ended silence and a restored backup all go through `route`.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from schedwatch.alerting.scenarios import self_health
+from schedwatch.alerting.silences import Silence, holds
+from schedwatch.alerting.size import within_limit
+from schedwatch.model.delivery import Delivery
+from schedwatch.model.hostlist import abridge, expand, fold
+from schedwatch.model.notice import Notice, NoticeKind
+from schedwatch.model.severity import RANK, Severity
+from schedwatch.model.words import moment
+
+_MAX_HISTORY = 100
+
+
+@dataclass(frozen=True)
+class Route:
+    """A receiver, as far as routing knows it."""
+
+    name: str
+    # What its state is stored under. It outlives a change of name.
+    key: str
+    # A hash of where its notices go.
+    destination: str
+    min_severity: Severity
+    # Whether its filters let a notice through, severity aside.
+    concerns: Callable[[Notice], bool]
+
+    def takes(self, notice: Notice) -> bool:
+        return RANK[notice.severity] >= RANK[self.min_severity] and self.concerns(notice)
+
+
+def takers(routes: Sequence[Route], notice: Notice) -> list[Route]:
+    if notice.scenario != self_health.SCENARIO.name:
+        return [each for each in routes if each.takes(notice)]
+    # A receiver's failure is told to the others, and no filter may leave schedwatch's own trouble untold.
+    others = [each for each in routes if notice.scope != self_health.receiver_scope(each.name)]
+    return [each for each in others if each.takes(notice)] or others
+
+
+class NoticeSummary(Struct, frozen=True):
+    id: str
+    at: datetime
+    kind: NoticeKind
+    severity: Severity
+    summary: str
+
+
+class DeliveryState(Struct, kw_only=True):
+    """What notify knows of one incident."""
+
+    version: int = 2
+    latest: Notice
+    history: list[NoticeSummary] = []
+    # By the key of its route, the last that each receiver was told.
+    deliveries: dict[str, Delivery] = {}
+    # The latest notice has yet to go through `route`.
+    unrouted: bool = False
+    # While a silence holds the latest notice: the last that was let through, and the nodes that have failed since.
+    held: bool = False
+    released: Notice | None = None
+    held_nodes: str = ""
+    # Whether a held notice, such as a reminder, was about all of the incident's nodes.
+    held_all_nodes: bool = False
+    # Version 1 had this in place of `deliveries`: for each receiver that knew it as open, the ordinal last sent.
+    told: dict[str, int] = {}
+
+    def __post_init__(self) -> None:
+        for key, ordinal in self.told.items():
+            sent = f"{self.latest.incident}-{ordinal}"
+            self.deliveries[key] = Delivery(source=sent, id=sent, ordinal=ordinal, kind="updated")
+        self.version, self.told = 2, {}
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it is over, and everyone who knew of it has been told so."""
+        told = (each.kind == "resolved" and not each.in_doubt for each in self.deliveries.values())
+        return self.latest.kind == "resolved" and all(told)
+
+
+def with_notice(state: DeliveryState | None, notice: Notice) -> DeliveryState:
+    """Updates the state in place, if there is one."""
+    if state is None:
+        state, failed = DeliveryState(latest=notice), {*expand(notice.new_nodes)}
+    else:
+        failed = {*expand(state.held_nodes), *expand(notice.new_nodes)}
+        state.released = state.released if state.held or state.unrouted else state.latest
+        # A notice that was lost on the way may have named some.
+        if notice.ordinal != state.latest.ordinal + 1:
+            failed |= {*expand(notice.nodes)} - {*expand(state.latest.nodes)}
+    summary = NoticeSummary(notice.id, notice.at, notice.kind, notice.severity, notice.summary)
+    state.latest, state.history = notice, [*state.history[:1], *state.history[1:][2 - _MAX_HISTORY :], summary]
+    state.unrouted, state.held_nodes = True, fold(failed)
+    state.held_all_nodes |= not notice.new_nodes
+    return state
+
+
+def route(
+    state: DeliveryState,
+    routes: Sequence[Route],
+    silences: Sequence[Silence] = (),
+    *,
+    withdraw: bool = True,
+    moved: Collection[str] = (),
+) -> list[tuple[Route, Notice]]:
+    """What to send, and to whom. The state is updated in place, as if all of it had been sent.
+
+    `withdraw`: receivers that it is no longer routed to are told so.
+    `moved`: the keys of the receivers that were told at another destination than they have now.
+    """
+    news = _release(state, silences)
+    latest, shown = state.latest, news or (state.released if state.held else state.latest)
+    wanted = takers(routes, latest)
+    may_join = shown is not None and (news is not None or not holds(silences, shown, expand(shown.nodes)))
+    sent = []
+    for receiver in routes:
+        last, source = state.deliveries.get(receiver.key), latest
+        knows = last is not None and (last.kind != "resolved" or last.in_doubt)
+        if latest.kind == "resolved":
+            # If all that came before was lost, a needless resolve does less harm than a page that is left open.
+            notice = latest if knows or (news and len(state.history) == 1 and receiver in wanted) else None
+        elif receiver not in wanted:
+            notice = _parting(latest, receiver, wanted, withdraw) if knows else None
+        elif shown is None or receiver not in takers(routes, shown):
+            notice = None
+        elif last is None or last.kind == "resolved" or receiver.key in moved:
+            notice, source = _joining(state, shown) if may_join else None, shown
+        elif last.in_doubt and last.kind == "opened":
+            notice, source = _joining(state, shown), shown
+        else:
+            notice, source = shown if last.in_doubt or last.source != shown.id else None, shown
+        if notice:
+            sent.append((receiver, _note(state, receiver, source, notice)))
+    return sent
+
+
+def _release(state: DeliveryState, silences: Sequence[Silence]) -> Notice | None:
+    """The latest notice, if it has only now got past the silences. They are judged by all that is still untold."""
+    notice, was_held = state.latest, state.held
+    if not (state.held or state.unrouted):
+        return None
+    state.held, state.unrouted = True, False
+    out, new = {*expand(notice.nodes)}, {*expand(notice.new_nodes)}
+    failed = out & {*expand(state.held_nodes)}
+    if notice.kind != "resolved" and holds(silences, notice, new | (out if state.held_all_nodes else failed)):
+        return None
+    state.held, state.released, state.held_nodes, state.held_all_nodes = False, None, "", False
+    if notice.kind == "resolved" or not (was_held or failed - new):
+        return notice
+    named = f" In it, {abridge(failed)} failed." if failed else ""
+    note = f"A silence has held this incident back; this is as of {moment(notice.at)}.{named}"
+    note = note if was_held else f"Not told before: {abridge(failed - new)} failed."
+    return replace(notice, details=(note, *notice.details), new_nodes=fold(failed | new))
+
+
+def _joining(state: DeliveryState, notice: Notice) -> Notice:
+    """A notice states the whole of the present. One who joins late lacks only how it began."""
+    first = state.history[0]
+    if first.id == notice.id:
+        return replace(notice, kind="opened")
+    began = f"It opened at {moment(notice.opened_at)}" + (
+        f", as {first.severity}: {first.summary}" if first.kind == "opened" else "."
+    )
+    return replace(notice, kind="opened", details=(began, *notice.details), new_nodes=notice.nodes)
+
+
+def _parting(notice: Notice, receiver: Route, wanted: Sequence[Route], withdraw: bool) -> Notice | None:
+    """The resolve for a receiver that no longer takes an incident which is still open."""
+    changes: dict[str, Any]
+    # A pager knows an incident by its id, so this resolve would close the other receiver's page.
+    if any(other.destination == receiver.destination for other in wanted):
+        return None
+    if receiver.concerns(notice) and RANK[notice.severity] < RANK[receiver.min_severity]:
+        changes = {"summary": f"still open, but now only {notice.severity}: {notice.summary}"}
+    elif withdraw:
+        changes = {"summary": f"still open, but no longer routed here: {notice.summary}", "reason": "no_longer_routed"}
+    else:
+        return None
+    return replace(notice, kind="resolved", **changes)
+
+
+def _note(state: DeliveryState, receiver: Route, source: Notice, notice: Notice) -> Notice:
+    """Gives the notice its ordinal and id for this receiver, and notes the delivery."""
+    if last := state.deliveries.get(receiver.key):
+        # Receivers drop what is not newer than their last. A repeat of what was in doubt must look like one.
+        repeat = last.in_doubt and (last.source, last.kind) == (source.id, notice.kind)
+        notice = replace(notice, ordinal=last.ordinal if repeat else max(notice.ordinal, last.ordinal + 1))
+    original = state.latest if source.id == state.latest.id else state.released
+    notice = within_limit(notice if notice == original else notice.with_id(source.id))
+    state.deliveries[receiver.key] = Delivery(source=source.id, id=notice.id, ordinal=notice.ordinal, kind=notice.kind)
+    return notice

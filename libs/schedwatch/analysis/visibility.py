@@ -1,0 +1,99 @@
+"""How far a cluster is seen. Everything that reports on its health takes this one answer."""
+
+from datetime import datetime, timedelta
+from typing import Literal, Self
+
+from msgspec import Struct
+
+from schedwatch.model import words
+from schedwatch.model.observation import NodeState, Observation
+from schedwatch.model.severity import Severity
+from schedwatch.model.snapshot import HiddenJobs, Snapshot
+
+Extent = Literal["whole", "partial", "none"]
+Obstacle = Literal["stale", "unreadable", "jobs_hidden", "nodes_unknown", "records_refused"]
+
+
+class Evidence(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What an observation says about its own completeness."""
+
+    at: datetime
+    error: str | None = None
+    node_states: dict[NodeState, int] = {}
+    hidden_jobs: HiddenJobs | None = None
+    refused: int = 0
+    refusal: str = ""
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> Self:
+        if (state := snapshot.state) is None:
+            return cls(at=snapshot.at, error=snapshot.error or "unknown")
+        return cls(
+            at=snapshot.at,
+            node_states=state.nodes.by_state,
+            hidden_jobs=state.hidden_jobs,
+            refused=state.refused,
+            refusal=state.refusal,
+        )
+
+
+class Visibility(Struct, frozen=True):
+    """How far a cluster is seen and, unless that is whole, since when and why."""
+
+    extent: Extent
+    cause: Obstacle | None = None
+    since: datetime | None = None
+    severity: Severity = "info"
+    summary: str = ""
+    why: str = ""
+
+
+def visibility(
+    evidence: Evidence | None,
+    unseen_since: datetime | None = None,
+    *,
+    now: datetime | None = None,
+    fresh_for: timedelta = timedelta(),
+) -> Visibility:
+    """`unseen_since` is the `since` of the last answer. For stored evidence, give our own clock as `now`."""
+    if evidence is None:
+        return Visibility(
+            "none", "stale", None, "critical", "the cluster has not been seen", "No poll has been judged."
+        )
+    since = unseen_since or evidence.at
+    # Evidence from the future is left over from a clock that has been set back.
+    if now and abs(now - evidence.at) > fresh_for:
+        why = f"The last poll that was judged is from {words.moment(evidence.at)}. Check schedwatch's own services."
+        return Visibility("none", "stale", since, "critical", "the cluster is not being watched", why)
+    if evidence.error:
+        return Visibility("none", "unreadable", since, "critical", "the cluster cannot be read", evidence.error)
+    states = evidence.node_states
+    unknown, powered = states.get("unknown", 0), sum(states.values()) - states.get("powered_off", 0)
+    if unknown > powered / 2:
+        summary = f"the state of {unknown:,} of {words.plural(powered, 'node')} is unknown"
+        why = evidence.refusal or "The scheduler or its feed gives no state for them, so a failure would not show."
+        return Visibility("partial", "nodes_unknown", since, "critical", summary, why)
+    if evidence.refused:
+        summary = f"{words.plural(evidence.refused, 'record')} cannot be read"
+        return Visibility("partial", "records_refused", since, "warning", summary, evidence.refusal)
+    if hidden := evidence.hidden_jobs:
+        why = (
+            f"Nodes hold {words.amount('cpu', hidden.allocated_cpu)}, and the visible jobs explain "
+            f"{words.number(hidden.explained_cpu)}. Read the cluster as a user who may see every job."
+        )
+        return Visibility("partial", "jobs_hidden", since, "critical", "jobs are hidden, so only nodes are judged", why)
+    return Visibility("whole")
+
+
+def unless_emptied(previous: Observation, current: Observation) -> Observation:
+    """A list of nodes that has emptied at once is a failed poll. Nodes that were being taken away may go."""
+    if current.nodes or all(node.state in ("powered_off", "maintenance") for node in previous.nodes.values()):
+        return current
+    error = f"it lists no nodes, and it had {len(previous.nodes):,}; check the scheduler, and what this account may see"
+    return Observation(
+        cluster=current.cluster,
+        at=current.at,
+        clock_steps=current.clock_steps,
+        scheduler=current.scheduler,
+        error=error,
+    )

@@ -1,0 +1,67 @@
+"""How a watching process shows that it works: /readyz, and its entry in the roster."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from schedwatch.bus import Bus
+from schedwatch.model.errors import OutageError
+from schedwatch.state.visibility import read_visibility
+from schedwatch.store import Change, Store
+from schedwatch.store.roster import LONGEST_ENTRY, Roster, add_losses
+from schedwatch.telemetry.loops import forever
+
+_BEATS_TO_LIVE = 3
+
+
+class Vitals:
+    def __init__(self, services: Collection[str], polls: Mapping[str, timedelta], bus: Bus, store: Store) -> None:
+        """`polls` has each cluster's interval."""
+        self._clusters, self._bus, self._store = list(polls), bus, store
+        self.rosters = {name: Roster(store, name) for name in services}
+        self._started = False
+        # A dead ingest replica must leave the roster before its leases lapse.
+        self._beat = min(max(min(polls.values()) / 3, timedelta(seconds=0.6)), LONGEST_ENTRY / _BEATS_TO_LIVE)
+
+    async def readiness(self) -> tuple[str, list[str]]:
+        """What keeps this process from its work, if anything, and a line for each cluster not seen whole."""
+        if not self._bus.connected:
+            return "waiting for NATS", []
+        try:
+            async with asyncio.timeout(2):
+                await self._store.commit(Change(put={"ready": b""}))
+                seen = await read_visibility(self._store, self._clusters, datetime.now(UTC))
+        except (OutageError, TimeoutError):
+            return "waiting for the store", []
+        if not self._started:
+            return "starting", []
+        lines = [f"{name}: {each.summary}" for name, each in seen.items() if each.cause]
+        # A scheduler's outage must not take us out of service, or its pushes could never end it.
+        if "detect" in self.rosters and all(each.cause == "stale" and each.since for each in seen.values()):
+            return "waiting for polls", lines
+        return "", lines
+
+    async def not_ready(self) -> str:
+        return (await self.readiness())[0]
+
+    async def sign_on(self) -> None:
+        """Before any poll, so that a new ingest replica knows its share."""
+        self._started = True
+        with suppress(OutageError):
+            await self._report()
+
+    async def run(self) -> None:
+        try:
+            await forever("roster", self._report)
+        finally:
+            await asyncio.gather(*(roster.leave() for roster in self.rosters.values()))
+
+    async def _report(self) -> float:
+        health = self._bus.health
+        for roster in self.rosters.values():
+            await roster.report(_BEATS_TO_LIVE * self._beat if self._bus.connected else None, health.dead_letters)
+        if health.lost:
+            await add_losses(self._store, health.lost)
+            health.lost.clear()
+        return self._beat.total_seconds()

@@ -1,0 +1,48 @@
+"""Keeps two configurations from sharing one namespace. Each would close the other's incidents, and take its notices."""
+
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec import Struct
+
+from schedwatch.model.errors import ConfigError
+from schedwatch.model.words import listing
+from schedwatch.store import Change, Store
+from schedwatch.store.records import load
+from schedwatch.store.roster import read_fleet
+from schedwatch.telemetry.loops import pause
+
+
+class Claim(Struct, frozen=True):
+    """What identifies a configuration. Its path cannot, since replicas run on different hosts."""
+
+    file: str
+    clusters: list[str]
+    # Their names and, for notify, the hashes of their destinations.
+    receivers: list[str]
+    version: int = 1
+
+    def is_other_than(self, earlier: "Claim", *, running: bool) -> bool:
+        """An edit or a renamed file is the same configuration. Both at once, or beside a running one, is not."""
+        renamed, unrelated = self.file != earlier.file, set(self.clusters).isdisjoint(earlier.clusters)
+        edited = (self.clusters, self.receivers) != (earlier.clusters, earlier.receivers)
+        return (renamed and unrelated) or (running and (unrelated or (renamed and edited)))
+
+
+async def claim_namespace(store: Store, service: str, claim: Claim) -> None:
+    """Raises ConfigError if another configuration has it."""
+    key, first_seen = f"claim:{service}", None
+    while True:
+        (stored,) = await store.get(key)
+        earlier, members = load(key, stored, Claim), (await read_fleet(store, [service]))[service]
+        if earlier and claim.is_other_than(earlier, running=bool(members)):
+            # A replica that was killed stays on the roster for a while. One that lives renews its entry.
+            first_seen = first_seen or max((member.until for member in members), default=datetime.now(UTC))
+            if claim.is_other_than(earlier, running=False) or any(member.until > first_seen for member in members):
+                raise ConfigError(
+                    f"this state belongs to another configuration ({earlier.file}, with {listing(earlier.clusters)}); "
+                    "give this one its own namespace"
+                )
+            await pause(0.5)
+        elif await store.commit(Change(expect={key: stored}, put={key: msgspec.json.encode(claim)})):
+            return

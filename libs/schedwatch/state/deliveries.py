@@ -1,0 +1,129 @@
+"""What notify keeps in the store. The commands and the dashboard read it too.
+
+A `receiver` here is the key of its route, unless it is called a name.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+
+from schedwatch.alerting.receiver_keys import KnownReceiver, assign_keys
+from schedwatch.model.notice import Notice
+from schedwatch.store import REPLAY, Change, Store
+from schedwatch.store.records import fetch, load
+
+MAX_QUEUED = 100_000
+MAX_REFUSED = 1000
+STATES = "story:"
+_RECEIVERS = "receivers"
+
+
+def state_key(incident: str, *, replayed: bool = False) -> str:
+    return f"{REPLAY if replayed else ''}{STATES}{incident}"
+
+
+def outbox(receiver: str) -> str:
+    return f"outbox:{receiver}"
+
+
+def refused_queue(receiver: str) -> str:
+    return f"refused:{receiver}"
+
+
+def failure_key(receiver: str) -> str:
+    return f"trouble:{receiver}"
+
+
+def receipts_key(receiver: str, incident: str) -> str:
+    return f"receipts:{receiver}:{incident}"
+
+
+def channel_key(receiver: str, name: str, notice: Notice | None = None) -> str:
+    """For a channel's own state. That of a replay is cleared with the rest of it."""
+    return f"{REPLAY if notice and notice.replayed else ''}channel:{receiver}:{name}"
+
+
+class Refusal(Struct, frozen=True):
+    """A notice that was set aside, as it stood in the queue."""
+
+    at: datetime
+    error: str
+    notice: bytes
+    # The receiver asked not to be sent anything more.
+    gone: bool = False
+    version: int = 1
+
+
+class DeliveryFailure(Struct, frozen=True):
+    """Since when a receiver has taken nothing that it was sent, and the last error."""
+
+    since: datetime
+    error: str
+    version: int = 1
+
+
+class Receipts(Struct):
+    """When a receiver took each notice of an incident, by id, and at which destination it took the last."""
+
+    version: int = 1
+    taken: dict[str, datetime] = {}
+    destination: str = ""
+
+    def taken_at(self, source: str) -> datetime | None:
+        """Of a notice, or of its rewording for this receiver."""
+        return next((at for name, at in self.taken.items() if f"{name}-".startswith(f"{source}-")), None)
+
+
+class KnownReceivers(Struct):
+    """Every receiver that has been configured, by key. One that was removed stays, in case it comes back."""
+
+    version: int = 1
+    receivers: dict[str, KnownReceiver] = {}
+    # The keys of those that are configured now.
+    current: list[str] = []
+
+
+class ReceiverStatus(Struct, frozen=True):
+    name: str
+    queued: int
+    trouble: DeliveryFailure | None
+    refused: int
+    last_refusal: str
+
+
+async def register_receivers(
+    store: Store, receivers: list[KnownReceiver], keys: Mapping[str, str]
+) -> tuple[dict[str, str], list[str]]:
+    """Returns the key for each name, and the names of the receivers that are no longer there.
+
+    `keys` has those that this process uses already.
+    """
+    while True:
+        (stored,) = await store.get(_RECEIVERS)
+        known = load(_RECEIVERS, stored, KnownReceivers) or KnownReceivers()
+        assigned = {keys[each.name]: each for each in receivers} if keys else assign_keys(known.receivers, receivers)
+        written = msgspec.json.encode(KnownReceivers(receivers=known.receivers | assigned, current=sorted(assigned)))
+        if await store.commit(Change(expect={_RECEIVERS: stored}, put={_RECEIVERS: written})):
+            removed = [known.receivers[key].name for key in known.current if key not in assigned]
+            return {receiver.name: key for key, receiver in assigned.items()}, removed
+
+
+async def receiver_keys(store: Store, names: Sequence[str]) -> dict[str, str]:
+    known = await fetch(store, _RECEIVERS, KnownReceivers) or KnownReceivers()
+    keys = {known.receivers[key].name: key for key in known.current}
+    return {name: keys.get(name, name) for name in names}
+
+
+async def receiver_statuses(store: Store, names: Sequence[str]) -> list[ReceiverStatus]:
+    statuses = []
+    for name, receiver in (await receiver_keys(store, names)).items():
+        refusals = await store.head(refused_queue(receiver), MAX_REFUSED)
+        last = load(refused_queue(receiver), refusals[-1], Refusal) if refusals else None
+        queued, failure = (
+            await store.length(outbox(receiver)),
+            await fetch(store, failure_key(receiver), DeliveryFailure),
+        )
+        statuses.append(ReceiverStatus(name, queued, failure, len(refusals), last.error if last else ""))
+    return statuses

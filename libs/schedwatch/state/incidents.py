@@ -1,0 +1,168 @@
+"""The stored incidents, and the one way in which they change.
+
+A record and its new notices are stored in one compare-and-set, and published afterwards. A crash in between
+repeats a notice under the same id; nothing is decided twice, and nothing is lost.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+
+import msgspec
+import structlog
+from msgspec.structs import replace
+
+from schedwatch.alerting.judge import ClusterRecord, Judgement
+from schedwatch.alerting.recovery import catch_up
+from schedwatch.alerting.scenarios import self_health
+from schedwatch.alerting.size import within_limit
+from schedwatch.alerting.wording import restate
+from schedwatch.bus import NOTICES, Bus
+from schedwatch.model.errors import OutageError
+from schedwatch.model.notice import Notice
+from schedwatch.state.journal import unchecked
+from schedwatch.store import REPLAY, Change, Store
+from schedwatch.store.records import fetch, load
+
+log = structlog.get_logger()
+
+RECORDS = "detect:"
+# schedwatch's own incidents. No cluster has an empty name.
+SELF_RECORD = RECORDS
+# Marks each incident whose end some receiver may yet have to be told.
+UNSETTLED = "unsettled:"
+# What belongs to a finished incident is kept until the bus can no longer repeat any of its notices.
+_KEEP_FINISHED, _KEEP_OPEN = NOTICES.max_age + timedelta(days=1), timedelta(days=3650)
+
+# What else to store with a record, given the judgement that it has just had.
+Extras = Callable[[ClusterRecord], Awaitable[Mapping[str, bytes]]]
+
+
+def record_key(cluster: str) -> str:
+    return RECORDS + cluster
+
+
+def record_key_of(notice: Notice) -> str:
+    return SELF_RECORD if notice.scenario == self_health.SCENARIO.name else record_key(notice.cluster)
+
+
+def notice_key(incident: str) -> str:
+    """Its last notice, with nothing cut."""
+    return f"notice:{incident}"
+
+
+def lifetime(last: Notice) -> timedelta:
+    """Of whatever is stored about an incident."""
+    return _KEEP_FINISHED if last.kind == "resolved" else _KEEP_OPEN
+
+
+def _keeping(notices: Sequence[Notice], *, mark_resolved: bool = True) -> Change:
+    put, lifetimes = dict[str, bytes](), dict[str, timedelta]()
+    for notice in notices:
+        marker = {UNSETTLED + notice.incident: b""} if mark_resolved or notice.kind != "resolved" else {}
+        entries = {notice_key(notice.incident): msgspec.json.encode(notice), **marker}
+        put |= entries
+        lifetimes |= dict.fromkeys(entries, lifetime(notice))
+    return Change(put=put, lifetimes=lifetimes)
+
+
+@dataclass(frozen=True)
+class LastNotice:
+    notice: Notice
+    # As the store has it, for a compare-and-set.
+    stored: bytes | None
+
+
+class IncidentStore:
+    def __init__(self, bus: Bus, store: Store) -> None:
+        self._bus, self._store = bus, store
+
+    async def update(
+        self, key: str, step: Callable[[ClusterRecord], Judgement], extras: Extras | None = None
+    ) -> Judgement:
+        """Applies `step` to a record. If NATS is away, the notices stay in the record's `unsent`."""
+        replayed, recovered = key.startswith(REPLAY), False
+        while True:
+            (stored,) = await self._store.get(key)
+            record = load(key, stored, ClusterRecord) or ClusterRecord()
+            judgement = step(record)
+            if judgement.notices and not (replayed or recovered):
+                # Nothing is announced on the word of a record that has forgotten what was announced before.
+                recovered = True
+                with suppress(OutageError):
+                    await self.recover()
+            record.unsent += [within_limit(replace(notice, replayed=replayed)) for notice in judgement.notices]
+            written, kept = msgspec.json.encode(record), _keeping([] if replayed else judgement.notices)
+            put = {key: written, **kept.put, **(await extras(record) if extras else {})}
+            if await self._store.commit(Change(expect={key: stored}, put=put, lifetimes=kept.lifetimes)):
+                break
+        if record.unsent and self._bus.connected:
+            for notice in record.unsent:
+                await self._bus.publish(NOTICES, notice)
+                log.info("notice", id=notice.id, cluster=notice.cluster, scenario=notice.scenario, reason=notice.reason)
+            # If another replica has written since, it has published these too.
+            sent = msgspec.json.encode(replace(record, unsent=[]))
+            await self._store.commit(Change(expect={key: written}, put={key: sent}))
+        return judgement
+
+    async def recover(self) -> bool:
+        """Takes back the published notices that the store has forgotten. Returns whether there were any."""
+        found = False
+        async with unchecked(self._bus, self._store, NOTICES) as published:
+            last = {
+                each.incident: each for each in sorted(published, key=lambda each: each.ordinal) if not each.replayed
+            }
+            # An incident that has ended makes way for the one after it.
+            for notice in sorted(last.values(), key=lambda each: (each.kind != "resolved", each.opened_at)):
+                found |= await self._take_back(notice)
+        return found
+
+    async def _take_back(self, notice: Notice) -> bool:
+        key, last_key = record_key_of(notice), notice_key(notice.incident)
+        while True:
+            (stored_last,) = await self._store.get(last_key)
+            if (last := load(last_key, stored_last, Notice)) and last.ordinal >= notice.ordinal:
+                return False
+            (stored,) = await self._store.get(key)
+            record = load(key, stored, ClusterRecord) or ClusterRecord()
+            kept = _keeping([catch_up(record, notice)], mark_resolved=False)
+            put = {key: msgspec.json.encode(record), **kept.put}
+            if await self._store.commit(
+                Change(expect={key: stored, last_key: stored_last}, put=put, lifetimes=kept.lifetimes)
+            ):
+                log.debug("took back a notice from the bus", id=notice.id)
+                return True
+
+    async def last_notice(self, incident: str, last_heard: Notice | None) -> LastNotice | None:
+        """The truth about an incident, given the last that notify has heard. None while it is on its way to the bus."""
+        last_key = notice_key(incident)
+        if (found := last_heard or await fetch(self._store, last_key, Notice)) is None:
+            await self._store.commit(Change(expect={last_key: None}, delete=[UNSETTLED + incident]))
+            return None
+        key = record_key_of(found)
+        stored_last, stored = await self._store.get(last_key, key)
+        last, record = load(last_key, stored_last, Notice), load(key, stored, ClusterRecord) or ClusterRecord()
+        known = record.incident(found.scenario, found.scope)
+        if record.unsent:
+            return None
+        if last and last.ordinal >= found.ordinal:
+            if last.kind == "resolved" or (known and known.opened_at == last.opened_at):
+                return LastNotice(last, stored_last)
+            found = last
+        # The record was lost, or is older than the notice.
+        kept = _keeping([found := catch_up(record, found)])
+        put = {key: msgspec.json.encode(record), **kept.put}
+        change = Change(expect={key: stored, last_key: stored_last}, put=put, lifetimes=kept.lifetimes)
+        return LastNotice(found, put[last_key]) if await self._store.commit(change) else None
+
+    async def index(self) -> None:
+        """Stores a last notice for each open incident that lacks one, as those of format 1 do."""
+        for key in await self._store.keys(RECORDS):
+            (stored,) = await self._store.get(key)
+            cluster = key.removeprefix(RECORDS) or self_health.CLUSTER
+            for incident in (load(key, stored, ClusterRecord) or ClusterRecord()).incidents:
+                notice = restate(cluster, incident) if incident.notices else None
+                if notice and not await fetch(self._store, notice_key(notice.incident), Notice):
+                    kept, absent = _keeping([notice]), {notice_key(notice.incident): None}
+                    await self._store.commit(Change(expect=absent, put=kept.put, lifetimes=kept.lifetimes))

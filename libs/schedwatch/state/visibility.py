@@ -1,0 +1,39 @@
+"""How far each watched cluster is seen, from what ingest and detect have stored."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from schedwatch.analysis.visibility import Evidence, Visibility, visibility
+from schedwatch.store import Store, polls
+from schedwatch.store.records import load
+
+
+class LastJudged(Struct, frozen=True):
+    """The last snapshot of a cluster that detect judged. It is small, since every health check reads it."""
+
+    evidence: Evidence
+    unseen_since: datetime | None
+    version: int = 1
+
+
+def judged_key(cluster: str) -> str:
+    return f"judged:{cluster}"
+
+
+def visibility_now(stamp: polls.Stamp | None, judged: LastJudged | None, now: datetime) -> Visibility:
+    if judged is None:
+        return visibility(None)
+    return visibility(
+        judged.evidence, judged.unseen_since, now=now, fresh_for=stamp.fresh_for if stamp else timedelta()
+    )
+
+
+async def read_visibility(store: Store, clusters: Sequence[str], now: datetime) -> dict[str, Visibility]:
+    keys = [key_of(cluster) for cluster in clusters for key_of in (polls.stamp_key, judged_key)]
+    stored = iter(zip(keys, await store.get(*keys), strict=True))
+    return {
+        cluster: visibility_now(load(*next(stored), polls.Stamp), load(*next(stored), LastJudged), now)
+        for cluster in clusters
+    }

@@ -1,0 +1,112 @@
+"""Routes an incident, and queues what comes of it. Noting a delivery and queueing it are one write."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import msgspec
+import structlog
+
+from schedwatch.alerting.routing import DeliveryState, Route, route, with_notice
+from schedwatch.bus import DELIVERIES, Bus
+from schedwatch.model.delivery import DeliveryEvent
+from schedwatch.model.errors import OutageError
+from schedwatch.model.notice import Notice
+from schedwatch.state import deliveries, incidents, silences
+from schedwatch.store import Change, Store
+from schedwatch.store.records import fetch, load
+from schedwatch.telemetry import metrics
+
+log = structlog.get_logger()
+
+_MAX_UNPUBLISHED = 10_000
+
+
+class Dispatcher:
+    def __init__(self, bus: Bus, store: Store, wake: Callable[[str], None]) -> None:
+        self._bus, self._store, self._wake = bus, store, wake
+        self._unpublished: deque[DeliveryEvent] = deque(maxlen=_MAX_UNPUBLISHED)
+
+    async def take(self, notice: Notice, routes: Sequence[Route]) -> None:
+        """A notice from the bus, which may come late or twice."""
+        if notice.truncated and not notice.replayed:
+            whole = await fetch(self._store, incidents.notice_key(notice.incident), Notice)
+            notice = whole if whole and whole.id == notice.id else notice
+
+        def step(state: DeliveryState | None) -> DeliveryState | None:
+            return with_notice(state, notice) if state is None or notice.ordinal > state.latest.ordinal else None
+
+        state = await self.update(deliveries.state_key(notice.incident, replayed=notice.replayed), step, routes)
+        if state and state.held:
+            log.info("silenced", id=notice.id)
+
+    async def update(
+        self,
+        key: str,
+        step: Callable[[DeliveryState | None], DeliveryState | None],
+        routes: Sequence[Route],
+        *,
+        withdraw: bool = False,
+        moved: Collection[str] = (),
+        expect: Mapping[str, bytes | None] | None = None,
+    ) -> DeliveryState | None:
+        """Routes the state that `step` gives, if any. Gives up if what is in `expect` has changed."""
+        expect = expect or {}
+        while True:
+            stored, silenced, *others = await self._store.get(key, silences.KEY, *expect)
+            if others != list(expect.values()) or (state := step(load(key, stored, DeliveryState))) is None:
+                return None
+            in_force, before = silences.in_force(silenced, datetime.now(UTC)), dict(state.deliveries)
+            sent = []
+            for receiver, notice in route(state, routes, in_force, withdraw=withdraw, moved=moved):
+                if await self._has_room(receiver):
+                    sent.append((receiver.key, notice))
+                elif receiver.key in before:
+                    state.deliveries[receiver.key] = before[receiver.key]
+                else:
+                    del state.deliveries[receiver.key]
+            latest, written = state.latest, msgspec.json.encode(state)
+            marker = incidents.UNSETTLED + key.replace(deliveries.STATES, "", 1)
+            put = {} if written == stored else {key: written} if state.is_settled else {key: written, marker: b""}
+            change = Change(
+                expect={key: stored, silences.KEY: silenced, **expect},
+                put=put,
+                lifetimes=dict.fromkeys(put, incidents.lifetime(latest)),
+                delete=[marker] if state.is_settled else [],
+                append=[(deliveries.outbox(receiver), msgspec.json.encode(notice)) for receiver, notice in sent],
+            )
+            if not (put or state.is_settled) or await self._store.commit(change):
+                break
+        for key_of_receiver, _ in sent:
+            self._wake(key_of_receiver)
+            if not latest.replayed:
+                self._unpublished.append(
+                    DeliveryEvent(
+                        at=datetime.now(UTC),
+                        cluster=latest.cluster,
+                        incident=latest.incident,
+                        receiver=key_of_receiver,
+                        delivery=state.deliveries[key_of_receiver],
+                    )
+                )
+        await self.publish_copies()
+        return state
+
+    async def publish_copies(self) -> None:
+        """No delivery waits for its copy, so notices get out while NATS is away."""
+        with suppress(OutageError):
+            while self._unpublished:
+                event = self._unpublished.popleft()
+                try:
+                    await self._bus.publish(DELIVERIES, event)
+                except OutageError:
+                    self._unpublished.appendleft(event)
+                    raise
+
+    async def _has_room(self, receiver: Route) -> bool:
+        if await self._store.length(deliveries.outbox(receiver.key)) < deliveries.MAX_QUEUED:
+            return True
+        metrics.DELIVERIES.labels(receiver.name, "dropped").inc()
+        log.error("the queue is full, so a notice is left out", receiver=receiver.name, limit=deliveries.MAX_QUEUED)
+        return False
