@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Self
@@ -10,17 +11,23 @@ from msgspec import Struct
 
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.reasons import EXPECTED_CODES, ReasonCode
+from schedwatch.model.scrubbing import HIDDEN, may_quote, quoted, remember
 
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) *(ms|s|m|h|d) *")
 _LONGEST_DURATION = timedelta(days=36500)
+
+# What a shell or a template engine would have filled in, or a manual leaves to its reader.
+_TEMPLATE = re.compile(r"\$\{[^{}]{1,200}\}|\$\([^()]{1,200}\)|\{\{[^{}]{1,200}\}\}|<[A-Za-z][\w .-]{2,60}>")
+# Not every `$` is one: passwords have them, and so do paths such as /$default.
+_VARIABLE = re.compile(r"\$[A-Z][A-Z0-9_]{2,}(?![\w$])|(?<!\S)(?:\$[A-Za-z_]\w*|%[A-Z_]{3,}%)$|\$[a-z]+_[a-z_]+\b")
 
 
 class Duration(timedelta):
     @classmethod
     def parse(cls, text: object) -> Self:
         if not isinstance(text, str) or not text.strip() or _DURATION_PART.sub("", text.strip()):
-            raise ValueError(f'{text!r} is not a duration; write one like "30s", "10m", "1h30m" or "7d"')
+            raise ValueError(f'{quoted(text)} is not a duration; write one like "30s", "10m", "1h30m" or "7d"')
         seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
         if seconds > _LONGEST_DURATION.total_seconds():
             raise ValueError(f"{text!r} is longer than 100 years")
@@ -44,17 +51,50 @@ class Secret:
 
     @property
     def origin(self) -> str:
-        return f"${self._env}" if self._env else str(self._file or self.key)
+        """A variable or file that does not exist may be the secret itself, typed into the wrong key."""
+        if self._env:
+            shown = self._env in os.environ or (self._env.isupper() and may_quote(self._env))
+            return f"${self._env}" if shown else "the variable that it names"
+        if not self._file:
+            return self.key
+        found = next((path for path in (self._file, *self._file.parents) if os.path.lexists(path)), Path())
+        return str(self._file if may_quote(str(self._file.relative_to(found))) else found / HIDDEN)
 
     def reveal(self) -> str:
         try:
-            value = self._file.read_text("utf-8-sig") if self._file else os.getenv(self._env, self._value)
-        except (OSError, UnicodeError) as error:
+            value = (self._file.read_text("utf-8-sig") if self._file else os.getenv(self._env, self._value)).strip()
+        except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is not text"
-            raise ConfigError(f"{self.key}: cannot read {self._file}: {cause}") from None
-        if not value.strip():
+            raise ConfigError(f"{self.key}: cannot read {self.origin}: {cause}") from None
+        if not value:
             raise ConfigError(f"{self.key}: {self.origin} is empty or not set")
-        return value.strip()
+        if _TEMPLATE.fullmatch(value):
+            raise ConfigError(f"{self.key}: {self.origin} holds a placeholder that nothing has filled in")
+        remember(f"{self.key} {self._env} {self._file}", value)
+        return value
+
+    def preload(self) -> None:
+        """Has it scrubbed from now on, even in a process that never uses it."""
+        # A pipe can be read only once, and that is for whoever needs it.
+        with suppress(ConfigError, OSError):
+            if not self._file or self._file.is_file():
+                self.reveal()
+
+
+def placeholder_in(text: str) -> str | None:
+    """The variable that a placeholder in the text stands for, or "VARIABLE" if it names none that can be shown."""
+    if not (found := _TEMPLATE.search(text) or _VARIABLE.search(text)):
+        return None
+    name = found[0].strip("${}()<>% ")
+    return name if name.isidentifier() and name.isupper() and may_quote(name) else "VARIABLE"
+
+
+def variable_name(text: str, key: str, key_for_value: str) -> str:
+    """Checks the value of a key that names an environment variable."""
+    if re.fullmatch(r"[A-Za-z_]\w{0,63}", text) and not text.startswith("whsec_"):
+        return text
+    advice = "write it without $ or braces" if placeholder_in(text) else f"for a value, use {key_for_value}"
+    raise ValueError(f"{key} must be the name of an environment variable; {advice}")
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):

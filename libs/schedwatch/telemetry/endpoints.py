@@ -1,12 +1,15 @@
 """The HTTP address of a process."""
 
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from prometheus_client import generate_latest
 
 from schedwatch.model.errors import ConfigError
+from schedwatch.model.scrubbing import scrub
 
 # With no address configured, the usual port is tried first, so that several processes can share a host.
 _DEFAULT_ADDRESSES = (("127.0.0.1", 8080), ("127.0.0.1", 0))
@@ -22,7 +25,7 @@ def health_routes(
         return web.Response(text="ok\n")
 
     async def ready(_: web.Request) -> web.Response:
-        missing = await not_ready()
+        missing = scrub(await not_ready())
         return web.Response(text=f"{missing or 'ok'}\n", status=503 if missing else 200)
 
     async def metrics(_: web.Request) -> web.Response:
@@ -34,9 +37,18 @@ def health_routes(
     return app
 
 
+def _without_request(record: logging.LogRecord) -> bool:
+    """aiohttp quotes the line that it cannot parse, and that may be a header with anybody's credentials."""
+    if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
+        record.msg = f"{record.getMessage()}: it is not valid HTTP ({type(error).__name__})"
+        record.args = record.exc_info = None
+    return True
+
+
 @asynccontextmanager
 async def listening(app: web.Application, address: tuple[str, int] | None) -> AsyncIterator[str]:
     """Serves the application, and gives its URL."""
+    logging.getLogger("aiohttp.server").addFilter(_without_request)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

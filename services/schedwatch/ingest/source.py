@@ -7,9 +7,11 @@ from typing import Annotated, Protocol, Self, TextIO
 
 import structlog
 from msgspec import Meta
+from msgspec.structs import replace
 
 from schedwatch.model.errors import ConfigError, PollError
 from schedwatch.model.observation import Observation
+from schedwatch.model.scrubbing import scrub
 from schedwatch.model.settings import Duration, Settings
 from schedwatch.model.urls import split_http_url
 from schedwatch.model.words import clip
@@ -45,8 +47,8 @@ class ClusterSettings(Settings, frozen=True, kw_only=True):
     timeout: Duration = Duration(seconds=60)
 
     def __post_init__(self) -> None:
-        if not self.name.isprintable():
-            raise ValueError("a cluster's name must be printable")
+        if unseen := [char for char in self.name if not char.isprintable()]:
+            raise ValueError(f"a cluster's name must be printable; take out the invisible U+{ord(unseen[0]):04X}")
         if min(self.poll, self.timeout) < Duration(milliseconds=10):
             raise ValueError("poll and timeout must be at least 10ms")
 
@@ -71,7 +73,7 @@ async def observe(source: Source, cluster: ClusterSettings) -> list[Observation]
     seconds = cluster.timeout.total_seconds()
     try:
         async with asyncio.timeout(seconds):
-            return await source.read(cluster.name, at)
+            return [_scrubbed(each) for each in await source.read(cluster.name, at)]
     except TimeoutError:
         error = f"no answer within {seconds:g} s; check the scheduler, or raise this cluster's timeout"
     except (PollError, ConfigError) as failure:
@@ -80,7 +82,15 @@ async def observe(source: Source, cluster: ClusterSettings) -> list[Observation]
         # A fault in one reader must show as no_data, not as silence.
         structlog.get_logger().debug("reader failed", exc_info=True)
         error = f"its reader failed with {failure!r}; report this as a bug, with --log-level debug"
-    return [Observation(cluster=cluster.name, at=at, scheduler=cluster.scheduler, error=clip(error, 500))]
+    return [Observation(cluster=cluster.name, at=at, scheduler=cluster.scheduler, error=clip(scrub(error), 500))]
+
+
+def _scrubbed(observation: Observation) -> Observation:
+    """These are the fields that quote a server, a command or a feed."""
+    error, refusal, gaps = observation.error, observation.refusal, observation.gaps
+    if not (error or refusal or gaps):
+        return observation
+    return replace(observation, error=error and scrub(error), refusal=scrub(refusal), gaps=tuple(map(scrub, gaps)))
 
 
 def require_http_url(url: str) -> None:

@@ -11,10 +11,14 @@ from msgspec.structs import replace
 
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.notice import Notice
-from schedwatch.model.settings import Secret
+from schedwatch.model.scrubbing import has_secret_shape, may_quote, quoted
+from schedwatch.model.settings import Secret, placeholder_in, variable_name
 from schedwatch.notify.http import HttpChannel, header_value, secret_url
 from schedwatch.notify.receiver import Channel, ReceiverSettings, Site
 from schedwatch.store import Store
+
+_HEADER_NAME = re.compile(r"(?!webhook-|content-)[\w!#$%&'*+.^`|~-]+", re.ASCII | re.IGNORECASE)
+_CREDENTIAL = re.compile("auth|cookie|credential|key|pass|secret|sig|token", re.IGNORECASE)
 
 
 class WebhookSettings(ReceiverSettings, frozen=True, kw_only=True):
@@ -26,10 +30,28 @@ class WebhookSettings(ReceiverSettings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         for name in (*self.headers, *self.headers_env):
-            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or name.lower().startswith(
-                ("webhook-", "content-")
-            ):
-                raise ValueError(f"{name!r} cannot be the name of a custom header")
+            if not _HEADER_NAME.fullmatch(name) or has_secret_shape(name):
+                raise ValueError(f"{quoted(name)} cannot be the name of a custom header")
+        for name, value in self.headers.items():
+            if variable := placeholder_in(value):
+                raise ValueError(
+                    f"headers.{name} holds a placeholder, and nothing fills those in; "
+                    f'write headers_env = {{ {name} = "{variable}" }}, with the whole value in that variable'
+                )
+        for name, variable in self.headers_env.items():
+            variable_name(variable, f"headers_env.{name}", "headers")
+        for secret in self.secret_headers.values():
+            secret.preload()
+
+    @property
+    def secret_headers(self) -> dict[str, Secret]:
+        """Not such as `X-Stage = "production"`: that word would be scrubbed from every message."""
+        where = f"receiver.{self.name}.headers"
+        return {
+            name: Secret(f"{where}.{name}", value=value)
+            for name, value in self.headers.items()
+            if _CREDENTIAL.search(name) or not (value.isascii() and value.isprintable() and may_quote(value))
+        } | {name: Secret(f"{where}_env.{name}", env=env) for name, env in self.headers_env.items()}
 
     def open(self, site: Site, store: Store) -> Channel:
         return Webhook(self, site)
@@ -38,10 +60,7 @@ class WebhookSettings(ReceiverSettings, frozen=True, kw_only=True):
 class Webhook(HttpChannel):
     def __init__(self, settings: WebhookSettings, site: Site) -> None:
         super().__init__(settings)
-        self._settings, self._site = settings, site
-        where = f"receiver.{settings.name}.headers"
-        self._custom = {name: Secret(f"{where}.{name}", value=value) for name, value in settings.headers.items()}
-        self._custom |= {name: Secret(f"{where}_env.{name}", env=env) for name, env in settings.headers_env.items()}
+        self._settings, self._site, self._secret_headers = settings, site, settings.secret_headers
         secret_url(settings.url)
         self._headers("", b"")
 
@@ -52,7 +71,7 @@ class Webhook(HttpChannel):
 
     def _headers(self, notice_id: str, body: bytes) -> dict[str, str]:
         now = datetime.now(UTC)
-        headers = {name: header_value(value) for name, value in self._custom.items()}
+        headers = self._settings.headers | {name: header_value(value) for name, value in self._secret_headers.items()}
         headers |= {"webhook-id": notice_id, "webhook-timestamp": str(int(now.timestamp()))}
         if self._settings.secret:
             signer = standardwebhooks.Webhook(_signing_key(self._settings.secret))
