@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.settings import Secret
-from schedwatch.model.urls import split_http_url
+from schedwatch.model.urls import proxy_for, split_http_url
 from schedwatch.notify.receiver import Channel, GoneError, ReceiverSettings, RefusedError, RetryLaterError
 
 if TYPE_CHECKING:
@@ -39,18 +39,30 @@ class Poster:
         import aiohttp
 
         if self._session is None:
-            self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(self._seconds), trust_env=True)
+            # Not trust_env, which would also send the passwords of ~/.netrc.
+            self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(self._seconds))
         headers = {"Content-Type": "application/json; charset=utf-8", "User-Agent": "schedwatch", **(headers or {})}
         try:
-            async with self._session.request(method, url, data=body, headers=headers, allow_redirects=False) as reply:
+            proxy = proxy_for(url)
+            async with self._session.request(
+                method, url, data=body or None, headers=headers, allow_redirects=False, proxy=proxy
+            ) as reply:
                 if 200 <= reply.status < 300:
                     return await _answer(reply) if read else b""
         except TimeoutError:
             raise RetryLaterError(f"no answer within {self._seconds:g} s") from None
         except aiohttp.ClientConnectorCertificateError:
             raise RetryLaterError("its certificate is not trusted; name its authority in SSL_CERT_FILE") from None
+        except aiohttp.ClientProxyConnectionError:
+            raise RetryLaterError("cannot reach the proxy; check http_proxy, https_proxy and no_proxy") from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise _proxy_refusal(error.status) from None
+        except ConfigError as error:
+            raise RetryLaterError(str(error)) from None
         except (aiohttp.ClientError, ValueError) as error:
             raise RetryLaterError(f"cannot reach it ({type(error).__name__}); check its url") from None
+        if proxy and reply.status == 407:
+            raise _proxy_refusal(reply.status)
         if reply.status in _FINAL_STATUSES:
             raise (GoneError if reply.status == 410 else RefusedError)(f"it answered {reply.status}")
         raise RetryLaterError(f"it answered {reply.status}", _retry_after(reply.headers.get("Retry-After", "")))
@@ -58,6 +70,11 @@ class Poster:
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+
+
+def _proxy_refusal(status: int) -> RetryLaterError:
+    advice = "check the user and password in" if status == 407 else "check no_proxy,"
+    return RetryLaterError(f"the proxy answered {status}; {advice} http_proxy and https_proxy")
 
 
 async def _answer(reply: "aiohttp.ClientResponse") -> bytes:
