@@ -1,8 +1,12 @@
+import json
+from argparse import Namespace
 from datetime import timedelta
 
 import pytest
 
+from schedwatch.cli.commands.config import check
 from schedwatch.cli.config import load_config
+from schedwatch.cli.routes import config_warnings
 from schedwatch.model.errors import ConfigError
 from tests.support.world import configure
 
@@ -17,7 +21,10 @@ CLUSTER = '[[cluster]]\nname = "alpha"\nscheduler = "slurm"\n'
         (CLUSTER + 'tokn_env = "T"', "did you mean token_env?"),
         ("[detect.pend_stal]", "unknown key detect.pend_stal; did you mean pend_stall?"),
         ("[detect.exit_burst]\ncont = 3", "unknown key detect.exit_burst.cont; did you mean count?"),
-        ('[detect.exit_burst]\ncount = "3"', "detect.exit_burst.count: expected a whole number, got a quoted string"),
+        (
+            '[detect.exit_burst]\ncount = "1.000"',
+            "detect.exit_burst.count: expected a whole number, got a quoted string",
+        ),
         ("[detect.exit_burst]\ncount = 0", "detect.exit_burst.count: expected a whole number >= 1"),
         ("[detect]\ncooldown = 30", "detect.cooldown: 30 is not a duration"),
         ('[detect]\nnotify_on = "all"', "use one of: news, any_change"),
@@ -80,3 +87,165 @@ def test_a_file_from_windows_reads_the_same_and_its_paths_are_its_own(write, tmp
     config = load_config(write(b"\xef\xbb\xbf" + toml.replace("\n", "\r\n").encode()))
     assert config.clusters[0].token.reveal() == "s3cret"
     assert config.state_dir == tmp_path / "state"
+
+
+HOOK = '[[receiver]]\nname = "ops"\ntype = "webhook"\nurl = "http://a/hook"\n'
+PAGER = '[[receiver]]\nname = "pager"\ntype = "pagerduty"\n'
+SLIPS = [
+    HOOK + 'headers_env = { Authorization = "%s" }',
+    HOOK + 'headers_env = { Authorization = "Bearer %s" }',
+    HOOK + 'headers = { "Bearer %s" = "Authorization" }',
+    HOOK + 'min_severity = "%s"',
+    HOOK + 'scenarios = "%s"',
+    HOOK + 'clusters = "%s"',
+    HOOK + 'pace = "%s"',
+    HOOK + '"%s" = true',
+    PAGER + 'routing_key_env = "%s"',
+    PAGER + 'routing_key_file = "%s"',
+    PAGER + "routing_key = %s",
+    '[[receiver]]\nname = "%s"\ntype = "pagerduty"',
+    '[[receiver]]\nname = "ops"\ntype = "%s"',
+    '[[cluster]]\nname = "a"\nscheduler = "%s"',
+    'listen = "%s"',
+    '["%s"]\n["%s"]',
+]
+
+
+@pytest.mark.parametrize("slip", SLIPS)
+@pytest.mark.parametrize(
+    "secret", ["s3cr3t", "e93facc04764012d7bfb002500d5d1a6", "xoxb-1234-abcdefgh", "https://example.org/T1/zq81x7"]
+)
+def test_a_secret_in_the_wrong_key_is_not_printed(slip, secret, write, capsys):
+    try:
+        check(Namespace(config=write(slip.replace("%s", secret)), json=False))
+    except ConfigError as error:
+        said = str(error)
+    else:
+        said = capsys.readouterr().err
+    assert said
+    assert secret[-6:] not in said
+
+
+def test_a_token_is_refused_as_a_channel():
+    with pytest.raises(ConfigError, match=r"^receiver\.1\.channel looks like a secret"):
+        configure('[[receiver]]\nname = "a"\ntype = "slack"\ntoken = "#ops"\nchannel = "xoxb-1234-abcdefgh"')
+
+
+@pytest.mark.parametrize("placeholder", ["${PD_KEY}", "$PD_KEY", "$key", "{{ key }}", "<your key>", "$(cat key)"])
+@pytest.mark.parametrize(
+    ("toml", "advice"),
+    [
+        (PAGER + 'routing_key = "%s"', 'write routing_key_env = "'),
+        (HOOK + 'headers = { Authorization = "Bearer %s" }', 'write headers_env = { Authorization = "'),
+    ],
+)
+def test_a_placeholder_is_no_secret(toml, advice, placeholder):
+    with pytest.raises(ConfigError, match="holds a placeholder") as raised:
+        configure(toml % placeholder)
+    assert advice + ("PD_KEY" if "PD_KEY" in placeholder else "VARIABLE") in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "toml",
+    [
+        'heartbeat_url = "https://a/ping/$CHECK/start"',
+        'nats_url = ["nats://a", "nats://me:${PASSWORD}@b"]\nredis_url = "redis://a"',
+        CLUSTER + 'url = "http://{{ host }}:6820"',
+    ],
+)
+def test_a_placeholder_is_found_within_a_url(toml):
+    with pytest.raises(ConfigError, match="holds a placeholder"):
+        configure(toml)
+
+
+def test_a_variable_that_holds_a_placeholder_is_not_set(monkeypatch):
+    monkeypatch.setenv("KEY", "${PD_KEY}")
+    with pytest.raises(ConfigError, match=r"\$KEY holds a placeholder"):
+        configure('web_token_env = "KEY"').site.web_token.reveal()
+
+
+@pytest.mark.parametrize("value", ["pa$$word", "$2a$11$abc", "a<b>c", "https://a/$default/hook?$format=json"])
+def test_a_dollar_alone_makes_no_placeholder(value):
+    assert configure(f'web_token = "{value}"').site.web_token.reveal() == value
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ('clusters = "a"', 'clusters = ["a"]'),
+        ('queues = "gpu[1,2], debug"', 'queues = ["gpu[1,2]", "debug"]'),
+        ('clusters = ["e\u0301"]', 'clusters = ["\u00e9"]'),
+        ('min_severity = "Critical"', 'min_severity = "critical"'),
+        ('[detect.exit_burst]\ncount = "3"\nshare = "0.5"', "[detect.exit_burst]\ncount = 3\nshare = 0.5"),
+        ('[detect.no_data]\nenabled = "False"', "[detect.no_data]\nenabled = false"),
+        (
+            '[detect.worker_health]\nexpected_reasons = "a{1,2}"',
+            '[detect.worker_health]\nexpected_reasons = ["a{1,2}"]',
+        ),
+        ('[detect.pend_stall]\nexpected_waits = "Held"', '[detect.pend_stall]\nexpected_waits = ["held"]'),
+        (CLUSTER.replace("slurm", "SLURM"), CLUSTER),
+    ],
+)
+def test_what_can_mean_only_one_thing_is_taken(typed, clean):
+    terminal = '[[receiver]]\nname = "t"\ntype = "terminal"\n'
+    assert configure(terminal + typed) == configure(terminal + clean)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (f"```toml\n{CLUSTER}```", "Markdown code fence"),
+        ("listen = \u201ca:1\u201d", "curly"),
+        ('listen =\u00a0"a:1"', "U+00A0 (no-break space)"),
+        ("listen: a", "YAML"),
+        ("heartbeat_every = 30s", "need quotes"),
+        ("web_behind_proxy = True", "lower case"),
+        ("web_token = ${TOKEN}", "placeholder"),
+        ('state_dir = "C:\\state"', "backslash"),
+        ('listen = "a:1"\nlisten = "a:2"', "given twice"),
+        (CLUSTER.encode("utf-16"), "line 1: it is not UTF-8"),
+        ("#\n# café".encode("latin-1"), "line 2: it is not UTF-8"),
+    ],
+)
+def test_a_file_that_is_not_toml_is_told_why(content, cause, write):
+    with pytest.raises(ConfigError) as raised:
+        load_config(write(content + (b"\n" if isinstance(content, bytes) else "\n")))
+    assert cause in str(raised.value)
+
+
+def test_lines_may_end_in_a_carriage_return_alone(write):
+    assert load_config(write(CLUSTER.replace("\n", "\r").encode())).clusters == configure(CLUSTER).clusters
+
+
+FLEET = CLUSTER + 'labels = { site = "east" }\n' + CLUSTER.replace("alpha", "beta") + 'labels = { tier = "test" }\n'
+
+
+@pytest.mark.parametrize(
+    ("filters", "warning"),
+    [
+        ('clusters = ["Alpha", "b*"]', "clusters has 'Alpha', which matches no cluster; did you mean alpha?"),
+        ('labels = { Site = "east" }', "labels has the key 'Site', which no cluster has; did you mean site?"),
+        ('labels = { site = "East" }', "labels has site = 'East', which no cluster has; did you mean east?"),
+        ('labels = { site = "east", tier = "test" }', "labels: no cluster has all of them"),
+        ('clusters = "beta"\nlabels = { site = "east" }', "labels: no cluster in its clusters has all of them"),
+        ('queues = "gpu"\nscenarios = "no_data"', "scenarios has no_data, which is never about one queue"),
+        (
+            'scenarios = "overcommit"\n[detect.overcommit]\nenabled = false',
+            "scenarios has overcommit, which is disabled",
+        ),
+    ],
+)
+def test_a_filter_that_can_match_nothing_says_so(filters, warning):
+    (said,) = config_warnings(configure(FLEET + HOOK + filters))
+    assert said.startswith(f"receiver.ops.{warning}")
+
+
+def test_self_health_belongs_to_no_cluster(write, capsys):
+    path = write(FLEET + HOOK + 'clusters = "alpha"\nscenarios = "self_health"')
+    assert check(Namespace(config=path, json=True)) == 0
+    assert json.loads(capsys.readouterr().out) == {"problems": [], "warnings": [], "self_health": ["ops"], "routes": []}
+
+
+def test_an_empty_file_says_what_is_watched_in_its_place(write):
+    (said,) = config_warnings(load_config(write("")))
+    assert "has no [[cluster]] and no [[receiver]]" in said

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,10 +13,12 @@ from msgspec import Meta
 
 from schedwatch.alerting.scenarios import ALL_SCENARIOS
 from schedwatch.cli.rules import resolve_rules
-from schedwatch.cli.tables import Table, keys_of, nearest, read_table, require_known_keys, require_table
+from schedwatch.cli.tables import Table, keys_of, keyword, nearest, read_table, require_known_keys, require_table
+from schedwatch.cli.toml_file import read_toml
 from schedwatch.ingest.schedulers import SCHEDULERS, local_cluster
 from schedwatch.ingest.source import ClusterSettings, require_http_url
 from schedwatch.model.errors import ConfigError
+from schedwatch.model.scrubbing import has_secret_shape, quoted, reads_as_words
 from schedwatch.model.settings import Duration, Secret, Settings
 from schedwatch.notify.receiver import ReceiverSettings, Site
 from schedwatch.notify.receivers import RECEIVERS
@@ -26,7 +27,8 @@ from schedwatch.replay.pipeline import Rules
 
 EntryT = TypeVar("EntryT", ClusterSettings, ReceiverSettings)
 
-_MAX_FILE_BYTES = 16 * 2**20
+# A URL, or a long run of letters and digits such as a routing key.
+_SECRET_LIKE = re.compile(r"://|(?<![^\W_])(?=[A-Za-z]*\d)[A-Za-z\d]{20}")
 
 
 class SiteSettings(Settings, frozen=True, kw_only=True):
@@ -66,8 +68,8 @@ def require_namespace(namespace: str) -> None:
 
 def split_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
-    if not host or not port.isascii() or not port.isdigit() or int(port) > 65535:
-        raise ValueError(f'listen is {address!r}; write it like "127.0.0.1:8080"')
+    if not re.fullmatch(r"[\w.:%\[\]-]+", host) or not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
+        raise ValueError('listen must be a host and a port; write it like "127.0.0.1:8080"')
     return host.strip("[]"), int(port)
 
 
@@ -110,20 +112,9 @@ def load_config(path: Path | None) -> Config:
     if path is None:
         state_home = Path(os.getenv("XDG_STATE_HOME") or Path.home() / ".local/state")
         return parse_config({}, Path(), state_home / "schedwatch")
+    document = read_toml(path)
     try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_FILE_BYTES + 1)
-        if len(content) > _MAX_FILE_BYTES:
-            raise ConfigError(f"it is larger than {_MAX_FILE_BYTES >> 20} MiB, which is the limit")
-        config = parse_config(tomllib.loads(content.decode("utf-8-sig")), path.parent, path.parent / "state")
-        return replace(config, path=path)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}, line {line}: it is not UTF-8; save it in that encoding") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+        return replace(parse_config(document, path.parent, path.parent / "state"), path=path)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
 
@@ -141,7 +132,7 @@ def parse_config(document: Table, folder: Path, default_state_dir: Path) -> Conf
     for receiver in receivers:
         for scenario in set(receiver.scenarios) - ALL_SCENARIOS.keys():
             advice = nearest(scenario, ALL_SCENARIOS)
-            raise ConfigError(f"receiver.{receiver.name}.scenarios has {scenario!r}; {advice}")
+            raise ConfigError(f"receiver.{receiver.name}.scenarios has {quoted(scenario, 'an unknown name')}; {advice}")
     return Config(
         site=site,
         state_dir=site.state_dir or default_state_dir,
@@ -165,17 +156,34 @@ def _entries(
         raise ConfigError(f"write each {section} as [[{section}]], with double brackets")
     entries: dict[str, EntryT] = {}
     for position, table in enumerate(tables, 1):
-        where = f"{section}.{table.get('name', position)}"
-        kind = table.get(kind_key)
+        table |= {key: _composed(table[key]) for key in ("name", "labels", "clusters") if key in table}
+        where, kind = _place(section, position, table), table.get(kind_key)
         if kind is None:
             require_known_keys(table, {*also, *(key for each in kinds.values() for key in keys_of(each))}, where)
             raise ConfigError(f"{where} needs the key {kind_key}: one of {', '.join(kinds)}")
-        if not isinstance(kind, str) or kind not in kinds:
-            raise ConfigError(f"{where}.{kind_key} is {kind!r}; {nearest(str(kind), kinds)}")
-        if isinstance(name := table.get("name"), str):
-            # A name is a key into the store, so it must not depend on how an editor spells an accent.
-            table["name"] = unicodedata.normalize("NFC", name)
-        entry = read_table(table, kinds[kind], where, folder, also=also)
+        if (known := keyword(str(kind))) not in kinds:
+            raise ConfigError(f"{where}.{kind_key} is {quoted(kind, 'unknown')}; {nearest(known, kinds)}")
+        entry = read_table(table | {kind_key: known}, kinds[known], where, folder, also=also)
         if entries.setdefault(entry.name, entry) is not entry:
             raise ConfigError(f"two {section}s are named {entry.name}; rename one")
     return list(entries.values())
+
+
+def _place(section: str, position: int, table: Table) -> str:
+    """How errors name an entry. Its name and its channel are shown to everyone, so a secret there is refused."""
+    for key in ("name", "channel"):
+        text = str(table.get(key, ""))
+        # Clouds do give their clusters names that look random.
+        if has_secret_shape(text) or (section == "receiver" and _SECRET_LIKE.search(text)):
+            raise ConfigError(f"{section}.{position}.{key} looks like a secret or a URL; write a plain name there")
+    name = table.get("name")
+    return f"{section}.{name if isinstance(name, str) and name and reads_as_words(name) else position}"
+
+
+def _composed(value: Any) -> Any:
+    """Names are compared, and are keys into the store, so they must not depend on how an editor spells an accent."""
+    if isinstance(value, dict):
+        return {_composed(key): _composed(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_composed(each) for each in value]
+    return unicodedata.normalize("NFC", value) if isinstance(value, str) else value

@@ -1,22 +1,31 @@
 """Turns one TOML table into settings, with errors that name the key."""
 
+import os
 import re
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from unicodedata import normalize
 
 import msgspec
 from msgspec.structs import fields
 
 from schedwatch.model.errors import ConfigError
-from schedwatch.model.settings import Duration, Secret, Settings
+from schedwatch.model.scrubbing import HIDDEN, has_secret_shape, may_quote, quoted
+from schedwatch.model.settings import Duration, Secret, Settings, placeholder_in, variable_name
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 Table = Mapping[str, Any]
 
 _AT_KEY = re.compile(r"(.*) - at `\$\.(\w+).*`", re.DOTALL)
-_TOML_WORDS = {"`str`": "a quoted string", "`int`": "a whole number", "`float`": "a number"} | {
+# Not a comma within a wildcard's brackets.
+_LIST_COMMA = re.compile(r",(?![^\[\]]{0,100}\])")
+_TOML_WORDS = {
+    "`str` of length >= 1": "a quoted string that is not empty",
+    "`str`": "a quoted string",
+    "`int`": "a whole number",
+    "`float`": "a number",
     "`bool`": "true or false",
     "`array`": "a list",
     "`object`": "a table",
@@ -27,16 +36,23 @@ def key_path(where: str, key: str) -> str:
     return f"{where}.{key}" if where else key
 
 
+def keyword(text: str) -> str:
+    """A fixed word such as `webhook` means the same in any case or width."""
+    return normalize("NFKC", text).strip().lower()
+
+
 def nearest(word: str, choices: Collection[str]) -> str:
     """The advice for a word that is not among the choices."""
-    close = get_close_matches(word.lower(), choices, n=1, cutoff=0.5)
-    return f"did you mean {close[0]}?" if close else f"use one of: {', '.join(sorted(choices))}"
+    spellings = {keyword(choice): choice for choice in choices}
+    close = get_close_matches(keyword(word[:200]), spellings, n=1, cutoff=0.5)
+    return f"did you mean {spellings[close[0]]}?" if close else f"use one of: {', '.join(sorted(choices))}"
 
 
 def require_known_keys(table: Table, known: Collection[str], where: str) -> None:
     for key in table:
         if key not in known:
-            raise ConfigError(f"unknown key {key_path(where, key)}; {nearest(key, known)}")
+            shown = key if may_quote(key) else f"{HIDDEN} (not shown, as it may be a secret)"
+            raise ConfigError(f"unknown key {key_path(where, shown)}; {nearest(key, known)}")
 
 
 def require_table(value: object, where: str) -> Table:
@@ -62,7 +78,15 @@ def read_table(
     values = {key: value for key, value in table.items() if key not in also}
     for name in _secret_keys(kind):
         if secret := _take_secret(values, name, where, folder):
+            secret.preload()
             values[name] = secret
+    for field in fields(kind):
+        if (value := values.get(field.name)) is None:
+            continue
+        if field.name.endswith(("url", "channel")) and isinstance(value, str) and placeholder_in(value):
+            path = key_path(where, field.name)
+            raise ConfigError(f"{path} holds a placeholder, and nothing fills those in; write the value out")
+        values[field.name] = _as_meant(value, field.type)
 
     def decode(wanted: type, value: Any) -> Any:
         if wanted is Secret:
@@ -72,16 +96,45 @@ def read_table(
         if not isinstance(value, str):
             raise ValueError("expected a quoted string")
         if wanted is Path:
-            return folder / Path(value).expanduser()
+            return _path(value, folder)
         try:
             return re.compile(value, re.IGNORECASE)
         except re.error as error:
-            raise ValueError(f"{value!r} is not a regular expression ({error})") from None
+            raise ValueError(f"{quoted(value)} is not a regular expression ({error})") from None
 
     try:
         return msgspec.convert(values, kind, dec_hook=decode)
     except msgspec.ValidationError as error:
         raise ConfigError(_explain(str(error), kind, where)) from None
+
+
+def _as_meant(value: Any, wanted: Any) -> Any:
+    """What can mean only one thing: a string for a list, a number in quotes, a keyword in capitals."""
+    origin, arguments = get_origin(wanted), get_args(wanted)
+    if origin is Annotated:
+        return _as_meant(value, arguments[0])
+    if origin in (tuple, list, frozenset):
+        if isinstance(value, str) and value.strip():
+            # In a regular expression, a comma separates nothing.
+            items = [value] if get_origin(arguments[0]) is re.Pattern else _LIST_COMMA.split(value)
+            value = [item.strip() for item in items if item.strip()] or value
+        return [_as_meant(item, arguments[0]) for item in value] if isinstance(value, list) else value
+    if not isinstance(value, str):
+        return value
+    if origin is Literal:
+        return keyword(value)
+    if wanted is bool:
+        return {"true": True, "false": False}.get(keyword(value), value)
+    # Not "1.000", which is a thousand to some.
+    if wanted in (int, float) and re.fullmatch(r"\d{1,18}|0?\.\d+|\d+\.\d\d?", value.strip()):
+        return int(value) if value.strip().isdigit() else float(value)
+    return value
+
+
+def _path(text: str, folder: Path) -> Path:
+    if "://" in text or has_secret_shape(text):
+        raise ValueError("expected a file's path, and this looks like a URL or a secret")
+    return folder / os.path.expanduser(text)  # noqa: PTH111 (Path's own fails on an unknown user)
 
 
 def _take_secret(values: dict[str, Any], name: str, where: str, folder: Path) -> Secret | None:
@@ -94,13 +147,19 @@ def _take_secret(values: dict[str, Any], name: str, where: str, folder: Path) ->
             value = " ".join(value)
         if not isinstance(value, str) or not value:
             raise ConfigError(f"{path}: expected a quoted string that is not empty")
-        if key == name:
-            return Secret(path, value=value)
-        if key.endswith("_file"):
-            return Secret(path, file=folder / Path(value).expanduser())
-        if not re.fullmatch(r"[A-Za-z_]\w{0,63}", value) or value.startswith("whsec_"):
-            raise ConfigError(f"{path} must be the name of an environment variable; for a value, use {name}")
-        return Secret(path, env=value)
+        if key == name and (variable := placeholder_in(value)):
+            raise ConfigError(
+                f"{path} holds a placeholder, and nothing fills those in; "
+                f'write {name}_env = "{variable}", with the whole value in that variable'
+            )
+        try:
+            if key.endswith("_env"):
+                return Secret(path, env=variable_name(value, path, name))
+            return Secret(path, value=value) if key == name else Secret(path, file=_path(value, folder))
+        except ValueError as error:
+            raise ConfigError(
+                str(error) if key.endswith("_env") else f"{path}: {error}; for a value, use {name}"
+            ) from None
     return None
 
 
@@ -111,7 +170,8 @@ def _explain(message: str, kind: type[Settings], where: str) -> str:
         message, where = at_key[1], key_path(where, at_key[2])
         if message.startswith("Invalid enum value"):
             wanted = next(field.type for field in fields(kind) if field.name == at_key[2])
-            message = f"{message.replace('Invalid enum value', 'unknown value')}; use one of: {_choices(wanted)}"
+            value = message.removeprefix("Invalid enum value ").strip("'")
+            message = f"unknown value {quoted(value, HIDDEN)}; use one of: {_choices(wanted)}"
     for term, words in _TOML_WORDS.items():
         message = message.replace(term, words)
     return (f"{where}: " if where else "") + message[0].lower() + message[1:]

@@ -8,26 +8,20 @@ from schedwatch.alerting.scenarios import SCENARIOS
 from schedwatch.cli.config import Config, load_config
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.output import print_report, warn
+from schedwatch.cli.routes import SELF_HEALTH, cluster_routes, config_warnings, own_routes
 from schedwatch.cli.wiring import scratch_store
 from schedwatch.model import words
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.settings import Secret
+from schedwatch.notify.http import secret_url
 from schedwatch.notify.receiver import ReceiverSettings
 from schedwatch.report.blocks import Report, Table
 
 
 def check(arguments: Namespace) -> int:
     config = load_config(arguments.config)
-    problems, site = list(_problems(config)), config.for_receivers
-    receivers, clusters = config.receivers_or_terminal(), [cluster.name for cluster in config.select()]
-    routes = {
-        cluster: {
-            scenario: [each for each in receivers if each.takes_cluster(cluster, site) and _takes(each, scenario)]
-            for scenario in SCENARIOS
-            if _is_enabled(config, cluster, scenario)
-        }
-        for cluster in clusters
-    }
+    problems, warnings = list(dict.fromkeys(_problems(config))), config_warnings(config)
+    receivers, routes, own = config.receivers_or_terminal(), cluster_routes(config), own_routes(config)
     # Clusters and scenarios that go to the same receivers share a row.
     rows: dict[tuple[str, str], list[str]] = {}
     for cluster, by_scenario in routes.items():
@@ -38,13 +32,18 @@ def check(arguments: Namespace) -> int:
             rows.setdefault(
                 ("all" if len(scenarios) == len(SCENARIOS) else ", ".join(scenarios), takers_text), []
             ).append(cluster)
-    idle = [
-        each.name for each in receivers if not any(each in takers for one in routes.values() for takers in one.values())
-    ]
-    counts = f"{words.plural(len(clusters), 'cluster')}, {words.plural(len(receivers), 'receiver')}"
+    for scenario, takers in own.items():
+        # Unless its filters say otherwise, every receiver hears of schedwatch's own trouble.
+        if takers != receivers or any(scenario in each.scenarios for each in takers):
+            rows[scenario, ", ".join(map(_describe, takers)) or "NOBODY"] = ["(schedwatch itself)"]
+    busy = {each.name for one in (*routes.values(), own) for takers in one.values() for each in takers}
+    idle = [each.name for each in receivers if each.name not in busy]
+    counts = f"{words.plural(len(routes), 'cluster')}, {words.plural(len(receivers), 'receiver')}"
     report = Report(
         {
             "problems": problems,
+            "warnings": warnings,
+            SELF_HEALTH: [each.name for each in own.get(SELF_HEALTH, ())],
             "routes": [
                 {
                     "cluster": cluster,
@@ -65,7 +64,7 @@ def check(arguments: Namespace) -> int:
         ],
     )
     print_report(report, json=arguments.json)
-    for problem in problems:
+    for problem in (*problems, *warnings):
         warn(problem)
     return CANNOT_SEE if problems else 0
 
@@ -73,21 +72,14 @@ def check(arguments: Namespace) -> int:
 def _problems(config: Config) -> Iterator[str]:
     values = [value for settings in (config.site, *config.clusters) for value in astuple(settings)]
     trials: list[Callable[[], object]] = [value.reveal for value in values if isinstance(value, Secret)]
+    if config.site.heartbeat_url:
+        trials.append(partial(secret_url, config.site.heartbeat_url))
     trials += [partial(receiver.open, config.for_receivers, scratch_store()) for receiver in config.receivers]
     for trial in trials:
         try:
             trial()
         except ConfigError as error:
             yield str(error)
-
-
-def _is_enabled(config: Config, cluster: str, scenario: str) -> bool:
-    tuning = config.rules_of(cluster).tunings[scenario]
-    return any(settings.enabled for settings in (tuning.cluster, *tuning.queues.values()))
-
-
-def _takes(receiver: ReceiverSettings, scenario: str) -> bool:
-    return scenario in (receiver.scenarios or SCENARIOS) and (not receiver.queues or SCENARIOS[scenario].per_queue)
 
 
 def _describe(receiver: ReceiverSettings) -> str:
