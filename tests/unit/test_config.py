@@ -248,4 +248,9 @@ def test_self_health_belongs_to_no_cluster(write, capsys):
 
 def test_an_empty_file_says_what_is_watched_in_its_place(write):
     (said,) = config_warnings(load_config(write("")))
-    assert "has no [[cluster]] and no [[receiver]]" in said
+    assert "sets nothing, so the scheduler on PATH is watched" in said
+    assert config_warnings(load_config(write('[detect]\ncooldown = "1m"'))) == []
+
+
+def test_a_long_name_is_not_taken_for_a_secret():
+    assert configure(HOOK.replace("ops", "productionAlertsTeam01")).receivers[0].name == "productionAlertsTeam01"

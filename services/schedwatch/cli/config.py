@@ -27,8 +27,8 @@ from schedwatch.replay.pipeline import Rules
 
 EntryT = TypeVar("EntryT", ClusterSettings, ReceiverSettings)
 
-# A URL, or a long run of letters and digits such as a routing key.
-_SECRET_LIKE = re.compile(r"://|(?<![^\W_])(?=[A-Za-z]*\d)[A-Za-z\d]{20}")
+# A URL, or a long run in which letters and digits take turns, such as a routing key.
+_SECRET_LIKE = re.compile(r"://|(?<![^\W_])(?=(?:[A-Za-z]*+\d++(?=[A-Za-z])){2})[A-Za-z\d]{20}|[0-9a-f]{32}")
 
 
 class SiteSettings(Settings, frozen=True, kw_only=True):

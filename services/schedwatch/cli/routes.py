@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from schedwatch.alerting.scenarios import ALL_SCENARIOS, SCENARIOS, self_health
-from schedwatch.cli.config import Config
+from schedwatch.cli.config import Config, SiteSettings
+from schedwatch.cli.rules import resolve_rules
 from schedwatch.cli.tables import nearest
 from schedwatch.model.scrubbing import HIDDEN, has_secret_shape, reads_as_words
 from schedwatch.model.words import listing
@@ -46,10 +47,9 @@ def _takes(receiver: ReceiverSettings, scenario: str) -> bool:
 
 def config_warnings(config: Config) -> list[str]:
     """What is valid, and can hardly be meant."""
-    if config.path and not (config.clusters or config.receivers):
-        return [
-            f"{config.path} has no [[cluster]] and no [[receiver]], so this is the local scheduler and the terminal"
-        ]
+    is_default = (config.site, config.default_rules) == (SiteSettings(), resolve_rules([]))
+    if config.path and is_default and not (config.clusters or config.receivers):
+        return [f"{config.path} sets nothing, so the scheduler on PATH is watched, and notices go to the terminal"]
     routes = cluster_routes(config)
     return [
         f"receiver.{receiver.name}.{problem}"
