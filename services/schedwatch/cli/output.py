@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
+from schedwatch.model.scrubbing import scrub
 from schedwatch.model.words import printable
 from schedwatch.report.blocks import Block, Report, render
 
@@ -14,7 +15,7 @@ def print_json(data: object) -> None:
 
 
 def warn(message: str) -> None:
-    print(f"schedwatch: {printable(message)}", file=sys.stderr)
+    print(f"schedwatch: {printable(scrub(message))}", file=sys.stderr)
 
 
 def print_blocks(blocks: Sequence[Block]) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
-from schedwatch.alerting.scenarios import ALL_SCENARIOS
+from schedwatch.alerting.scenarios import ALL_SCENARIOS, self_health
 from schedwatch.cli.config import Config
 from schedwatch.cli.output import warn
 from schedwatch.cli.tables import nearest
@@ -21,7 +21,7 @@ from schedwatch.report.nodes import node_names
 from schedwatch.snapshot.analysis import Analysis
 from schedwatch.store import polls
 
-_OWN_CLUSTER, _OWN_SCENARIO = "schedwatch", "self_health"
+_OWN_CLUSTER, _OWN_SCENARIO = self_health.CLUSTER, self_health.SCENARIO.name
 # By option, the scenarios whose notices name such a thing.
 NAMED_BY = {
     "queue": [name for name, scenario in ALL_SCENARIOS.items() if scenario.per_queue],

@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from schedwatch.alerting.scenario import next_step
+from schedwatch.analysis.visibility import visibility
 from schedwatch.model import words
 from schedwatch.model.arrays import fold_tasks, id_order
 from schedwatch.model.hostlist import abridge, fold
@@ -72,10 +73,6 @@ def users(analysis: Analysis) -> set[str]:
     return {job.user for job in analysis.observation.jobs.values()}
 
 
-def sees_all(analysis: Analysis) -> bool:
-    return not (analysis.hidden_jobs or analysis.observation.refused or analysis.observation.gaps)
-
-
 def _none_waiting(queues: Sequence[str], owners: Sequence[str], sure: bool) -> str:
     whose = f" of {words.listing(owners)}" if owners else ""
     where = f" in {words.listing(queues)}" if queues else ""
@@ -116,8 +113,9 @@ def pending(
         )
         wait = words.duration(waited) + (" (stalled)" if stalled else "")
         rows.append([label, ",".join(job.queues), job.user, wait, cause, _code(job.reason), words.request(job)])
+    sure = not unsure and visibility(analysis.evidence).extent == "whole"
     columns = ["job", "queue", "user", "waited", "cause", "reason", "request"]
-    blocks: list[Block] = [Table(columns, rows, _none_waiting(queues, owners, sees_all(analysis) and not unsure))]
+    blocks: list[Block] = [Table(columns, rows, _none_waiting(queues, owners, sure))]
     if len(rows) < len(ordered):
         blocks.append(f"{len(ordered) - len(rows):,} more jobs are waiting; narrow the list with --queue or --user.")
     return Report({"jobs": data, "total": len(ordered)}, blocks)

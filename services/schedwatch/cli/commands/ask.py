@@ -49,7 +49,7 @@ class _Question:
     def answer(self, report_on: Callable[[Analysis], Report | None]) -> int:
         """`report_on` gives None for a cluster that lacks what is sought."""
         reports = {name: report for name, analysis in self.seen.items() if (report := report_on(analysis))}
-        views = [view for view in self.views if view.name in reports or view.latest.error]
+        views = [view for view in self.views if view.name in reports or view.visibility.extent == "none"]
         return show_reports(self._arguments, views, reports) or (CANNOT_SEE if self._names_missing else 0)
 
 
@@ -108,9 +108,7 @@ def pending(arguments: Namespace) -> int:
             warn(f"no job of user {user} is listed {question.where}{suggestion(user, known)}")
     limit = arguments.limit or (_ROWS_ON_A_TERMINAL if sys.stdout.isatty() and not arguments.json else None)
     # Clusters share one table, which may say that nothing waits only if that holds for them all.
-    unsure = any(
-        view.latest.error or not (view.analysis and job_reports.sees_all(view.analysis)) for view in question.views
-    )
+    unsure = any(view.visibility.extent != "whole" for view in question.views)
     return question.answer(
         lambda found: (
             job_reports.pending(found, queues, users, limit, unsure=unsure) if _has_any(found, queues) else None
