@@ -16,11 +16,11 @@ def main(faults=200, seed=1):
     print(
         f"{outcome.faults.total()} faults over 50 clusters in {time.monotonic() - started:.0f} s: {dict(outcome.faults)}"
     )
-    print(f"{outcome.expected} notices were due, and {outcome.repeated} deliveries were repeats under the same id")
-    failures = {name: getattr(outcome, name) for name in ("lost", "unexpected", "conflicting", "false_resolves")}
-    for name, ids in failures.items():
-        print(f"{name}: {len(ids)}", *ids[:10])
-    return any(failures.values())
+    print(f"First half: {outcome.expected} notices were due; {outcome.not_compared} clusters could not be compared")
+    print(f"{outcome.repeated} deliveries were repeats under the same id")
+    for name, found in outcome.failures.items():
+        print(f"{name}: {len(found)}", *found[:10], sep="\n  ")
+    return any(outcome.failures.values())
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""A seeded run of faults against two replicas of each service, three NATS servers and Redis."""
+"""A seeded run of faults against two replicas of each service, three NATS servers and Redis.
+
+In its first half no data is lost, so every notice must arrive. In its second, NATS is also wiped, Redis is restored, the
+clock is stepped and a receiver is changed. After those, each receiver's view must equal what is really wrong.
+"""
 
 import asyncio
 import json
@@ -15,6 +19,7 @@ import nats
 
 from schedwatch.bus.layout import Layout
 from tests.support import kube
+from tests.support.clock import Clock
 from tests.support.http import Server, Webhook
 from tests.support.processes import Daemon, free_port, schedwatch, wait_until
 from tests.support.servers import start_nats, start_redis
@@ -24,13 +29,16 @@ LAYOUT = Layout("chaos")
 DETECT = '[detect]\nresolve_after = "4s"\ncooldown = "3s"\nworker_health.after = "1s"\n'
 # Longer than a lease and than an acknowledgement's deadline.
 LONG_PAUSE = 7
+LOSSLESS = ("kill", "pause", "redis", "nats leader", "receiver", "malformed", "kill", "pause", "nats", "kill", "pause")
+DESTRUCTIVE = ("restore", "change receiver", "clock", "wipe")
 
 
 class Fleet(Server):
     """Kubernetes clusters whose nodes fail and recover on a seeded timetable."""
 
     def __init__(self, clusters, seed):
-        self.started, self.calm_from, self._outages = time.time(), float("inf"), {}
+        # From each of these times on, the timetable gives way to a fixed trouble for each cluster, or is back (None).
+        self.started, self.overrides, self._outages = time.time(), [(0, None)], {}
         for cluster in clusters:
             rng, at = random.Random(f"{seed} {cluster}"), 0
             self._outages[cluster] = []
@@ -41,8 +49,9 @@ class Fleet(Server):
         super().__init__()
 
     def trouble(self, cluster, at):
-        spans = self._outages[cluster] if at < self.calm_from else ()
-        return next((what for start, end, what in spans if start <= at - self.started < end), "")
+        if (fixed := [troubles for since, troubles in self.overrides if since <= at][-1]) is not None:
+            return fixed.get(cluster, "")
+        return next((what for start, end, what in self._outages[cluster] if start <= at - self.started < end), "")
 
     def answer(self, request):
         self.requests.clear()
@@ -72,6 +81,14 @@ class Outcome:
     repeated: int
     false_resolves: list
     conflicting: list
+    wrong_views: list
+    # Clusters whose polls were held up for so long that the watchdog stepped in, which a backtest knows nothing of.
+    not_compared: int
+
+    @property
+    def failures(self):
+        names = ("lost", "unexpected", "conflicting", "false_resolves", "wrong_views")
+        return {name: getattr(self, name) for name in names}
 
 
 class Chaos:
@@ -83,19 +100,30 @@ class Chaos:
         for server in (*self.nats, self.redis):
             self._stack.callback(server.close)
         self.fleet, self.webhook = self._stack.enter_context(Fleet(names, seed)), self._stack.enter_context(Webhook())
+        self._names, self._clock, self._offsets = names, Clock(folder), {0}
+        # The receiver that is changed: each destination that it has had, and its other settings.
+        self._team, self._team_name, self._team_clusters = [self._stack.enter_context(Webhook())], "team", names
         self.config = folder / "chaos.toml"
-        self.config.write_text(
+        self._configure()
+        self.daemons = [
+            Daemon(folder, "serve", name, "--config", self.config, env=self._clock.environment) for name in SERVICES * 2
+        ]
+        for daemon in self.daemons:
+            self._stack.callback(daemon.kill)
+
+    def _configure(self):
+        self.config.with_suffix(".new").write_text(
             f'namespace = "chaos"\nnats_url = {json.dumps([server.url for server in self.nats])}\nnats_replicas = 3\n'
             f'redis_url = "{self.redis.url}"\nlisten = "127.0.0.1:0"\n{DETECT}'
             f'[[receiver]]\nname = "ops"\ntype = "webhook"\nurl = "{self.webhook.url}"\n'
+            f'[[receiver]]\nname = "{self._team_name}"\ntype = "webhook"\nurl = "{self._team[-1].url}"\n'
+            f'min_severity = "critical"\nclusters = {json.dumps(self._team_clusters)}\n'
             + "".join(
                 f'[[cluster]]\nname = "{name}"\nscheduler = "kubernetes"\nurl = "{self.fleet.url}/{name}"\npoll = "2s"\ntimeout = "3s"\n'
-                for name in names
+                for name in self._names
             )
         )
-        self.daemons = [Daemon(folder, "serve", name, "--config", self.config) for name in SERVICES * 2]
-        for daemon in self.daemons:
-            self._stack.callback(daemon.kill)
+        self.config.with_suffix(".new").replace(self.config)
 
     def __enter__(self):
         return self
@@ -113,6 +141,9 @@ class Chaos:
         self._timers.append(threading.Timer(seconds, lambda: (mend(), self._busy.remove(victim))))
         self._timers[-1].start()
         return True
+
+    def _spare(self, victim, seconds, then=lambda: None):
+        return self._for_a_while(victim, lambda: None, then, seconds)
 
     def _finish_faults(self):
         for timer in self._timers:
@@ -157,25 +188,53 @@ class Chaos:
                     lambda answer=answer: setattr(self.webhook, "trouble", answer) for answer in ((503, b""), None)
                 )
                 return self._for_a_while("receiver", harm, mend, rng.uniform(1, 4))
+            case "clock":
+                offset = rng.choice((7200, -7200))
+                return self._for_a_while(
+                    "clock", lambda: self._step_clock(offset), lambda: self._step_clock(0), rng.uniform(3, 9)
+                )
+            case "change receiver":
+                return self._change_receiver()
+            case "wipe" | "restore":
+                return self._lose_data(kind)
         subject = LAYOUT.subject(rng.choice(("observations", "snapshots", "notices")), "c00")
         return bool(self._on_nats(lambda jetstream: jetstream.publish(subject, rng.randbytes(40))))
 
-    def run(self, count):
-        for daemon in self.daemons:
-            daemon.wait_for("started")
-        kinds = [
-            "kill",
-            "pause",
-            "redis",
-            "nats leader",
-            "receiver",
-            "malformed",
-            "kill",
-            "pause",
-            "nats",
-            "kill",
-            "pause",
-        ]
+    def _step_clock(self, seconds):
+        self._offsets.add(seconds)
+        self._clock.set(f"{seconds:+}")
+
+    def _change_receiver(self):
+        """Then a rolling restart, in which the two configurations run side by side."""
+        replicas = [daemon for daemon in self.daemons if "notify" in daemon.arguments]
+        if self._busy.intersection(replicas):
+            return False
+        self._team_clusters = self._rng.sample(self._names, len(self._names) // 2)
+        if self._rng.random() < 0.7:
+            self._team_name += "x"
+        else:
+            self._team.append(self._stack.enter_context(Webhook()))
+        self._configure()
+        for daemon, seconds in zip(replicas, (0, 6), strict=True):
+            self._spare(daemon, seconds, then=lambda daemon=daemon: (daemon.kill(), daemon.start()))
+        return True
+
+    def _lose_data(self, kind):
+        """Never both at once, since each is made good from the other. Services go on failing meanwhile."""
+        if self._busy.intersection(("nats", "redis")):
+            return False
+        if kind == "wipe":
+            for server in self.nats:
+                server.kill()
+            for server in self.nats:
+                server.wipe()
+            return self._spare("nats", 10) and self._spare("redis", 10)
+        if not self._on_nats(lambda jetstream: jetstream.stream_info(LAYOUT.stream("deliveries"))):
+            return False
+        age, restore = self._rng.uniform(5, 15), self.redis.back_up()
+        return self._spare("redis", age, then=restore) and self._spare("nats", age + 15)
+
+    def _suffer(self, kinds, count):
         faults = Counter()
         while faults.total() < count:
             kind = kinds[faults.total() % len(kinds)]
@@ -183,46 +242,82 @@ class Chaos:
             faults[kind] += 1
             time.sleep(self._rng.uniform(0.3, 2))
         self._finish_faults()
-        self.fleet.calm_from = time.time()
+        return faults
 
-        def all_clear():
-            status = json.loads(schedwatch("status", "--json", "--config", self.config).stdout)
-            clusters, (receiver,) = status["clusters"], status["receivers"]
-            fresh = all(
-                each["watched"]
-                and each["at"]
-                and datetime.fromisoformat(each["at"]).timestamp() > self.fleet.calm_from + 8
-                for each in clusters
-            )
-            return fresh and not any(each["incidents"] for each in clusters) and not receiver["queued"]
+    def _wrong_views(self, troubles):
+        """Holds the fleet to these troubles, and gives what the receivers still have wrong once there was time to settle."""
+        self.fleet.overrides.append((time.time(), troubles))
+        schedwatch("dead-letters", "drop", "--config", self.config)
+        # Three nodes of eight are critical, and one is a warning.
+        everything = {(name, "no_data" if what == "everything" else "worker_health") for name, what in troubles.items()}
+        critical = {each for each in everything if troubles[each[0]] != "n1" and each[0] in self._team_clusters}
 
-        wait_until(lambda: time.sleep(3) or all_clear(), "every incident to resolve", 240)
-        time.sleep(LONG_PAUSE)
-        wait_until(all_clear, "the last deliveries", 60)
-        return self._judge(faults)
+        def differences():
+            wrong = []
+            for name, server, expected in (("ops", self.webhook, everything), ("team", self._team[-1], critical)):
+                last = {notice["incident"]: notice for notice in list(server.notices)}.values()
+                view = Counter((each["cluster"], each["scenario"]) for each in last if each["kind"] != "resolved")
+                wrong += [f"{name} has {each} open" for each in view - Counter(expected)]
+                wrong += [f"{name} lacks {each}" for each in Counter(expected) - view]
+            return wrong
 
-    def _judge(self, faults):
-        recording = self._folder / "published.zst"
-        assert schedwatch("record", recording, "--since", "1d", "--no-follow", "--config", self.config).returncode == 0
-        backtest = schedwatch("backtest", recording, "--json", "--config", self.config).stdout.splitlines()
-        expected = {notice["id"]: notice for notice in map(json.loads, backtest)}
-        delivered = {notice["id"] for notice in self.webhook.notices}
+        deadline, settled_since = time.monotonic() + 200, time.monotonic()
+        while time.monotonic() < min(deadline, settled_since + 2 * LONG_PAUSE):
+            time.sleep(0.5)
+            settled_since = time.monotonic() if differences() else settled_since
+        return differences()
+
+    def run(self, count):
+        for daemon in self.daemons:
+            daemon.wait_for("started")
+        faults = self._suffer(LOSSLESS, count // 2)
+        wrong_views = self._wrong_views({})
+        expected, delivered, not_compared = self._due_and_delivered()
+        self.fleet.overrides.append((time.time(), None))
+        mixed = [kind for pair in zip(DESTRUCTIVE * 3, LOSSLESS, strict=False) for kind in pair]
+        faults += self._suffer([*mixed, DESTRUCTIVE[-1]], count - count // 2)
+        wrong_views += self._wrong_views(dict(zip(self._names, ("n1", "n3 n4 n5", "everything") * 9, strict=False)))
+        wrong_views += self._wrong_views({})
+        notices = [notice for server in (self.webhook, *self._team) for notice in server.notices]
+        by_id = {notice["id"]: notice for notice in notices}
         return Outcome(
             faults=faults,
             expected=len(expected),
-            lost=sorted(expected.keys() - delivered),
-            unexpected=sorted(delivered - expected.keys()),
-            repeated=len(self.webhook.notices) - len(delivered),
-            false_resolves=[notice["id"] for notice in self.webhook.told("resolved") if self._was_still_wrong(notice)],
-            conflicting=[
-                notice["id"] for notice in self.webhook.notices if expected.get(notice["id"], notice) != notice
-            ],
+            lost=sorted(expected - delivered),
+            unexpected=sorted(delivered - expected),
+            repeated=len(self.webhook.notices) - len(self.webhook.told()),
+            false_resolves=[name for name, notice in by_id.items() if self._is_false_all_clear(notice)],
+            conflicting=[notice["id"] for notice in notices if by_id[notice["id"]] != notice],
+            wrong_views=wrong_views,
+            not_compared=not_compared,
         )
 
-    def _was_still_wrong(self, resolve):
+    def _due_and_delivered(self):
+        """The ids of a backtest of all that was published, and of what the receiver has taken."""
+        recording = self._folder / "published.zst"
+        assert schedwatch("record", recording, "--since", "1d", "--no-follow", "--config", self.config).returncode == 0
+        backtest = map(
+            json.loads, schedwatch("backtest", recording, "--json", "--config", self.config).stdout.splitlines()
+        )
+        held_up = {
+            json.loads(line)["cluster"]
+            for each in self.daemons
+            for line in each.log.splitlines()
+            if "do not reach detect" in line
+        }
+        compared = set(self._names) - held_up
+        return *(
+            {each["id"] for each in notices if each["cluster"] in compared}
+            for notices in (backtest, self.webhook.notices)
+        ), len(held_up)
+
+    def _is_false_all_clear(self, notice):
         """By the fleet's timetable. A look is taken within the poll's timeout after its stated time."""
-        at = datetime.fromisoformat(resolve["at"]).timestamp()
-        troubles = [self.fleet.trouble(resolve["cluster"], at + offset / 4) for offset in range(13)]
+        if notice["reason"] != "cleared" or notice["cluster"] not in self._names:
+            return False
+        stated = datetime.fromisoformat(notice["at"]).timestamp()
+        at = min((stated - seconds for seconds in self._offsets), key=lambda at: abs(at - time.time()))
+        troubles = [self.fleet.trouble(notice["cluster"], at + offset / 4) for offset in range(13)]
         return (
-            all(trouble == "everything" for trouble in troubles) if resolve["scenario"] == "no_data" else all(troubles)
+            all(trouble == "everything" for trouble in troubles) if notice["scenario"] == "no_data" else all(troubles)
         )

@@ -82,6 +82,13 @@ def start_nats(folder, *options):
     else:
         server = Container(os.getenv("NATS_IMAGE", "nats:2.10"), options, folder, [port])
     server.url = f"nats://127.0.0.1:{port}"
+
+    def wipe():
+        server.kill()
+        shutil.rmtree(folder / "jetstream")
+        server.start()
+
+    server.wipe = wipe
     return server
 
 
@@ -106,4 +113,19 @@ def start_redis(folder, *options, tls_port=None):
         ports = [port, tls_port] if tls_port else [port]
         server = Container(os.getenv("REDIS_IMAGE", "redis:7"), [*options, "--protected-mode", "no"], folder, ports)
     server.url = f"redis://127.0.0.1:{port}/0"
+
+    def back_up():
+        """Copies its append-only files, and gives the function that restores them."""
+        files = folder / "appendonlydir"
+        copy = {file: file.read_bytes() for file in files.iterdir()}
+
+        def restore():
+            server.kill()
+            for file, content in copy.items():
+                file.write_bytes(content)
+            server.start()
+
+        return restore
+
+    server.back_up = back_up
     return server

@@ -118,6 +118,10 @@ class Convergence(RuleBasedStateMachine):
 
     @rule()
     def restart(self):
+        if self.backup and not self.bus.connected:
+            # Copies of deliveries that wait for the bus are lost with the process.
+            self.set_bus(True)
+            self.reconcile()
         self.active = [self.receivers[slot] for slot in sorted(self.configured)]
         self.detect = DetectService(
             self.bus, self.store, lambda name: self.worlds[name].pipeline.rules_of(name).tunings
@@ -200,7 +204,10 @@ class Convergence(RuleBasedStateMachine):
 
     @rule()
     def wipe_bus(self):
-        # With both the store and the bus lost, nothing remembers what was told.
+        # If both the store and the bus are lost, nothing remembers what was told. So neither follows right on the other.
+        if self.backup:
+            self.set_bus(True)
+            self.reconcile()
         self.bus.kept.clear()
         self.bus.waiting, self.backup = [], None
 

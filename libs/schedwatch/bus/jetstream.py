@@ -18,7 +18,7 @@ import nats.errors
 import structlog
 from faststream import AckPolicy
 from faststream.nats import JStream, NatsBroker, PullSub
-from faststream.nats.security import NatsSecurity, NatsToken, NatsUserPassword
+from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken, NatsUserPassword
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
@@ -61,8 +61,10 @@ async def _raw_message(message: Any) -> Any:
     return message.raw_message
 
 
-def _security(servers: Sequence[str], tls: ssl.SSLContext | None) -> NatsSecurity | None:
-    """nats-py takes a URL's password as it stands, and does not undo percent-escapes as other clients do."""
+def _security(servers: Sequence[str], tls: ssl.SSLContext | None, credentials: str | None) -> NatsSecurity | None:
+    if credentials:
+        return NatsCredentials.from_file(credentials, ssl_context=tls)
+    # nats-py takes a URL's password as it stands, and does not undo percent-escapes as other clients do.
     urls = [urlsplit(server if "://" in server else f"nats://{server}") for server in servers]
     logins = {(url.username, url.password) for url in urls if url.username}
     if any("%" in f"{user}{password}" for user, password in logins):
@@ -89,9 +91,8 @@ class JetStreamBus:
         try:
             self._broker = NatsBroker(
                 list(servers),
-                security=_security(servers, tls),
+                security=_security(servers, tls, credentials),
                 js_options={"domain": layout.domain or None},
-                user_credentials=credentials,
                 name="schedwatch",
                 # When reconnects run out, FastStream's pull loop spins and ignores SIGTERM.
                 max_reconnect_attempts=-1,

@@ -12,6 +12,7 @@ from schedwatch.bus import Bus
 from schedwatch.bus.local import LocalBus
 from schedwatch.cli.config import Config, SiteSettings
 from schedwatch.model.errors import ConfigError, OutageError
+from schedwatch.runtime.tls import trusting
 from schedwatch.state.files import StateFiles
 from schedwatch.store import Store
 
@@ -86,7 +87,7 @@ def open_jetstream(config: Config, needed_by: str) -> "JetStreamBus":
 
 def _tls_context(site: SiteSettings) -> ssl.SSLContext:
     try:
-        context = ssl.create_default_context(cafile=site.tls_ca_file)
+        context = trusting(site.tls_ca_file)
         if site.tls_cert_file:
             context.load_cert_chain(site.tls_cert_file, site.tls_key_file)
     except OSError as error:
