@@ -8,6 +8,7 @@ from schedwatch.cli.commands.config import check
 from schedwatch.cli.config import load_config
 from schedwatch.cli.routes import config_warnings
 from schedwatch.model.errors import ConfigError
+from schedwatch.model.settings import Duration
 from tests.support.world import configure
 
 CLUSTER = '[[cluster]]\nname = "alpha"\nscheduler = "slurm"\n'
@@ -167,6 +168,23 @@ def test_a_variable_that_holds_a_placeholder_is_not_set(monkeypatch):
 @pytest.mark.parametrize("value", ["pa$$word", "$2a$11$abc", "a<b>c", "https://a/$default/hook?$format=json"])
 def test_a_dollar_alone_makes_no_placeholder(value):
     assert configure(f'web_token = "{value}"').site.web_token.reveal() == value
+
+
+@pytest.mark.parametrize(
+    ("typed", "minutes"),
+    [
+        *(("2 hours", 120), ("10 min", 10), ("1w", 10080), ("2H", 120), ("1\u00a0day", 1440), ("0", 0)),
+        *(("1 hour and 30 minutes", 90), ("1h, 30m", 90), ("01:30:00", 90), ("1-00:00:00", 1440)),
+    ],
+)
+def test_a_duration_is_taken_as_people_type_it(typed, minutes):
+    assert Duration.parse(typed) == timedelta(minutes=minutes)
+
+
+@pytest.mark.parametrize(("typed", "cause"), [(30, "no unit"), ("30", "no unit"), ("1M", "unit"), ("1:30", "like")])
+def test_an_ambiguous_duration_is_refused(typed, cause):
+    with pytest.raises(ValueError, match=cause):
+        Duration.parse(typed)
 
 
 @pytest.mark.parametrize(

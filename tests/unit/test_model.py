@@ -116,7 +116,7 @@ def test_duration(text, seconds):
     assert Duration.parse(text) == timedelta(seconds=seconds)
 
 
-@pytest.mark.parametrize("text", ["", "30", 30, "-5s", "5 minutes", "1M", "1,5h", "9" * 400 + "d"])
+@pytest.mark.parametrize("text", ["", "30", 30, "-5s", "5 months", "1M", "1,5h", "9" * 400 + "d"])
 def test_what_is_no_duration(text):
     with pytest.raises(ValueError, match=r"duration|100 years"):
         Duration.parse(text)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Self
+from unicodedata import normalize
 
 from msgspec import Struct
 
@@ -13,8 +14,21 @@ from schedwatch.model.errors import ConfigError
 from schedwatch.model.reasons import EXPECTED_CODES, ReasonCode
 from schedwatch.model.scrubbing import HIDDEN, may_quote, quoted, remember
 
-_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) *(ms|s|m|h|d) *")
+_UNIT_SECONDS = {
+    spelling: seconds
+    for seconds, spellings in {
+        0.001: "ms msec msecs millisecond milliseconds",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w wk wks week weeks",
+    }.items()
+    for spelling in spellings.split()
+}
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*([A-Za-z]+)(?:,?\s+and\s+|,?\s*)")
+# As schedulers print a time limit. With one colon it could be hours or minutes.
+_CLOCK_DURATION = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
 _LONGEST_DURATION = timedelta(days=36500)
 
 # What a shell or a template engine would have filled in, or a manual leaves to its reader.
@@ -26,11 +40,22 @@ _VARIABLE = re.compile(r"\$[A-Z][A-Z0-9_]{2,}(?![\w$])|(?<!\S)(?:\$[A-Za-z_]\w*|
 class Duration(timedelta):
     @classmethod
     def parse(cls, text: object) -> Self:
-        if not isinstance(text, str) or not text.strip() or _DURATION_PART.sub("", text.strip()):
-            raise ValueError(f'{quoted(text)} is not a duration; write one like "30s", "10m", "1h30m" or "7d"')
-        seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
+        shown, typed = quoted(text, "that"), normalize("NFKC", str(text)).strip()
+        if re.fullmatch(r"\d{1,9}(\.\d{1,9})?", typed):
+            if not float(typed):
+                return cls()
+            raise ValueError(f'{shown} is not a duration: it has no unit; write one like "30s", "10m" or "2h"')
+        if clock := _CLOCK_DURATION.fullmatch(typed):
+            typed = "{}d{}h{}m{}s".format(*clock.groups("0"))
+        parts = _DURATION_PART.findall(typed[:100])
+        if not parts or _DURATION_PART.sub("", typed[:100]) + typed[100:]:
+            raise ValueError(f'{shown} is not a duration; write one like "30s", "10 min", "1h30m" or "2 days"')
+        # A capital M means months to some.
+        if any(unit == "M" or unit.lower() not in _UNIT_SECONDS for _, unit in parts):
+            raise ValueError(f"{shown} is not a duration; its unit must be ms, s, min, h, d or w")
+        seconds = sum(float(number) * _UNIT_SECONDS[unit.lower()] for number, unit in parts)
         if seconds > _LONGEST_DURATION.total_seconds():
-            raise ValueError(f"{text!r} is longer than 100 years")
+            raise ValueError(f"{shown} is longer than 100 years")
         return cls(seconds=seconds)
 
 
