@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import os
 import resource
 import subprocess
 import sys
+from contextlib import suppress
 from subprocess import PIPE, STDOUT
 from urllib.parse import urlsplit
 
@@ -12,6 +14,9 @@ import pytest
 from aiohttp import web
 
 from schedwatch.telemetry.endpoints import listening
+from tests.support import captures
+from tests.support.http import Replies, Webhook
+from tests.support.processes import SCHEDWATCH, environment, schedwatch, wait_until
 
 LINES = 3000
 FLOOD = f"for number in range({LINES}): log.info('x' * 900, number=number)\n"
@@ -83,3 +88,44 @@ async def test_a_request_that_cannot_be_parsed_is_not_quoted(caplog):
         writer.close()
     assert "it is not valid HTTP" in caplog.text
     assert "swordfish" not in caplog.text
+
+
+def watching(scheduler, webhook):
+    return (
+        f'listen = "127.0.0.1:0"\n[[cluster]]\nname = "bêta"\nscheduler = "slurm"\nurl = "{scheduler.url}"\npoll = "100ms"\n'
+        f'[detect.worker_health]\nafter = "0s"\n[[receiver]]\nname = "ops"\ntype = "webhook"\nurl = "{webhook.url}"\n'
+    )
+
+
+@pytest.mark.parametrize("trouble", ["stalled", "full"])
+def test_a_watcher_pages_and_stops_whatever_becomes_of_its_log(trouble, write):
+    unread, pipe = os.pipe()
+    os.set_blocking(pipe, False)
+    with suppress(BlockingIOError):
+        while True:
+            os.write(pipe, bytes(4096))
+    os.set_blocking(pipe, True)
+    full = os.open("/dev/full", os.O_WRONLY)
+    with Replies(captures.newest("node_states")) as scheduler, Webhook() as webhook:
+        command, log = (
+            [SCHEDWATCH, "run", "-c", write(watching(scheduler, webhook))],
+            pipe if trouble == "stalled" else full,
+        )
+        watcher = subprocess.Popen(command, env=environment(), stdout=log, stderr=log)
+        try:
+            wait_until(webhook.told, "a notice")
+            watcher.terminate()
+            assert watcher.wait(30) == 0
+        finally:
+            watcher.kill()
+            for descriptor in (unread, pipe, full):
+                os.close(descriptor)
+
+
+def test_a_filter_that_matches_nothing_is_told_at_the_start_and_as_json_in_any_locale(write, launch):
+    with Replies(captures.newest("healthy")) as scheduler, Webhook() as webhook:
+        config = write(watching(scheduler, webhook) + 'clusters = "beta"')
+        problem = launch("run", "-c", config).wait_for("check the configuration")["problem"]
+    checked = schedwatch("config", "check", "--json", "-c", config, env={"PYTHONIOENCODING": "ascii"})
+    assert json.loads(checked.stdout)["warnings"] == [problem]
+    assert problem.endswith("matches no cluster; did you mean bêta?")

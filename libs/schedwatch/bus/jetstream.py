@@ -30,6 +30,7 @@ from schedwatch.bus.layout import ACK_SECONDS, DEAD, SHARDS, Layout
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.model.notice import Notice
+from schedwatch.model.scrubbing import scrub
 from schedwatch.model.words import clip
 from schedwatch.telemetry.loops import forever, pause
 from schedwatch.telemetry.metrics import DEAD_LETTERS, LAG_SECONDS
@@ -261,7 +262,7 @@ class JetStreamBus:
             extending.cancel()
 
     async def _set_aside(self, message: Msg, error: Exception) -> None:
-        cause = clip(str(error) or repr(error), 300)
+        cause = clip(scrub(str(error) or repr(error)), 300)
         expected = isinstance(error, UnreadableError)
         log.error("dead letter", subject=message.subject, error=cause, exc_info=not expected)
         DEAD_LETTERS.inc()

@@ -107,7 +107,7 @@ def build_parser() -> Parser:
     serve.add_argument("service", choices=SERVICES)
     for watcher in (run, serve):
         watcher.add_argument("--listen", metavar="HOST:PORT", help="in place of the configured address")
-        watcher.set_defaults(default_log_level="info")
+        watcher.set_defaults(long_running=True)
 
     command("status", "status:status", "each cluster in brief, with scheduler diagnostics", cluster=True)
     command("incidents", "status:incidents", "what is open now", cluster=True)
@@ -181,7 +181,7 @@ def _add_past_commands(command: Callable[..., Parser]) -> None:
             "--cluster", type=_name, metavar="NAME", help="only this cluster; also names lines that name none"
         )
     for slow in (record, replay):
-        slow.set_defaults(default_log_level="info")
+        slow.set_defaults(long_running=True)
 
     importer = command("import", "import_history:import_history", "turn accounting history into a feed", json=False)
     importer.add_argument("format", metavar="FORMAT", help="sacct")
@@ -220,9 +220,12 @@ def _run() -> int:
     gc.set_threshold(200_000)
     from schedwatch.telemetry.logs import configure_logging
 
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # JSON is UTF-8 in every locale.
+    encoding = "utf-8" if getattr(arguments, "json", False) else None
+    sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")  # type: ignore[union-attr]
     arguments.config = getattr(arguments, "config", None)
-    configure_logging(getattr(arguments, "log_level", getattr(arguments, "default_log_level", "warning")))
+    long_running = getattr(arguments, "long_running", False)
+    configure_logging(getattr(arguments, "log_level", "info" if long_running else "warning"), long_running=long_running)
     module, function = arguments.handler.split(":")
     status: int = getattr(import_module(f"schedwatch.cli.commands.{module}"), function)(arguments)
     return status

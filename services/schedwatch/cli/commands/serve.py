@@ -16,6 +16,7 @@ from schedwatch.bus.local import LocalBus
 from schedwatch.cli.config import Config, load_config
 from schedwatch.cli.dashboard import address_of, announce, mount_dashboard, reader_of
 from schedwatch.cli.main import SERVICES
+from schedwatch.cli.routes import config_warnings
 from schedwatch.cli.wiring import open_bus, run_until_stopped, using_store
 from schedwatch.detect.service import DetectService
 from schedwatch.detect.watchdog import Pace, Watchdog
@@ -93,6 +94,8 @@ def _claim(config: Config, service: str) -> Claim:
 
 async def _watch(config: Config, names: Collection[str], arguments: Namespace) -> None:
     address = address_of(arguments.listen or config.site.listen)
+    for problem in config_warnings(config):
+        log.warning("check the configuration", problem=problem)
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(using_store(config, watching=True))
         # The dashboard alone needs only the store.

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from schedwatch.model.errors import PollError
+from schedwatch.model.scrubbing import remember
 from schedwatch.model.words import clip
 from schedwatch.runtime.tls import trusting
 
@@ -51,6 +52,8 @@ async def load_access(kubeconfig: Path | None, context: str, *, only_for: str = 
         # A parser's message can quote the file, and the file holds secrets.
         cause = clip(str(error), 200) if isinstance(error, config.ConfigException) else type(error).__name__
         raise PollError(f"cannot load {where} ({cause}); check that `kubectl get nodes` works with it") from None
+    for value in bearer:
+        remember(f"{where} {context}", value)
     return Access(loaded.host, tls, {"Authorization": bearer[0]} if bearer else {})
 
 
