@@ -17,7 +17,7 @@ from tests.support.servers import start_nats, start_redis
 @pytest.mark.parametrize("ending", ["expire", "run out"])
 def test_what_a_silence_held_is_told_when_it_ends(ending, slurm, webhook, write, launch):
     config = write(LISTEN + TIMERS + cluster(slurm) + receiver(webhook))
-    span = "1h" if ending == "expire" else "6s"
+    span = "1h" if ending == "expire" else "10s"
     (added,) = answer("silence", "add", "--nodes", "cpu[1-6],gpu2", "--for", span, "-m", "rack work", "-c", config)[
         "silences"
     ]

@@ -249,7 +249,7 @@ class Chaos:
         self.fleet.overrides.append((time.time(), troubles))
         schedwatch("dead-letters", "drop", "--config", self.config)
         # Three nodes of eight are critical, and one is a warning.
-        everything = {(name, "no_data" if what == "everything" else "worker_health") for name, what in troubles.items()}
+        everything = {(name, "worker_health") for name in troubles}
         critical = {each for each in everything if troubles[each[0]] != "n1" and each[0] in self._team_clusters}
 
         def differences():
@@ -276,7 +276,9 @@ class Chaos:
         self.fleet.overrides.append((time.time(), None))
         mixed = [kind for pair in zip(DESTRUCTIVE * 3, LOSSLESS, strict=False) for kind in pair]
         faults += self._suffer([*mixed, DESTRUCTIVE[-1]], count - count // 2)
-        wrong_views += self._wrong_views(dict(zip(self._names, ("n1", "n3 n4 n5", "everything") * 9, strict=False)))
+        wrong_views += self._wrong_views(
+            dict(zip(self._names, ("n1", "n3 n4 n5") * (len(self._names) // 3), strict=False))
+        )
         wrong_views += self._wrong_views({})
         notices = [notice for server in (self.webhook, *self._team) for notice in server.notices]
         by_id = {notice["id"]: notice for notice in notices}

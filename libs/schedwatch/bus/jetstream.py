@@ -62,20 +62,24 @@ async def _raw_message(message: Any) -> Any:
     return message.raw_message
 
 
-def _security(servers: Sequence[str], tls: ssl.SSLContext | None, credentials: str | None) -> NatsSecurity | None:
-    if credentials:
-        return NatsCredentials.from_file(credentials, ssl_context=tls)
-    # nats-py takes a URL's password as it stands, and does not undo percent-escapes as other clients do.
+def _login(
+    servers: Sequence[str], tls: ssl.SSLContext | None, credentials: str | None
+) -> tuple[list[str], NatsSecurity | None]:
+    """The servers' addresses, and how to log in."""
     urls = [urlsplit(server if "://" in server else f"nats://{server}") for server in servers]
     logins = {(url.username, url.password) for url in urls if url.username}
-    if any("%" in f"{user}{password}" for user, password in logins):
-        if len(logins) > 1:
-            raise ConfigError("nats_url: if a password has a percent-escape, every server must have the same one")
-        ((user, password),) = logins
-        if password is None:
-            return NatsToken(unquote(user), ssl_context=tls)
-        return NatsUserPassword(unquote(user), unquote(password), ssl_context=tls)
-    return NatsSecurity(ssl_context=tls) if tls else None
+    bare = [url._replace(netloc=url.netloc.rpartition("@")[2]).geturl() for url in urls]
+    if credentials:
+        return bare, NatsCredentials.from_file(credentials, ssl_context=tls)
+    # nats-py takes a URL's password as it stands, and does not undo percent-escapes as other clients do.
+    if not any("%" in f"{user}{password}" for user, password in logins):
+        return list(servers), NatsSecurity(ssl_context=tls) if tls else None
+    if len(logins) > 1:
+        raise ConfigError("nats_url: if a password has a percent-escape, every server must have the same one")
+    ((user, password),) = logins
+    if password is None:
+        return bare, NatsToken(unquote(user), ssl_context=tls)
+    return bare, NatsUserPassword(unquote(user), unquote(password), ssl_context=tls)
 
 
 class JetStreamBus:
@@ -90,9 +94,10 @@ class JetStreamBus:
         self._repairing: asyncio.Task[None] | None = None
         self._last_error = ""
         try:
+            addresses, security = _login(servers, tls, credentials)
             self._broker = NatsBroker(
-                list(servers),
-                security=_security(servers, tls, credentials),
+                addresses,
+                security=security,
                 js_options={"domain": layout.domain or None},
                 name="schedwatch",
                 # When reconnects run out, FastStream's pull loop spins and ignores SIGTERM.

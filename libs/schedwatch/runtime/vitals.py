@@ -42,9 +42,6 @@ class Vitals:
             return "waiting for polls", lines
         return "", lines
 
-    async def not_ready(self) -> str:
-        return (await self.readiness())[0]
-
     async def sign_on(self) -> None:
         """Before any poll, so that a new ingest replica knows its share."""
         self._started = True

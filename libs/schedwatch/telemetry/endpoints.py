@@ -16,17 +16,18 @@ _DEFAULT_ADDRESSES = (("127.0.0.1", 8080), ("127.0.0.1", 0))
 
 
 def health_routes(
-    not_ready: Callable[[], Awaitable[str]], more_metrics: Callable[[], Awaitable[bytes]] | None = None
+    readiness: Callable[[], Awaitable[tuple[str, list[str]]]],
+    more_metrics: Callable[[], Awaitable[bytes]] | None = None,
 ) -> web.Application:
-    """`not_ready` says what is missing, if anything is."""
+    """`readiness` says what is missing, if anything is, and gives further lines to show."""
 
     async def alive(_: web.Request) -> web.Response:
         # A failed background task ends the process, so to answer at all is to be alive.
         return web.Response(text="ok\n")
 
     async def ready(_: web.Request) -> web.Response:
-        missing = scrub(await not_ready())
-        return web.Response(text=f"{missing or 'ok'}\n", status=503 if missing else 200)
+        missing, lines = await readiness()
+        return web.Response(text=scrub("\n".join([missing or "ok", *lines, ""])), status=503 if missing else 200)
 
     async def metrics(_: web.Request) -> web.Response:
         body = generate_latest() + (await more_metrics() if more_metrics else b"")

@@ -21,13 +21,10 @@ from schedwatch.model.notice import Notice
 from schedwatch.notify.dispatch import Dispatcher
 from schedwatch.notify.receiver import ReceiverSettings, Site
 from schedwatch.notify.reconcile import Reconciler
-from schedwatch.notify.refusals import resend_refused
 from schedwatch.notify.worker import DeliveryWorker
 from schedwatch.state import deliveries, silences
 from schedwatch.store import Store
 from schedwatch.telemetry.loops import forever, patiently
-
-__all__ = ["NotifyService", "resend_refused"]
 
 log = structlog.get_logger()
 

@@ -13,7 +13,7 @@ from schedwatch.cli.wiring import run_to_end, scratch_store, using_store
 from schedwatch.model.errors import ConfigError, SchedwatchError
 from schedwatch.model.notice import Notice
 from schedwatch.notify.receiver import ReceiverSettings
-from schedwatch.notify.service import resend_refused
+from schedwatch.notify.refusals import resend_refused
 from schedwatch.report.blocks import Report, Table
 
 

@@ -75,7 +75,7 @@ def _routes(
     config: Config, names: Collection[str], vitals: Vitals, address: tuple[str, int] | None, bus: Bus, store: Store
 ) -> web.Application:
     reader = reader_of(config, [cluster.name for cluster in config.select()], store)
-    app = health_routes(vitals.not_ready, partial(fleet_gauges, reader) if "detect" in names else None)
+    app = health_routes(vitals.readiness, partial(fleet_gauges, reader) if "detect" in names else None)
     if "ingest" in names:
         add_push_routes(app, config.clusters, store)
     if "web" in names:
