@@ -125,25 +125,29 @@ def expand(hostlist: str) -> tuple[str, ...]:
 
 def select(hostlist: str, ordered: Sequence[str]) -> set[str]:
     """Those of the sorted names that are in the list."""
-    chosen = set()
+    chosen: set[str] = set()
     for item in _parse(hostlist):
         stems = {item.prefix}
         for spans, text in item.brackets:
-            stems = {found + text for stem in stems for span in spans for found in _continued(stem, span, ordered)}
-        for name in stems:
-            position = bisect_left(ordered, name)
-            if position < len(ordered) and ordered[position] == name:
-                chosen.add(name)
+            stems = {found for stem in stems for span in spans for found in _continued(stem, span, text, ordered)}
+        chosen.update(name for name in stems if name in ordered[(at := bisect_left(ordered, name)) : at + 1])
     return chosen
 
 
-def _continued(stem: str, span: _Span, ordered: Sequence[str]) -> Iterator[str]:
-    """The stem with each number of the span that one of the sorted names goes on with."""
-    first, last = (f"{stem}{span.numbers[end]:0{span.width}}" for end in (0, -1))
-    for name in ordered[bisect_left(ordered, first) : bisect_left(ordered, last + chr(sys.maxunicode))]:
-        digits = name[len(stem) : len(first)]
-        if len(digits) == span.width and digits.isascii() and digits.isdigit() and int(digits) in span.numbers:
-            yield stem + digits
+def _continued(stem: str, span: _Span, text: str, ordered: Sequence[str]) -> list[str]:
+    """The stem, a number of the span and the text, at least wherever one of the sorted names starts that way.
+
+    It goes through the numbers or through the names, whichever are fewer.
+    """
+    width, numbers = span
+    first, last = (f"{stem}{numbers[end]:0{width}}" for end in (0, -1))
+    start, stop = bisect_left(ordered, first), bisect_left(ordered, last + chr(sys.maxunicode))
+    if len(numbers) < stop - start:
+        return [f"{stem}{number:0{width}}{text}" for number in numbers]
+    written = [name[len(stem) : len(first)] for name in ordered[start:stop] if name.startswith(text, len(first))]
+    return [
+        stem + digits + text for digits in written if digits.isascii() and digits.isdigit() and int(digits) in numbers
+    ]
 
 
 def _spell(item: _Item) -> Iterator[str]:

@@ -15,8 +15,8 @@ RawT = TypeVar("RawT")
 RecordT = TypeVar("RecordT")
 NumberT = TypeVar("NumberT", int, float)
 
-# Far enough below the model's limit that a cluster's amounts can be added up. In bytes, it is 8 PiB.
-LARGEST = 2**53
+# The model's limit for any number.
+LARGEST = 2**62
 UNREADABLE = (ValueError, ArithmeticError, RecursionError)
 
 # What schedulers call the records that become jobs.

@@ -1,8 +1,10 @@
 """Where the API server is and who we are, by the client library's reading of a kubeconfig or a service account."""
 
+import asyncio
 import os
 import ssl
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,8 @@ async def load_access(kubeconfig: Path | None, context: str, *, only_for: str = 
     where = str(kubeconfig or os.getenv("KUBECONFIG") or Path.home() / ".kube/config")
     if only_for and not any(map(os.path.isfile, where.split(os.pathsep))):
         return None
+    # It can take seconds to import, in which the event loop must go on renewing leases.
+    await asyncio.to_thread(import_module, "kubernetes_asyncio")
     from kubernetes_asyncio import client, config
 
     from schedwatch.ingest.schedulers.kubernetes.kubeconfig import load_kubeconfig

@@ -21,7 +21,7 @@ def resource_name(name: str) -> str:
 
 
 def tidy(amount: float | Decimal) -> Amount:
-    rounded = min(round(float(amount), 3), 2**62)
+    rounded = min(round(float(amount), 3), LARGEST)
     return int(rounded) if rounded == int(rounded) else rounded
 
 
