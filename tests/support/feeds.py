@@ -41,18 +41,20 @@ def read(path):
     return list(read_observations(FeedFile(path, problems.append), "alpha")), problems
 
 
-def overcommit_story():
+def overcommit_story(start=0):
     """400 sessions, ten seconds apart and mostly idle, with a resync in the middle."""
     tasks = [f"16[{index}]" for index in range(5)]
     placed = [pending(task) | running(task) for task in tasks]
     events = {
-        1: opening(),
-        40: line(390, jobs=[pending(task, pending_reason={"main_reason_name": "no_resource"}) for task in tasks]),
-        41: line(400, jobs=[running(task) for task in tasks]),
-        200: line(1990, nodes=[{"name": "w1", "state": "starting"}]),
-        201: line(2000, jobs=placed),
-        202: opening(2010, jobs=placed),
-        300: line(2990, jobs=[pending("17", 6) | running("17", 6)]),
-        320: line(3190, jobs=[{"id": "17", "state": "failed", "exit_code": 1}]),
+        1: opening(start),
+        40: line(
+            start + 390, jobs=[pending(task, pending_reason={"main_reason_name": "no_resource"}) for task in tasks]
+        ),
+        41: line(start + 400, jobs=[running(task) for task in tasks]),
+        200: line(start + 1990, nodes=[{"name": "w1", "state": "starting"}]),
+        201: line(start + 2000, jobs=placed),
+        202: opening(start + 2010, jobs=placed),
+        300: line(start + 2990, jobs=[pending("17", 6) | running("17", 6)]),
+        320: line(start + 3190, jobs=[{"id": "17", "state": "failed", "exit_code": 1}]),
     }
-    return "".join(events.get(number) or line((number - 1) * 10) for number in range(1, 401))
+    return "".join(events.get(number) or line(start + (number - 1) * 10) for number in range(1, 401))

@@ -82,7 +82,9 @@ def test_full_replaces_and_removed_removes(feed):
         ({"main_reason_name": "license", "other": 1}, Reason("license", "license")),
         ('{"main_reason_name": "license"}', Reason("license", "license")),
         ({"main_reason_name": "moon_phase"}, Reason("unknown", "moon_phase")),
-        *((nothing, None) for nothing in ("", "{broken", {}, None, [], "[" * 5000)),
+        (" Held", Reason("held", "held")),
+        ("moon phase", Reason("unknown", "moon phase")),
+        *((nothing, None) for nothing in ("", "None", {}, "{}", None, [])),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -114,6 +116,16 @@ def test_a_job_that_claims_to_run_nowhere_keeps_its_state(feed):
         (line(1, nodes=[worker("a,b")]), "cannot hold a comma"),
         (line(1, jobs=[pending("2", usr="ada")]), "a job has no field usr"),
         (line(1, job=[]), "a line has no field job"),
+        (line(1, jobs=[pending("2", needs={"node": 2})]), "`needs` has no field node"),
+        (line(1, jobs=[pending("2", needs={"excluded_nodes": "n[1-9999999]"})]), "job 2 is refused"),
+        *((line(1, jobs=[pending("2", pending_reason=odd)]), "pending_reason") for odd in ("{x", "[" * 5000, {"a": 1})),
+        (line(1, jobs=[pending("2") | running("2", node="W1")]), "placed on 'W1', which is not among the nodes"),
+        (line(1, queues=[{"name": "Normal"}]), "differ only in case"),
+        (line(1, jobs=[pending("2", queue="nromal")]), "'nromal' is not among the queues"),
+        (line(1, diagnostics={"cycle": -1}), "the diagnostic cycle"),
+        (line(1, reservations=[{"name": "r"}]), "reservation record 1 is refused"),
+        (line(1).replace("\n", "\r") + line(2), "carriage return"),
+        ("{\n", "jq -c"),
     ],
     ids=lambda value: value[:25],
 )
@@ -122,6 +134,133 @@ def test_a_bad_line_is_named_and_the_rest_go_on(feed, bad, cause):
     assert "feed.jsonl, line 2: " in problem
     assert cause in problem
     assert "1" in seen[-1].jobs
+
+
+@pytest.mark.parametrize(
+    ("clean", "typed", "note"),
+    [
+        ('"down"', '" DOWN."', ""),
+        ('"timed_out"', '"Timed out"', ""),
+        ('"state": "down"', '"Status": "down"', ""),
+        ('"cpu": 22', '"CPU": 22.0', ""),
+        ('"id": "1"', '"id": 1.0', ""),
+        ('"pending_reason"', '"reason"', ""),
+        ('{"at"', '```json\n// exported\n{"at"', ""),
+        ('"name": "?"', '"name": "\\udce9"', ""),
+        ('"load": null', '"load": NaN', "NaN is read as null"),
+        ('"load": null', '"load": "n/a"', "load of 'n/a'"),
+        ('"load": null', '"load": "inf"', "load of inf"),
+        ('"queue": "normal"', '"queue": "Normal"', "the queue 'Normal' is read as 'normal'"),
+        ('["normal"]', '["NORMAL "]', "is read as 'normal'"),
+        *(
+            ('_at": null', f'_at": {unset}', "")
+            for unset in (
+                0,
+                -1,
+                '""',
+                '"0001-01-01T00:00:00+01:00"',
+                '"0001-01-01T00:00:00"',
+                '"9999-12-31T23:59:59-05:00"',
+            )
+        ),
+    ],
+)
+def test_a_line_as_senders_write_it_reads_like_the_clean_one(feed, clean, typed, note):
+    waiting = pending("1", name="?", pending_reason="held", eligible_at=None, planned_at=None, submitted_at=None)
+    text = opening(0, [worker(state="down", load=None, reason_at=None)], [waiting, {"id": "2", "state": "timed_out"}])
+    assert clean in text
+    seen, problems = feed(text.replace(clean, typed))
+    assert repr(seen) == repr(feed(text)[0])
+    assert [note in problem for problem in problems] == [True] * bool(note)
+
+
+def test_the_times_of_reservations_and_of_a_recording_are_bounded(feed):
+    never, unset = "9999-12-31T23:59:59-05:00", "0001-01-01T00:00:00+01:00"
+    spans = {"open": (0, 0), "always": (unset, never), "never": (never, never)}
+    reservations = [{"name": name, "starts_at": start, "ends_at": end} for name, (start, end) in spans.items()]
+    recorded = {
+        "reservations": {"never": reservations[2]},
+        "reason_logs": {"1": [[None, unset, 1, None, never]]},
+        "earlier_exits": {"1@0": {"id": "1", "state": "failed", "ended_at": unset}},
+    }
+    (given, kept), problems = feed(line(0, reservations=reservations), line(1, full=True, recorded=recorded))
+    active = [name for name, each in given.reservations.items() if each.starts_at < given.at < each.ends_at]
+    assert (active, kept.reservations["never"], problems) == (["open", "always"], given.reservations["never"], [])
+    assert (kept.reason_logs["1"], kept.earlier_exits["1@0"].ended_at) == ((ReasonEntry(None, None, 1),), None)
+
+
+def test_a_refused_record_is_remembered_until_it_is_mended(feed):
+    seen, _ = feed(
+        opening(nodes=[worker(), worker("w2")], jobs=[pending("1")]),
+        line(1, nodes=[{"name": "w1", "state": "broken"}, {"name": "w2", "state": "down"}], jobs=[pending("1", "x")]),
+        line(2, nodes=[{"name": "w1", "load": 1}]),
+        line(3, nodes=[{"name": "w1", "state": "down"}]),
+        line(4, jobs=[{"id": "1", "state": "cancelled"}]),
+        line(5, jobs=[{"state": "failed"}], reservations=[7]),
+        line(6, reservations=[]),
+        opening(7),
+    )
+    assert [(look.refused, look.refused_jobs) for look in seen[1:]] == [
+        (2, 1),
+        (2, 1),
+        (1, 1),
+        (0, 0),
+        (2, 1),
+        (1, 1),
+        (0, 0),
+    ]
+    assert ([node.state for node in seen[2].nodes.values()], "'broken'" in seen[2].refusal) == (
+        ["unknown", "down"],
+        True,
+    )
+
+
+def in_state(second, state, full=False):
+    return opening(second, [worker(state=state)]) if full else line(second, nodes=[{"name": "w1", "state": state}])
+
+
+@pytest.mark.parametrize("full", [True, False])
+@pytest.mark.parametrize("seconds", [(30, 3660, 90, 120, 150), (30, 60, -3510, -3480, -3450), (30, 60, 1, 31, 61)])
+def test_a_file_goes_on_after_a_jump_of_its_clock(feed, seconds, full):
+    before, jumped, first, *rest = seconds
+    seen, problems = feed(
+        opening(), line(before), in_state(jumped, "up", full), in_state(first, "down", full), *map(line, rest)
+    )
+    order = [(look.clock_steps, look.at) for look in seen]
+    assert order == sorted(set(order))
+    assert [(look.at, look.nodes["w1"].state) for look in seen[-2:]] == [(minute(at / 60), "down") for at in rest]
+    assert "a change of clock" in problems[-1]
+
+
+def test_a_straggler_undoes_nothing(feed):
+    seen, (problem,) = feed(opening(), in_state(600, "down"), in_state(60, "starting"), opening(), line(630))
+    assert [(look.nodes["w1"].state, look.clock_steps, look.refused) for look in seen[1:]] == [("down", 0, 0)] * 4
+    assert "line 3: a change to node w1 is left out" in problem
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["", "nan", "up", "running", "n[", "w1"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["cpu", "w1", "nodes"]), inner),
+    max_leaves=3,
+)
+
+
+@given(st.data())
+def test_no_value_in_a_record_costs_more_than_that_record(tmp_path_factory, data):
+    def odd(kind, record):
+        return [record | {data.draw(st.sampled_from(kind.__struct_fields__[1:])): data.draw(json_values)}]
+
+    text = line(
+        1,
+        nodes=[*odd(Node, worker()), worker("w2", "down")],
+        queues=odd(Queue, {"name": "normal"}),
+        jobs=odd(Job, pending("1")),
+        reservations=odd(Reservation, {"name": "r", "starts_at": 0, "ends_at": 0}),
+    )
+    (path := tmp_path_factory.mktemp("odd") / "f.jsonl").write_text(opening() + text)
+    look = read(path)[0][1]
+    assert unpack_observation(Packer().pack(look)).nodes["w2"].state == "down"
+    assert Pipeline(configure().rules_of).step(look).snapshot.state.nodes.total == 2
 
 
 def test_a_newer_version_is_refused(feed):
@@ -261,9 +400,14 @@ looks = st.builds(
 ) | st.builds(Observation, cluster=st.just("alpha"), at=st.just(minute(0)), scheduler=texts, error=st.just("timeout"))
 
 
-@given(st.lists(looks, min_size=1, max_size=6))
-def test_a_recording_returns_every_observation_exactly(tmp_path_factory, drawn):
-    observations = [replace(look, at=minute(index * 7.1)) for index, look in enumerate(drawn)]
+@given(
+    st.lists(st.tuples(looks, st.sampled_from([7.1, 7.1, -7.1, -0.1, 0])), min_size=1, max_size=6), st.integers(0, 1)
+)
+def test_a_recording_returns_every_observation_exactly(tmp_path_factory, drawn, steps):
+    observations, at = [], 0
+    for look, elapsed in drawn:
+        at, steps = at + elapsed, steps + (elapsed <= 0)
+        observations.append(replace(look, at=minute(at), clock_steps=steps))
     assert read(record(tmp_path_factory.mktemp("exact") / "r.zst", observations)) == (observations, [])
 
 

@@ -6,9 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
-from schedwatch.ingest.schedulers.feed.format import Line, parse_line
+from schedwatch.ingest.schedulers.feed.format import Line, is_blank, is_cut_short, parse_line
 from schedwatch.ingest.schedulers.feed.lines import LineSplitter
 from schedwatch.ingest.schedulers.feed.state import FeedState
 from schedwatch.model.codec import NewerVersionError, UnreadableError
@@ -45,7 +43,7 @@ class FeedFile:
                     self.share_read = read / size if size else 0
                     for line in splitter.feed(chunk):
                         self.line_number += 1
-                        if line.strip(b" \t\r\xef\xbb\xbf"):
+                        if not is_blank(line):
                             yield line
         except OSError as error:
             raise SchedwatchError(f"cannot read {self.path}: {error.strerror}") from None
@@ -56,11 +54,9 @@ class FeedFile:
         yield from self._ending(splitter)
 
     def _ending(self, splitter: LineSplitter) -> Iterator[bytes]:
-        if splitter.rest.strip():
+        if not is_blank(splitter.rest):
             self.line_number += 1
-            try:
-                msgspec.json.decode(splitter.rest.decode("utf-8-sig", "replace"))
-            except (ValueError, RecursionError):
+            if is_cut_short(splitter.rest):
                 self.complain("the file is cut short in this line, which is left out")
                 return
             yield splitter.rest
@@ -83,11 +79,11 @@ class Session:
 def read_sessions(file: FeedFile, default_cluster: str, only: str | None = None) -> Iterator[Session]:
     """A bad line is reported, and the rest go on."""
     states: dict[str, FeedState] = {}
-    bad_lines = 0
+    bad_lines, cause = 0, "each line must be one JSON object with `at`"
     for text in file:
         try:
-            line, unknown_keys = parse_line(text)
-            cluster = line.cluster or default_cluster
+            parsed = parse_line(text)
+            cluster = parsed.line.cluster or default_cluster
             if cluster not in states:
                 if len(states) >= _MAX_CLUSTERS or len(cluster) > 100:
                     raise UnreadableError(f"the limits are {_MAX_CLUSTERS:,} clusters, with names of 100 characters")
@@ -95,20 +91,20 @@ def read_sessions(file: FeedFile, default_cluster: str, only: str | None = None)
             if only not in (None, cluster):
                 continue
             state = states[cluster]
-            observation = state.apply(line)
+            observation = state.apply(parsed)
         except NewerVersionError as error:
             raise SchedwatchError(f"{file.path}, line {file.line_number}: {error}") from None
         except UnreadableError as error:
             file.complain(str(error), damage=True)
+            cause = cause if bad_lines else f"in line {file.line_number}, {error}"
             if not states and (bad_lines := bad_lines + 1) >= _MAX_BAD_LINES_AT_THE_START:
                 break
             continue
-        state.ignore(unknown_keys, "a line")
         for problem in state.problems:
             file.complain(problem, damage=state.refused_any)
-        yield Session(file.line_number, text, line, observation, state)
+        yield Session(file.line_number, text, parsed.line, observation, state)
     if not states:
-        raise SchedwatchError(f"{file.path} holds no line of a feed; each line must be one JSON object with `at`")
+        raise SchedwatchError(f"{file.path} holds no line of a feed; {cause}")
     if only and only not in states:
         raise SchedwatchError(f"{file.path} has no cluster {only}; it has {listing(sorted(states))}")
 

@@ -124,6 +124,6 @@ class Timeline:
         window = self.rules_of(moment.cluster).snapshot.exit_window
         query = "SELECT line FROM sessions WHERE number > ? AND number <= ? AND cluster = ? ORDER BY number"
         for (line,) in self._db.execute(query, (number, moment.number, moment.cluster)):
-            observation = carry(good, state.apply(parse_line(zstandard.decompress(line))[0]), window)
+            observation = carry(good, state.apply(parse_line(zstandard.decompress(line))), window)
             good = good if observation.error else observation
         return cast(Observation | None, good)

@@ -31,10 +31,11 @@ class FeedSettings(ClusterSettings, frozen=True, kw_only=True):
         return self.silent_after or 3 * self.poll
 
     def open(self, store: Store | None) -> Source:
-        from schedwatch.ingest.schedulers.feed.inlets import CommandInlet, FileInlet, Inlet, PushInlet
+        from schedwatch.ingest.schedulers.feed.inbox import PushedSource
+        from schedwatch.ingest.schedulers.feed.inlets import CommandInlet, FileInlet
         from schedwatch.ingest.schedulers.feed.source import FeedSource
 
-        inlet: Inlet = (
-            FileInlet(self.path) if self.path else CommandInlet(self.argv) if self.argv else PushInlet(self.name, store)
-        )
-        return FeedSource(self.name, inlet, self.poll, self.longest_quiet)
+        if self.token:
+            return PushedSource(self.name, self.poll, self.longest_quiet, store)
+        inlet = FileInlet(self.path) if self.path else CommandInlet(self.argv, self.longest_quiet)
+        return FeedSource(self.name, inlet, self.poll, self.longest_quiet, store)

@@ -1,28 +1,26 @@
-"""One line of a feed, and how its records merge into those already known."""
+"""One line of a feed."""
 
-from contextlib import suppress
-from datetime import UTC
-from functools import cache, lru_cache
-from sys import intern
-from types import NoneType
-from typing import Any, TypeVar, get_args
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import fields, replace
 
-from schedwatch.model.codec import VERSION, NewerVersionError, UnreadableError
-from schedwatch.model.observation import Amount, Instant, Job, Node, Observation, Queue, Reservation, Resources
+from schedwatch.model.codec import UnreadableError, require_known
+from schedwatch.model.observation import Instant, Observation
 from schedwatch.model.packing import Collection
-from schedwatch.model.reasons import SENTENCES, Reason
+from schedwatch.model.reasons import Reason
+from schedwatch.model.times import bounded
+from schedwatch.model.words import clip
 
-RecordT = TypeVar("RecordT", Node, Queue, Job)
 Patch = dict[str, Any]
 
-
-_ON_THE_LINE = ("version", "cluster", "at", "error", "replayed", "nodes", "queues", "jobs")
+_ON_THE_LINE = ("version", "cluster", "at", "clock_steps", "error", "replayed", "nodes", "queues", "jobs")
 RECORDED_FIELDS = [name for name in Observation.__struct_fields__ if name not in _ON_THE_LINE]
-_YEARS = range(1971, 3000)
+_BLANK = re.compile(rb"[ \t\r\xef\xbb\xbf]*(?:(?:#|//|```)[^\r]*\r?)?")
+_ONE_ON_EACH = "write one object on each line"
 
 
 class Line(Struct, kw_only=True, omit_defaults=True):
@@ -31,95 +29,98 @@ class Line(Struct, kw_only=True, omit_defaults=True):
     cluster: str = ""
     full: bool = False
     error: str | None = None
+    # Records are read one by one, later, so that a bad one costs only itself.
     nodes: list[Any] = []
     queues: list[Any] = []
     jobs: list[Any] = []
-    removed: dict[Collection, list[str]] = {}
+    removed: dict[Collection, Sequence[str | int]] = {}
     # These two are replaced whole.
-    reservations: list[Reservation] | None = None
-    diagnostics: dict[str, Amount] | None = None
+    reservations: list[Any] | None = None
+    diagnostics: Patch | None = None
     # A recording's changes to the observation's other fields. Its records are taken as they are.
     recorded: Patch | None = None
+
+    @property
+    def changes_records(self) -> bool:
+        return (
+            bool(self.full or self.nodes or self.queues or self.jobs or self.removed) or self.reservations is not None
+        )
+
+
+class Parsed(NamedTuple):
+    line: Line
+    # The same for a line that is sent again.
+    digest: int
+    # What in it was not taken as it stood.
+    notes: list[str]
 
 
 _LINE_KEYS = frozenset(Line.__struct_fields__)
 
 
-def parse_line(text: bytes) -> tuple[Line, set[str]]:
-    """The line, and any of its keys that mean nothing."""
+def is_blank(text: bytes) -> bool:
+    """Or a comment, or the fence around a pasted example."""
+    return _BLANK.fullmatch(text) is not None
+
+
+def is_cut_short(text: bytes) -> bool:
     try:
-        found = msgspec.json.decode(text.decode("utf-8-sig", "replace"))
+        msgspec.json.decode(re.sub(r"NaN|-?Infinity", "0", text.decode("utf-8-sig", "replace")))
     except (ValueError, RecursionError) as error:
-        raise UnreadableError(f"it is not one whole JSON object in UTF-8 ({error})") from None
-    if isinstance(found, dict) and isinstance(version := found.get("version"), int) and version > VERSION:
-        raise NewerVersionError(f"it has format version {version}, and this release reads {VERSION}; upgrade")
+        return "truncated" in str(error)
+    return False
+
+
+def parse_line(text: bytes) -> Parsed:
+    notes: list[str] = []
+    found = _decode(text.decode("utf-8-sig", "replace"), notes)
+    if not isinstance(found, dict):
+        raise UnreadableError(f"it is not a JSON object; {_ONE_ON_EACH}, with no array around them")
+    if isinstance(version := found.get("version"), int):
+        require_known(version)
+    if found.keys() - _LINE_KEYS:
+        found = known_fields(found, _LINE_KEYS, "line", notes)
     try:
         line = msgspec.convert({key: value for key, value in found.items() if value is not None}, Line, strict=False)
-    except AttributeError:
-        raise UnreadableError("it is not a JSON object; write one object on each line") from None
     except msgspec.ValidationError as error:
         hint = '; write times like "2026-09-11T06:41:17Z"' if str(error).endswith("`$.at`") else ""
         raise UnreadableError(f"{error}{hint}") from None
-    if line.at.year not in _YEARS:
+    if (at := bounded(line.at)) is None:
         raise UnreadableError(f"`at` is in the year {line.at.year}")
-    line.at = line.at.astimezone(UTC)
-    return line, found.keys() - _LINE_KEYS
+    line.at = at
+    return Parsed(line, hash(text.strip()), notes)
 
 
-@cache
-def _takes_null(kind: type[Struct]) -> dict[str, bool]:
-    return {field.name: NoneType in get_args(field.type) for field in fields(kind)}
-
-
-def unknown_fields(kind: type[Struct], patch: Patch) -> set[str]:
-    return patch.keys() - _takes_null(kind).keys()
-
-
-def merge(kind: type[RecordT], old: RecordT | None, patch: Patch) -> RecordT:
-    """Field by field. A null resets a field. Raises ValueError, which names the field."""
-    takes_null = _takes_null(kind)
-    given = {name: value for name, value in patch.items() if value is not None or takes_null.get(name)}
-    if isinstance(old, Job):
-        given.setdefault("state", old.state)
+def _decode(text: str, notes: list[str]) -> object:
     try:
-        # Not strict: `4.0` and `"4"` can mean only one thing.
-        new = msgspec.convert(given, kind, strict=False)
-    except msgspec.ValidationError as error:
-        states = get_args(next(field.type for field in fields(kind) if field.name == "state"))
-        raise ValueError(f"{error}; use one of {', '.join(states)}" if "`$.state`" in str(error) else error) from None
-    if isinstance(new, Job):
-        new = _sharing(new)
-    if old is None:
-        return new
-    return replace(old, **{name: getattr(new, name) for name in patch if name in takes_null})
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError) as error:
+        problem = f"it is not one whole JSON object in UTF-8 ({error})"
+    # Python's json writes what is not JSON: NaN, Infinity, and half a surrogate pair for a byte that is not text.
+    constants: set[str] = set()
+    try:
+        lenient = json.dumps(json.loads(text, parse_constant=constants.add), ensure_ascii=False)
+        found = msgspec.json.decode(lenient.encode(errors="replace"))
+    except (ValueError, RecursionError):
+        if "}\r{" in text:
+            problem = "its lines end in a carriage return alone; save it with LF or CRLF line ends"
+        elif text.strip() in ("{", "}", "[", "]"):
+            problem += f"; {_ONE_ON_EACH}, as `jq -c` does"
+        raise UnreadableError(problem) from None
+    notes.extend(f"{constant} is read as null" for constant in sorted(constants))
+    return found
 
 
-@lru_cache(maxsize=65536)
-def _resources(*items: tuple[str, Amount]) -> Resources:
-    return {intern(name): amount for name, amount in items}
-
-
-def _sharing(job: Job) -> Job:
-    """Jobs ask for the same few things. Sharing them keeps a whole cluster in the processor's cache."""
-    placement = {intern(node): _resources(*share.items()) for node, share in job.placement.items()}
-    return replace(job, queue=intern(job.queue), request=_resources(*job.request.items()), placement=placement)
-
-
-def read_reason(value: object) -> Reason | None:
-    """`pending_reason`: an object, or that object as a JSON string. Anything unparseable is no reason."""
-    if isinstance(value, str):
-        with suppress(ValueError, RecursionError):
-            value = msgspec.json.decode(value)
-    if not isinstance(value, dict) or not isinstance(name := value.get("main_reason_name"), str) or not name:
-        return None
-    raw, detail = value.get("raw"), value.get("detail")
-    flags = (value.get("inferred") is True, value.get("maintenance") is True)
-    return _reason(name, raw if isinstance(raw, str) else name, *flags, detail if isinstance(detail, str) else "")
-
-
-@lru_cache(maxsize=1024)
-def _reason(name: str, raw: str, inferred: bool, maintenance: bool, detail: str) -> Reason:
-    return Reason(name if name in SENTENCES else "unknown", raw, inferred, maintenance, detail)
+def known_fields(given: Patch, fields: frozenset[str], what: str, notes: list[str]) -> Patch:
+    """A field's name may be in any case, and `status` is `state`. Each other field is left out, with a note."""
+    known = {name: value for name, value in given.items() if name in fields}
+    for name in sorted(given.keys() - fields):
+        meant = name.strip().lower().replace("status", "state")
+        if meant in fields and meant not in known:
+            known[meant] = given[name]
+        else:
+            notes.append(f"a {what} has no field {clip(name)}; it is ignored")
+    return known
 
 
 def write_reason(reason: Reason | None) -> Patch | None:

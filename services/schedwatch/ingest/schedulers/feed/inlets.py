@@ -1,40 +1,45 @@
-"""The three ways in which a live feed's lines arrive."""
+"""How a followed file's and a command's lines arrive."""
 
 import asyncio
+import glob
 import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+from io import FileIO
 from pathlib import Path
 from typing import Protocol
 
-import msgspec
-
 from schedwatch.ingest.process import end_process, failure_of, start_process
+from schedwatch.ingest.schedulers.feed.format import is_cut_short
 from schedwatch.ingest.schedulers.feed.lines import LineSplitter
+from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import PollError
-from schedwatch.model.observation import Observation
-from schedwatch.model.packing import unpack_observation
-from schedwatch.store import Change, Store, polls
-from schedwatch.store.records import load_with
+from schedwatch.model.words import duration
 
 _CHUNK = 2**20
-_HEAD = 256
-_PUSHES_AT_ONCE = 1000
+# A file that still has these many bytes at its start, and before our place in it, is the one that we read.
+_SAMPLE = 256
 
 # A line, and its number in its file, its run of the command or its push.
 Numbered = tuple[int, bytes]
 
 
+@dataclass(frozen=True)
+class Missed:
+    """Lines may have been lost at this point."""
+
+    cause: str
+
+
 class Inlet(Protocol):
-    # How old the lines of the last call were, in seconds.
-    age: float
+    # Why no line comes, if that is known, and what to do.
+    trouble: str
 
-    def lines(self) -> AsyncIterator[Numbered]:
+    def lines(self) -> AsyncIterator[Numbered | Missed]:
         """Those that have come since the last call."""
-
-    async def last_known(self) -> Observation | None:
-        """What to start from, where the feed cannot be read again from its beginning."""
 
     async def close(self) -> None: ...
 
@@ -43,85 +48,157 @@ class _Numbering:
     def __init__(self) -> None:
         self._splitter, self._count, self._rest = LineSplitter(), 0, b""
 
-    def feed(self, chunk: bytes) -> list[Numbered]:
-        lines = list(enumerate(self._splitter.feed(chunk), self._count + 1))
-        self._count += len(lines)
+    def feed(self, chunk: bytes) -> list[Numbered | Missed]:
+        lines: list[Numbered | Missed] = []
+        try:
+            for text in self._splitter.feed(chunk):
+                self._count += 1
+                lines.append((self._count, text))
+        except UnreadableError as error:
+            self._splitter = LineSplitter()
+            lines.append(Missed(f"line {self._count + 1} is refused: {error}"))
         return lines
 
-    def unterminated(self) -> list[Numbered]:
-        """A last line that lacks only its newline. Should that come later, taking it again does no harm."""
+    def unterminated(self, *, is_last: bool) -> list[Numbered | Missed]:
+        """A line that lacks its newline, if it is whole or will never be. Taking it again later does no harm."""
         rest, seen = self._splitter.rest, self._rest
+        if rest == seen or not (is_last or (rest.rstrip().endswith(b"}") and not is_cut_short(rest))):
+            return []
         self._rest = rest
-        with suppress(ValueError, RecursionError):
-            if rest != seen and msgspec.json.decode(rest.decode("utf-8-sig", "replace")):
-                return [(self._count + 1, rest)]
-        return []
+        return [(self._count + 1, rest)]
+
+
+@dataclass
+class _Position:
+    """How far a file has been read."""
+
+    offset: int = 0
+    head: bytes = b""
+    tail: bytes = b""
+    numbering: _Numbering = field(default_factory=_Numbering)
+
+    def read(self, file: FileIO) -> bytes | None:
+        """None if the file does not hold what has been read so far."""
+        data = os.pread(file.fileno(), len(self.tail) + _CHUNK, self.offset - len(self.tail))
+        same = data.startswith(self.tail) and os.pread(file.fileno(), len(self.head), 0) == self.head
+        return data[len(self.tail) :] if same else None
+
+    def advance(self, chunk: bytes) -> list[Numbered | Missed]:
+        self.offset += len(chunk)
+        self.head, self.tail = (self.head + chunk[:_SAMPLE])[:_SAMPLE], (self.tail + chunk[-_SAMPLE:])[-_SAMPLE:]
+        return self.numbering.feed(chunk)
 
 
 class FileInlet:
-    """Follows a file, and starts again when it is rotated, cut or rewritten."""
+    """Follows a file. It is kept open, so that its last lines can be read after it has been renamed or removed.
+
+    The file is touched only in threads: a hung network mount must not hold up the other clusters.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._path, self._numbering = path, _Numbering()
-        self._inode, self._head, self._offset = 0, b"", 0
-        self.age = 0.0
+        self._path, self._position = path, _Position()
+        self._file: FileIO | None = None
+        # Whether the open file is the copy that a rotation made, before it cut the original.
+        self._in_copy = False
+        self.trouble = ""
 
-    async def lines(self) -> AsyncIterator[Numbered]:
-        while True:
-            try:
-                # In a thread: a hung network mount must not hold up the other clusters.
-                stat, head, offset, chunk = await asyncio.to_thread(self._read)
-            except OSError as error:
-                raise PollError(f"cannot read {self._path} ({error.strerror}); check this cluster's path") from None
-            if offset == 0:
-                self._numbering = _Numbering()
-            self._inode, self._head, self._offset = stat.st_ino, head, offset + len(chunk)
-            self.age = time.time() - stat.st_mtime
-            for line in self._numbering.feed(chunk) if chunk else self._numbering.unterminated():
-                yield line
-            if not chunk:
-                return
+    async def lines(self) -> AsyncIterator[Numbered | Missed]:
+        try:
+            while True:
+                file = self._file = self._file or await asyncio.to_thread(FileIO, self._path)
+                is_superseded, chunk = await asyncio.to_thread(self._read, file)
+                if chunk:
+                    for line in self._position.advance(chunk):
+                        yield line
+                    continue
+                if chunk is None and (copy := await asyncio.to_thread(self._find_copy)):
+                    await self.close()
+                    self._file, self._in_copy = copy, True
+                    continue
+                for line in self._position.numbering.unterminated(is_last=is_superseded or chunk is None):
+                    yield line
+                if chunk is None:
+                    yield Missed(f"{self._path.name} was cut or rewritten, and no copy of it is beside it")
+                elif not is_superseded:
+                    return
+                self._position = _Position()
+                await self.close()
+        except OSError as error:
+            # If it can be opened again, the position shows whether it is the same file.
+            await self.close()
+            raise PollError(self._cannot_read(error)) from None
 
-    def _read(self) -> tuple[os.stat_result, bytes, int, bytes]:
-        with self._path.open("rb") as file:
-            stat, head = os.fstat(file.fileno()), file.read(_HEAD)
-            same = stat.st_ino == self._inode and stat.st_size >= self._offset and head.startswith(self._head)
-            offset = file.seek(self._offset if same else 0)
-            return stat, head, offset, file.read(_CHUNK)
+    def _read(self, file: FileIO) -> tuple[bool, bytes | None]:
+        """A writer may go on with a renamed file for a while. It has done once the new one holds something."""
+        try:
+            stat, self.trouble = self._path.stat(), ""
+            is_superseded = stat.st_size > 0 and not os.path.samestat(stat, os.fstat(file.fileno()))
+        except FileNotFoundError as error:
+            is_superseded, self.trouble = False, self._cannot_read(error)
+        return is_superseded or self._in_copy, self._position.read(file)
 
-    async def last_known(self) -> None:
+    def _find_copy(self) -> FileIO | None:
+        """Such as feed.jsonl.1, feed.jsonl-20260911 or feed.1.jsonl."""
+        for path in sorted(self._path.parent.glob(glob.escape(self._path.stem) + "[.-]*")):
+            with suppress(OSError):
+                if path != self._path and path.is_file():
+                    with FileIO(path) as file:
+                        if self._position.read(file) is not None:
+                            return FileIO(path)
         return None
 
+    def _cannot_read(self, error: OSError) -> str:
+        return f"cannot read {self._path} ({error.strerror}); check this cluster's path"
+
     async def close(self) -> None:
-        pass
+        file, self._file, self._in_copy = self._file, None, False
+        if file:
+            with suppress(OSError):
+                file.close()
 
 
 class CommandInlet:
-    """Takes a command's output as it comes. A command that has ended is run again at the next poll."""
+    """Takes a command's output as it comes. One that has ended, or has been quiet for too long, is run again."""
 
-    age = 0.0
+    trouble = ""
 
-    def __init__(self, argv: list[str]) -> None:
-        self._argv = argv
+    def __init__(self, argv: list[str], silent_after: timedelta) -> None:
+        self._argv, self._silent_after = argv, silent_after
         self._process: asyncio.subprocess.Process | None = None
         self._complaint: asyncio.Task[bytes] | None = None
-        self._numbering, self._has_spoken = _Numbering(), False
+        self._numbering, self._has_spoken, self._printed = _Numbering(), False, 0.0
 
-    async def lines(self) -> AsyncIterator[Numbered]:
-        if self._process is None:
-            self._process = await start_process(self._argv, "correct this cluster's command")
-            self._complaint = asyncio.create_task(_tail(self._process.stderr))
-            self._numbering, self._has_spoken = _Numbering(), False
-        process, until = self._process, time.monotonic() + 1
+    async def lines(self) -> AsyncIterator[Numbered | Missed]:
+        if self._process:
+            printed = self._printed
+            async for line in self._output(self._process):
+                yield line
+            if self._printed != printed:
+                return
+            if self._process:
+                if time.monotonic() - printed <= self._silent_after.total_seconds():
+                    return
+                await self.close()
+                yield Missed(f"the command printed nothing for {duration(self._silent_after)}, and was run again")
+        self._process = await start_process(self._argv, "correct this cluster's command")
+        self._complaint = asyncio.create_task(_tail(self._process.stderr))
+        self._numbering, self._has_spoken = _Numbering(), False
+        async for line in self._output(self._process):
+            yield line
+
+    async def _output(self, process: asyncio.subprocess.Process) -> AsyncIterator[Numbered | Missed]:
         assert process.stdout
         assert self._complaint
+        until = time.monotonic() + 1
         try:
             while not self._has_spoken or time.monotonic() < until:
                 try:
                     chunk = await asyncio.wait_for(process.stdout.read(_CHUNK), 0.1 if self._has_spoken else None)
                 except TimeoutError:
                     return
-                for line in self._numbering.feed(chunk) if chunk else self._numbering.unterminated():
+                if chunk:
+                    self._printed = time.monotonic()
+                for line in self._numbering.feed(chunk) if chunk else self._numbering.unterminated(is_last=True):
                     self._has_spoken = True
                     yield line
                 if not chunk:
@@ -136,9 +213,6 @@ class CommandInlet:
             await self.close()
             raise
 
-    async def last_known(self) -> None:
-        return None
-
     async def close(self) -> None:
         if process := self._process:
             self._process = None
@@ -150,36 +224,3 @@ async def _tail(stream: asyncio.StreamReader | None) -> bytes:
     while stream and (chunk := await stream.read(_CHUNK)):
         tail = (tail + chunk)[-2000:]
     return tail
-
-
-def inbox(cluster: str) -> str:
-    return f"inbox:{cluster}"
-
-
-class PushInlet:
-    """Pushes wait in the store, because any replica may take one and only one replica polls."""
-
-    age = 0.0
-
-    def __init__(self, cluster: str, store: Store | None) -> None:
-        self._cluster, self._store = cluster, store
-        self._taken: list[bytes] = []
-
-    async def lines(self) -> AsyncIterator[Numbered]:
-        if self._store is None:
-            raise PollError("it is pushed to, so only a running watcher can see it; start schedwatch run")
-        # Removed a poll late, once their observation has been stored: a crash repeats a push, and loses none.
-        queue = inbox(self._cluster)
-        await self._store.commit(Change(remove=[(queue, push) for push in self._taken]))
-        self._taken = []
-        for push in await self._store.head(queue, _PUSHES_AT_ONCE):
-            for line in enumerate(push.split(b"\n"), 1):
-                yield line
-            self._taken.append(push)
-
-    async def last_known(self) -> Observation | None:
-        key = polls.observation_key(self._cluster)
-        return load_with(key, (await self._store.get(key))[0], unpack_observation) if self._store else None
-
-    async def close(self) -> None:
-        pass

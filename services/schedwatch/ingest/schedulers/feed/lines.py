@@ -32,7 +32,8 @@ class LineSplitter:
             self._packed = chunk.startswith(zstandard.FRAME_HEADER)
         for text in self._unpack(chunk) if self._packed else (chunk,):
             first, *others = text.split(b"\n")
-            self._partial += first
+            # A writer that keeps its place in a file that was cut leaves a hole of zeros.
+            self._partial += first if self._partial else first.lstrip(b"\0")
             if len(self._partial) > MAX_LINE_BYTES:
                 raise UnreadableError(f"it is longer than {MAX_LINE_BYTES >> 20} MiB, which is the limit")
             if others:

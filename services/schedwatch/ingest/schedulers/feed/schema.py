@@ -5,25 +5,26 @@ from typing import Any
 import msgspec
 
 from schedwatch.ingest.schedulers.feed.format import Line
-from schedwatch.model.observation import Job, Node, Queue
+from schedwatch.ingest.schedulers.feed.records import KEY_FIELD, KINDS
+from schedwatch.model.observation import Amount, Job, Node, Queue, Reservation
 from schedwatch.model.reasons import SENTENCES
-
-_RECORDS = {"nodes": (Node, "name"), "queues": (Queue, "name"), "jobs": (Job, "id")}
 
 
 def line_schema() -> dict[str, Any]:
-    _, parts = msgspec.json.schema_components([Line, Node, Queue, Job], ref_template="#/$defs/{name}")
+    _, parts = msgspec.json.schema_components([Line, Node, Queue, Job, Reservation], ref_template="#/$defs/{name}")
     line = parts.pop("Line")
-    for collection, (kind, key) in _RECORDS.items():
+    for collection, kind in KINDS.items():
         line["properties"][collection]["items"] = {"$ref": f"#/$defs/{kind.__name__}"}
         # A record may be a change to one that is known, so only its key is required.
-        parts[kind.__name__]["required"] = [key]
+        parts[kind.__name__]["required"] = [KEY_FIELD[kind]]
+    line["properties"]["reservations"]["anyOf"][0]["items"] = {"$ref": "#/$defs/Reservation"}
+    line["properties"]["diagnostics"]["anyOf"][0]["additionalProperties"] = msgspec.json.schema(Amount)
     del parts["Job"]["properties"]["reason"]
     reason = parts.pop("Reason")["properties"]
     del reason["code"]
     name = {"type": "string", "examples": list(SENTENCES)}
     parts["Job"]["properties"]["pending_reason"] = {
-        "description": "An object, or that object encoded as a JSON string.",
+        "description": "An object, that object encoded as a JSON string, or its name alone.",
         "type": ["object", "string", "null"],
         "properties": {"main_reason_name": name, **reason},
     }

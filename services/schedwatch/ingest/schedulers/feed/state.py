@@ -2,88 +2,126 @@
 
 import re
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from schedwatch.ingest.records import Refusals
-from schedwatch.ingest.schedulers.feed.format import (
-    RECORDED_FIELDS,
-    Line,
-    Patch,
-    RecordT,
-    merge,
-    read_reason,
-    unknown_fields,
-)
-from schedwatch.model.codec import UnreadableError
-from schedwatch.model.hostlist import RESERVED_CHARACTERS, expand
+from schedwatch.ingest.schedulers.feed import records
+from schedwatch.ingest.schedulers.feed.blind_spots import BlindSpots
+from schedwatch.ingest.schedulers.feed.format import Line, Parsed, Patch
+from schedwatch.ingest.schedulers.feed.order import REORDERING, Order, Place
+from schedwatch.ingest.schedulers.feed.records import KINDS, Kind, merge, plain_spelling
 from schedwatch.model.observation import ENDED, Job, Node, Observation, Queue, Resources
-from schedwatch.model.words import clip
+from schedwatch.model.words import clip, duration
 
 # An ended job stays listed this long after it was last mentioned. Ingest remembers its exit for longer.
 _KEEP_ENDED = timedelta(minutes=5)
 _MAX_REMEMBERED_ENDS = 20_000
-_MAX_NAME = 255
+_MAX_NOTES = 100
 _ARRAY_TASK = re.compile(r"(.+)\[\d+\]")
 _PLACED = ("running", "suspended")
+_NEVER = datetime.min.replace(tzinfo=UTC)
+_COLLECTION_OF = {kind: collection for collection, kind in KINDS.items()}
 
 
 class FeedState:
     def __init__(self, cluster: str, keep_ended: timedelta = _KEEP_ENDED) -> None:
         self._keep_ended = keep_ended
         # Its dicts are changed in place, and copied into each observation.
-        self._known = Observation(cluster=cluster, at=datetime.min.replace(tzinfo=UTC), scheduler="feed")
-        self._latest: datetime | None = None
-        self.at = self._known.at
-        self._error: tuple[str, str] | None = None
-        self._is_recording = False
-        self._mentioned: dict[tuple[type, str], datetime] = {}
+        self._known = Observation(cluster=cluster, at=_NEVER, scheduler="feed")
+        self.order, self.blind_spots = Order(), BlindSpots()
+        # Together these increase with every line.
+        self.clock_steps, self.at = 0, _NEVER
+        self._unrecorded_steps = 0
+        # Whether what is known goes back to a full line.
+        self.has_base = False
+        # Counts the lines that changed anything, and the losses.
+        self.revision = 0
+        self.error: tuple[str, str] | None = None
+        self._is_recording = self._is_live = False
+        # When each record was last changed, if that was after the last full line.
+        self._mentioned: dict[tuple[Kind, str], datetime] = {}
+        self._full_at = _NEVER
         self._ends: OrderedDict[str, datetime] = OrderedDict()
         self._expiring: OrderedDict[str, datetime] = OrderedDict()
         self._shares: dict[str, dict[str, Resources]] = defaultdict(dict)
         self._own_allocation: set[str] = set()
         self._stale_nodes: set[str] = set()
-        self._ignored: set[str] = set()
-        self._refusals = Refusals()
-        # What was wrong with the last line, if it was taken at all.
+        # The queues' names by their plain spelling, whether they are listed or only named by nodes.
+        self._queue_names: dict[str, str] = {}
+        self._notes: list[str] = []
+        self._noted: set[str] = set()
+        # What was wrong with the last line, if it was taken at all, and whether that cost a record.
         self.problems: list[str] = []
+        self.refused_any = False
 
-    def apply(self, line: Line) -> Observation:
-        self.take(line)
+    def apply(self, parsed: Parsed) -> Observation:
+        """For a file of the past."""
+        self.take(parsed)
         return self.observation()
 
-    def take(self, line: Line) -> None:
-        """Raises UnreadableError, with nothing changed, if the line as a whole is unusable."""
-        self.problems, self._refusals = [], Refusals()
-        header = self._header(line)
-        late = self._latest is not None and line.at < self._latest
-        # Detect needs each look to be later than the last.
-        self.at = max(line.at, self.at + timedelta(microseconds=1))
-        self._error = None if line.error is None else (line.error or "unknown", header.get("scheduler", "feed"))
-        if line.error is None and not (late and line.full):
-            self._merge(line, header, late)
+    def take(self, parsed: Parsed, now: datetime | None = None, written_at: datetime | None = None) -> Place:
+        """Raises UnreadableError, with nothing changed, if the line as a whole is unusable.
+
+        A live line comes with our clock, and with the time to take for it if its own is in doubt.
+        """
+        line, header = parsed.line, records.read_recorded(parsed.line)
+        self.problems, self.refused_any, self._notes, self._is_live = [], False, list(parsed.notes), now is not None
+        recorded_steps, latest = header.pop("clock_steps", None), self.order.latest or line.at
+        place, lines = self.order.place(line, parsed.digest, now)
+        if recorded_steps is not None and place != "repeat":
+            # Each line of a recording builds on the one before, whatever its clock did.
+            place, lines, self.order.latest = "next", [line], line.at
+            self._unrecorded_steps = max(self._unrecorded_steps, self.clock_steps + (line.at < latest) - recorded_steps)
+            self._advance(recorded_steps + self._unrecorded_steps, line.at)
+        elif place == "set_back":
+            self.problems.append(
+                f"`at` goes back by {duration(latest - line.at)}, which is taken for a change of clock"
+            )
+            self._advance(self.clock_steps + 1, line.at)
+            self._set_back(written_at or line.at)
+        else:
+            self._advance(self.clock_steps, line.at if place == "next" else _NEVER)
+        for each in lines:
+            if place != "late":
+                self.error = None if each.error is None else (each.error or "unknown", header.get("scheduler", "feed"))
+            if each.error is None:
+                self._merge(each, header, written_at or each.at, late=place == "late")
+        for note in self._notes:
+            if note not in self._noted and len(self._noted) < _MAX_NOTES:
+                self._noted.add(note)
+                self.problems.append(note)
+        return place
+
+    def miss(self, cause: str) -> None:
+        """From here to the next full line, what is known may be out of date."""
+        self.revision += 1
+        spots = self.blind_spots
+        spots.of_lines = spots.of_lines or f"changes may be missing until the next full line, because {cause}"
 
     def observation(self) -> Observation:
-        known = self._known
-        if self._error:
-            return Observation(cluster=known.cluster, at=self.at, error=self._error[0], scheduler=self._error[1])
+        known, spots = self._known, self.blind_spots
+        if self.error:
+            error, scheduler = self.error
+            return Observation(
+                cluster=known.cluster, at=self.at, clock_steps=self.clock_steps, error=error, scheduler=scheduler
+            )
         return replace(
             known,
             at=self.at,
+            clock_steps=self.clock_steps,
             nodes=dict(known.nodes),
             queues=dict(known.queues),
             jobs=dict(known.jobs),
             reason_logs=dict(known.reason_logs),
             earlier_exits=dict(known.earlier_exits),
-            refused=known.refused + self._refusals.count,
-            refusal=known.refusal or self._refusals.first,
+            refused=known.refused + len(spots),
+            refused_jobs=known.refused_jobs + spots.jobs,
+            refusal=known.refusal or spots.first,
         )
 
-    def resume(self, last: Observation) -> None:
+    def resume(self, last: Observation, last_line_at: datetime | None) -> None:
         """Goes on from a stored observation, for a scheduler that has pushed only changes since."""
         self._known = Observation(
             cluster=last.cluster,
@@ -93,6 +131,11 @@ class FeedState:
             queues=dict(last.queues),
             reservations=last.reservations,
         )
+        self.has_base, self.order.latest, self._full_at = True, last_line_at, last_line_at or _NEVER
+        named = {queue for node in last.nodes.values() for queue in node.queues}
+        self._queue_names = {plain_spelling(name): name for name in (*named, *last.queues)}
+        for position in range(last.refused):
+            self.blind_spots.add(last.refusal, Job if position < last.refused_jobs else None)
         for job in last.jobs.values():
             self._keep(job)
             if job.ended_at:
@@ -102,84 +145,120 @@ class FeedState:
         self._own_allocation = {name for name, node in last.nodes.items() if node != self._known.nodes[name]}
         self._known.nodes.update(last.nodes)
 
-    @property
-    def refused_any(self) -> bool:
-        """Of the last line's records."""
-        return self._refusals.count > 0
+    def _advance(self, clock_steps: int, at: datetime) -> None:
+        self.clock_steps, self.at = max((clock_steps, at), (self.clock_steps, self.at + timedelta(microseconds=1)))
 
-    def ignore(self, keys: set[str], where: str) -> None:
-        if fresh := sorted(key for key in keys if f"{where} {key}" not in self._ignored and len(self._ignored) < 100):
-            self._ignored.update(f"{where} {key}" for key in fresh)
-            self.problems.append(f"{where} has no field {clip(', '.join(fresh))}; it is ignored")
+    def _set_back(self, at: datetime) -> None:
+        self._mentioned.clear()
+        self._full_at = _NEVER
+        self._expiring = OrderedDict((key, min(mentioned, at)) for key, mentioned in self._expiring.items())
 
-    def _header(self, line: Line) -> dict[str, Any]:
-        try:
-            given = {**(line.recorded or {}), "cluster": self._known.cluster, "at": line.at}
-            recorded = msgspec.convert(given, Observation)
-            header = {name: getattr(recorded, name) for name in line.recorded or () if name in RECORDED_FIELDS}
-            if line.diagnostics is not None:
-                header["diagnostics"] = line.diagnostics
-            if line.reservations is not None:
-                header["reservations"] = {item.name: item for item in line.reservations}
-            for reservation in (header.get("reservations") or {}).values():
-                expand(reservation.nodes)
-        except ValueError as error:
-            raise UnreadableError(str(error)) from None
-        return header
-
-    def _merge(self, line: Line, header: dict[str, Any], late: bool) -> None:
+    def _merge(self, line: Line, recorded: Patch, when: datetime, *, late: bool) -> None:
         before = self._known
+        self.revision += line.changes_records
+        if late and line.full:
+            self._leave_out("a full line", line, self.at)
+            return
         if line.full:
             self._known = Observation(cluster=before.cluster, at=line.at, scheduler="feed")
-            self._is_recording = line.recorded is not None
-            for index in (self._mentioned, self._expiring, self._shares, self._own_allocation):
+            self._is_recording, self.has_base, self._full_at = line.recorded is not None, True, line.at
+            self.blind_spots = BlindSpots()
+            for index in (self._mentioned, self._expiring, self._shares, self._own_allocation, self._queue_names):
                 index.clear()
-        self._known.reason_logs.update(header.pop("reason_logs", {}))
-        self._known.earlier_exits.update(header.pop("earlier_exits", {}))
-        if not late:
-            self._latest = line.at
-            self._known = replace(self._known, **header)
-            for collection, keys in line.removed.items():
-                for key in keys:
+        self._merge_header(line, dict(recorded), late=late)
+        for collection, keys in line.removed.items():
+            for key in map(str, keys):
+                if not (late and collection in KINDS and self._is_outdated(KINDS[collection], key, None, line)):
                     self._remove(collection, key)
-        self._each(Queue, "name", line.queues, line.at, self._merge_queue)
-        self._each(Node, "name", line.nodes, line.at, self._merge_node)
-        self._each(Job, "id", line.jobs, line.at, lambda key, patch: self._merge_job(key, patch, line.at, before))
+        for name, kind in KINDS.items():
+            self._merge_records(kind, getattr(line, name), line, when, before, late=late)
         if not self._is_recording:
-            self._expire(line.at)
+            self._expire(when)
             self._derive_allocations()
 
-    def _each(
-        self, kind: type[RecordT], key_field: str, patches: list[Any], at: datetime, take: Callable[[str, Patch], None]
-    ) -> None:
-        what = kind.__name__.lower()
-        for position, patch in enumerate(patches, 1):
-            key = patch.get(key_field) if isinstance(patch, dict) else None
+    def _merge_header(self, line: Line, header: Patch, *, late: bool) -> None:
+        self._known.reason_logs.update(header.pop("reason_logs", {}))
+        self._known.earlier_exits.update(header.pop("earlier_exits", {}))
+        if line.diagnostics is not None and not late:
+            header["diagnostics"] = records.read_diagnostics(line.diagnostics, self._notes)
+        if line.reservations is not None:
             try:
-                if type(key) is int:
-                    key = patch[key_field] = str(key)
-                if not isinstance(key, str) or not 0 < len(key) <= _MAX_NAME:
-                    raise ValueError(f"it needs `{key_field}`, a string of 1 to {_MAX_NAME} characters")
-                if not self._is_recording:
-                    # A line that is sent again must not undo what later lines have said.
-                    if self._mentioned.get((kind, key), at) > at:
-                        continue
-                    self._mentioned[kind, key] = at
-                    if unknown := unknown_fields(kind, patch) - {"pending_reason"}:
-                        self.ignore(unknown, f"a {what}")
-                take(key, patch)
+                reservations = records.read_reservations(line.reservations, self._notes)
+                if not late:
+                    header["reservations"], self.blind_spots.of_reservations = reservations, ""
+                elif reservations != self._known.reservations:
+                    self._leave_out("a list of reservations", line, self.at)
             except ValueError as error:
-                problem = f"{what} {clip(key) if isinstance(key, str) else f'record {position}'} is refused: {error}"
-                self._refusals.add(problem)
-                self.problems.append(problem)
+                header["reservations"], self.blind_spots.of_reservations = None, self._refuse(str(error))
+        self._known = replace(self._known, **header)
+
+    def _merge_records(
+        self, kind: Kind, given: list[Any], line: Line, when: datetime, before: Observation, *, late: bool
+    ) -> None:
+        for position, record in enumerate(given, 1):
+            key, patch = "", Patch()
+            try:
+                key, patch = records.read_patch(kind, record, self._notes)
+                if late and self._is_outdated(kind, key, patch, line):
+                    continue
+                if kind is Job:
+                    self._merge_job(key, patch, when, before)
+                elif kind is Node:
+                    self._merge_node(key, patch)
+                else:
+                    self._merge_queue(key, patch)
+            except ValueError as error:
+                problem = self._refuse(records.describe_refusal(kind, key, position, error))
+                self.blind_spots.add_record(problem, kind, key, "state" in patch)
+                if kind is Node and "state" in patch and key in self._known.nodes:
+                    self._known.nodes[key] = replace(self._known.nodes[key], state="unknown")
+                continue
+            if not line.full:
+                is_over = kind is Job and "state" in patch and self._known.jobs[key].state in ENDED
+                self.blind_spots.mend(kind, key, None if is_over else set(patch))
+                self._mentioned[kind, key] = line.at
+
+    def _refuse(self, problem: str) -> str:
+        self.refused_any = True
+        self.problems.append(problem)
+        return problem
+
+    def _is_outdated(self, kind: Kind, key: str, patch: Patch | None, line: Line) -> bool:
+        """A late line must not undo what later lines have said. A patch of None removes the record."""
+        mentioned = self._mentioned.get((kind, key), self._full_at)
+        if mentioned <= line.at:
+            return False
+        old = getattr(self._known, _COLLECTION_OF[kind]).get(key)
+        new = patch and merge(kind, old, patch, self._notes)  # type: ignore[type-var]
+        if new != old and not (isinstance(old, Job) and old.state in ENDED):
+            self._leave_out(f"a change to {kind.__name__.lower()} {clip(key)}", line, mentioned, (kind, key))
+        return True
+
+    def _leave_out(self, what: str, line: Line, newer: datetime, record: tuple[Kind, str] | None = None) -> None:
+        """Only a clock that was set back could make it the newer word, and a live feed cannot rule that out."""
+        if newer - line.at > REORDERING:
+            problem = f"{what} is left out, being {duration(newer - line.at)} older than an earlier line"
+            self.problems.append(problem)
+            if self._is_live and record:
+                self.blind_spots.add_record(problem, *record, True)
+            elif self._is_live:
+                self.miss(problem)
 
     def _merge_queue(self, name: str, patch: Patch) -> None:
-        self._known.queues[name] = merge(Queue, self._known.queues.get(name), patch)
+        queue = merge(Queue, self._known.queues.get(name), patch, self._notes, exact=self._is_recording)
+        self._known.queues[name] = queue
+        if (other := self._queue_names.setdefault(plain_spelling(name), name)) != name and not self._is_recording:
+            self._notes.append(
+                f"the queues {clip(other)!r} and {clip(name)!r} differ only in case or spelling, and are kept apart"
+            )
 
     def _merge_node(self, name: str, patch: Patch) -> None:
-        if not RESERVED_CHARACTERS.isdisjoint(name):
-            raise ValueError("a node's name cannot hold a comma or a bracket")
-        self._known.nodes[name] = merge(Node, self._known.nodes.get(name), patch)
+        node = merge(Node, self._known.nodes.get(name), patch, self._notes, exact=self._is_recording)
+        if not self._is_recording and not all(map(self._known.queues.__contains__, node.queues)):
+            for queue in node.queues:
+                self._queue_names.setdefault(plain_spelling(queue), queue)
+            node = replace(node, queues=tuple(map(self._queue_name, node.queues)))
+        self._known.nodes[name] = node
         if patch.get("allocated") is not None:
             self._own_allocation.add(name)
         elif "allocated" in patch:
@@ -188,16 +267,20 @@ class FeedState:
 
     def _merge_job(self, job_id: str, patch: Patch, at: datetime, before: Observation) -> None:
         old = self._known.jobs.get(job_id)
-        if "pending_reason" in patch:
-            patch["reason"] = read_reason(patch.pop("pending_reason"))
-        job = merge(Job, old, patch)
-        if "needs" in patch:
-            expand(job.needs.required_nodes)
-            expand(job.needs.excluded_nodes)
+        job = merge(Job, old, patch, self._notes, exact=self._is_recording)
         if not self._is_recording:
             job = self._complete(job, patch, at, old or before.jobs.get(job_id))
             self._unplace(old)
         self._keep(job)
+
+    def _queue_name(self, name: str) -> str:
+        """A name that is no queue's, but for its spelling, is that queue's."""
+        meant = name if name in self._known.queues else self._queue_names.get(plain_spelling(name), name)
+        if meant != name:
+            self._notes.append(f"the queue {clip(name)!r} is read as {clip(meant)!r}")
+        elif name and self._known.queues and plain_spelling(name) not in self._queue_names:
+            self._notes.append(f"the queue {clip(name)!r} is not among the queues")
+        return meant
 
     def _keep(self, job: Job) -> None:
         self._known.jobs[job.id] = job
@@ -214,6 +297,11 @@ class FeedState:
             self.problems.append(f"job {clip(job.id)} claims to run, but has no placement; it stays {was.state}")
             return was
         fill: Patch = {}
+        if job.queue not in self._known.queues or job.other_queues:
+            fill = {
+                "queue": self._queue_name(job.queue),
+                "other_queues": tuple(map(self._queue_name, job.other_queues)),
+            }
         if not job.array and (task := _ARRAY_TASK.fullmatch(job.id)):
             fill["array"] = task[1]
         if job.submitted_at is None:
@@ -243,7 +331,9 @@ class FeedState:
 
     def _remove(self, collection: str, key: str) -> None:
         removed = getattr(self._known, collection).pop(key, None)
-        self._mentioned.pop((type(removed), key), None)
+        if kind := KINDS.get(collection):
+            self._mentioned.pop((kind, key), None)
+            self.blind_spots.mend(kind, key)
         if isinstance(removed, Job) and collection == "jobs":
             self._unplace(removed)
             self._expiring.pop(key, None)
@@ -267,4 +357,6 @@ class FeedState:
                     for resource, amount in share.items():
                         held[resource] = held.get(resource, 0) + amount
                 nodes[name] = replace(nodes[name], allocated=held)
+            elif nodes and self._shares.get(name):
+                self._notes.append(f"a job is placed on {clip(name)!r}, which is not among the nodes")
         self._stale_nodes.clear()

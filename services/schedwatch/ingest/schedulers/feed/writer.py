@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import astuple
 
-from schedwatch.ingest.schedulers.feed.format import RECORDED_FIELDS, Line, Patch, RecordT, write_reason
+from schedwatch.ingest.schedulers.feed.format import RECORDED_FIELDS, Line, Patch, write_reason
+from schedwatch.ingest.schedulers.feed.records import RecordT
 from schedwatch.model.codec import VERSION
 from schedwatch.model.observation import Job, Observation
 from schedwatch.model.packing import COLLECTIONS, compare
@@ -24,6 +25,8 @@ class FeedWriter:
         else:
             line = _changes(self._last.get(cluster), observation)
             self._last[cluster] = observation
+        if observation.clock_steps:
+            line.recorded = {**(line.recorded or {}), "clock_steps": observation.clock_steps}
         return msgspec.json.encode(line) + b"\n"
 
 
