@@ -1,13 +1,16 @@
 """Whole processes: receivers end up knowing what is open, whatever was changed or lost."""
 
+import base64
 import hashlib
 import json
+import secrets
 import shutil
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
 from urllib.parse import quote
 
+import nkeys
 import pytest
 
 from tests.integration.test_watching import LISTEN, TIMERS, cluster, polls, receiver, told
@@ -213,3 +216,39 @@ def test_a_site_behind_a_leaf_node_uses_the_hubs_streams(redis, slurm, webhook, 
     finally:
         leaf.close()
         hub.close()
+
+
+def test_a_nats_credentials_file_logs_in(redis, tmp_path, write):
+    def keys(prefix):
+        return nkeys.from_seed(nkeys.encode_seed(secrets.token_bytes(32), prefix))
+
+    def token(issuer, subject, **claims):
+        def part(data):
+            return base64.urlsafe_b64encode(data).rstrip(b"=")
+
+        body = {"iss": issuer.public_key.decode(), "sub": subject.public_key.decode(), "nats": claims | {"version": 2}}
+        signed = b".".join(part(json.dumps(each).encode()) for each in ({"typ": "JWT", "alg": "ed25519-nkey"}, body))
+        return (signed + b"." + part(issuer.sign(signed))).decode()
+
+    operator, user = keys(nkeys.PREFIX_BYTE_OPERATOR), keys(nkeys.PREFIX_BYTE_USER)
+    system, account = keys(nkeys.PREFIX_BYTE_ACCOUNT), keys(nkeys.PREFIX_BYTE_ACCOUNT)
+    unlimited = dict.fromkeys(("subs", "data", "payload"), -1)
+    limits = unlimited | dict.fromkeys(("conn", "disk_storage", "streams", "consumer"), -1)
+    accounts = {
+        system.public_key.decode(): token(operator, system, type="account"),
+        account.public_key.decode(): token(operator, account, type="account", limits=limits),
+    }
+    settings = {"operator": token(operator, operator, type="operator"), "system_account": system.public_key.decode()}
+    options = write(json.dumps(settings | {"resolver": "MEMORY", "resolver_preload": accounts}, indent=1), "nats.conf")
+    blocks = {"NATS USER JWT": token(account, user, type="user", **unlimited), "USER NKEY SEED": user.seed.decode()}
+    write(
+        "".join(f"-----BEGIN {name}-----\n{text}\n------END {name}------\n" for name, text in blocks.items()),
+        "me.creds",
+    )
+    server = start_nats(tmp_path, "-c", options)
+    try:
+        site = f'nats_url = "{server.url}"\nredis_url = "{redis.url}"\nnats_credentials_file = "me.creds"'
+        result = schedwatch("dead-letters", "list", "-c", write(site))
+    finally:
+        server.close()
+    assert (result.returncode, result.stderr) == (0, "")
