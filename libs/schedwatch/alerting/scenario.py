@@ -99,6 +99,8 @@ class Scenario(Generic[SettingsT]):
     all_clear: str
     unit: str = ""
     per_queue: bool = False
+    # Whether its notices list nodes, so that a silence of nodes can hold them.
+    names_nodes: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 import os
 import re
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import Self
 from unicodedata import normalize
@@ -57,12 +57,6 @@ class Duration(timedelta):
         if seconds > _LONGEST_DURATION.total_seconds():
             raise ValueError(f"{shown} is longer than 100 years")
         return cls(seconds=seconds)
-
-
-def parse_instant(text: str) -> datetime:
-    """An ISO 8601 time, in UTC unless it says otherwise."""
-    at = datetime.fromisoformat(text.removesuffix("UTC").strip())
-    return at if at.tzinfo else at.replace(tzinfo=UTC)
 
 
 class Secret:

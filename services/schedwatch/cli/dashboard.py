@@ -39,7 +39,7 @@ def reader_of(config: Config, clusters: list[str], store: Store) -> Reader:
 def access_of(config: Config, reader: Reader, address: tuple[str, int] | None) -> Access:
     site, host = config.site, address[0] if address else "127.0.0.1"
     watched = (cluster for cluster in config.select() if cluster.name in reader.clusters)
-    hiding = partial(hides_jobs, reader, {cluster.name: getattr(cluster, "hides_jobs", False) for cluster in watched})
+    hiding = partial(hides_jobs, reader, {cluster.name: cluster.hides_jobs for cluster in watched})
     return Access(host, site.web_token, site.web_behind_proxy, site.public_url, hiding)
 
 

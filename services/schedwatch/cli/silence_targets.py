@@ -25,7 +25,7 @@ _OWN_CLUSTER, _OWN_SCENARIO = self_health.CLUSTER, self_health.SCENARIO.name
 # By option, the scenarios whose notices name such a thing.
 NAMED_BY = {
     "queue": [name for name, scenario in ALL_SCENARIOS.items() if scenario.per_queue],
-    "nodes": ["worker_health", "overcommit"],
+    "nodes": [name for name, scenario in ALL_SCENARIOS.items() if scenario.names_nodes],
 }
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
-from typing import Annotated, Protocol, Self, TextIO
+from typing import Annotated, ClassVar, Protocol, Self, TextIO
 
 import structlog
 from msgspec import Meta
@@ -39,6 +39,9 @@ class Importer(Protocol):
 
 class ClusterSettings(Settings, frozen=True, kw_only=True):
     """The keys of every [[cluster]]. Each scheduler adds its own."""
+
+    # Whether the scheduler hides its users' jobs from each other. None: only a poll can tell.
+    hides_jobs: ClassVar[bool | None] = False
 
     name: Annotated[str, Meta(min_length=1, max_length=100)]
     scheduler: str

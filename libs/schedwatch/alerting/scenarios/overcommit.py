@@ -50,4 +50,5 @@ SCENARIO = ClusterScenario(
     find=find,
     all_clear="no node holds more than it has",
     unit="node",
+    names_nodes=True,
 )

@@ -189,5 +189,6 @@ SCENARIO = ClusterScenario(
     find=find,
     all_clear="no node is unhealthy any more",
     unit="node",
+    names_nodes=True,
     needs_jobs=False,
 )

@@ -1,3 +1,4 @@
+import sys
 from argparse import Namespace
 
 from schedwatch.alerting.judge import situations_now
@@ -13,6 +14,7 @@ from schedwatch.model.severity import RANK
 from schedwatch.model.snapshot import Snapshot
 from schedwatch.model.words import printable
 from schedwatch.notify.receivers.terminal import render_finding
+from schedwatch.report.blocks import no_formula
 from schedwatch.report.status import in_brief, sight
 from schedwatch.snapshot.reduce import reduce
 
@@ -48,7 +50,8 @@ def _print(snapshot: Snapshot, situations: list[Situation]) -> None:
         print(f"Not watched: {', '.join(snapshot.state.unwatched)}. Its scheduler does not show them.")
     for situation in situations:
         headline = f"{snapshot.cluster}: {situation.summary}"
-        print("\n" + render_finding(situation.severity.upper(), headline, situation.details))
+        details = situation.details if sys.stdout.isatty() else [*map(no_formula, situation.details)]
+        print("\n" + render_finding(situation.severity.upper(), headline, details))
     if (seen := visibility(Evidence.of(snapshot))).cause and not any(each.scenario == "no_data" for each in situations):
         print(printable(sight(seen)))
     elif not situations:
