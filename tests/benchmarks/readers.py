@@ -6,7 +6,7 @@ import os
 import tempfile
 import time
 from contextlib import ExitStack
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from schedwatch.ingest.source import observe
@@ -39,7 +39,7 @@ def stagings(folder, stack):
         ),
         "kubernetes": (f'scheduler = "kubernetes"\nurl = "{api.url}"', show_kubernetes),
         "feed, full lines": (
-            f'scheduler = "feed"\npath = "{folder}/feed"',
+            f'scheduler = "feed"\npath = "{folder}/feed"\nsilent_after = "2h"',
             lambda cluster: (folder / "feed").write_text(wire.feed(cluster)),
         ),
     }
@@ -47,7 +47,11 @@ def stagings(folder, stack):
 
 async def poll_costs(keys, show, jobs):
     (settings,) = configure(f'[[cluster]]\nname = "c"\ntimeout = "10m"\n{keys}').clusters
-    source, cluster, costs = settings.open(None), Churn("c", max(2, jobs // 10), jobs, datetime.now(UTC)), []
+    source, cluster, costs = (
+        settings.open(None),
+        Churn("c", max(2, jobs // 10), jobs, datetime.now(UTC) - timedelta(hours=1)),
+        [],
+    )
     for _ in range(3):
         show(cluster)
         gc.collect()

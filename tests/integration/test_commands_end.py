@@ -73,7 +73,7 @@ def test_a_child_that_has_let_go_of_the_output_stays_as_an_ssh_tunnel_must(child
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_hung_command_ends_with_us(child, write, launch, number):
     start, pid = child
-    script = write(start + "wait", "hang.sh")
+    script = write(f"sleep 1\n{start}wait", "hang.sh")
     check = launch(
         "check", "-c", write(f'[[cluster]]\nname = "a"\nscheduler = "slurm"\ncommand_prefix = "sh {script}"')
     )

@@ -41,11 +41,13 @@ def test_a_stalled_reader_keeps_no_process_from_working_or_ending():
 def test_dropped_lines_are_counted_where_they_are_missing():
     with start(FLOOD + "print('done'); input()", True, stdin=PIPE, stdout=PIPE) as process:
         assert process.stdout.readline() == "done\n"
-        kept = []
-        while "number" in (line := json.loads(process.stderr.readline())):
-            kept.append(line["number"])
+        position = dropped = 0
+        while position < LINES:
+            line = json.loads(process.stderr.readline())
+            assert line.get("number", position) == position
+            position, dropped = position + line.get("lines", 1), dropped + line.get("lines", 0)
         process.communicate("\n")
-    assert kept == list(range(LINES - line["lines"]))
+    assert (position, dropped > 0) == (LINES, True)
 
 
 def test_a_short_command_prints_everything_in_order():

@@ -48,6 +48,7 @@ def stage(scheduler, folder):
         file = folder / "live.jsonl"
         file.write_text(
             feeds.opening(
+                feeds.now(),
                 nodes=[feeds.worker(), feeds.worker("w2", "down")],
                 jobs=[feeds.pending("1") | feeds.running("1"), feeds.pending("2", 22)],
             )

@@ -188,3 +188,17 @@ def test_another_configuration_is_refused_on_the_same_servers(servers_toml, slur
     launch("run", "-c", write(LISTEN + servers_toml + cluster(slurm))).wait_for("started")
     other = write(LISTEN + servers_toml + cluster(slurm, "beta"), "other.toml")
     assert "its own namespace" in error_line(schedwatch("run", "-c", other, "--log-level", "error"))
+
+
+def test_a_watcher_that_starts_without_nats_says_so(servers_toml, nats, slurm, webhook, write, launch):
+    nats.kill()
+    watcher = launch("run", "-c", write(LISTEN + servers_toml + QUICK + cluster(slurm) + receiver(webhook)))
+    (notice,) = wait_until(lambda: own(webhook, "opened"), lambda: watcher.log)
+    assert notice["summary"] == "NATS cannot be reached"
+
+
+def test_notices_get_out_when_their_copies_cannot_be_kept(slurm, webhook, tmp_path, write, launch):
+    (tmp_path / "state/schedwatch.notices").mkdir(parents=True)
+    watcher = launch("run", "-c", write(LISTEN + TIMERS + cluster(slurm) + receiver(webhook)))
+    wait_until(lambda: webhook.notices, lambda: watcher.log)
+    assert "a copy cannot be kept" in watcher.log

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from schedwatch.alerting.receiver_keys import KnownReceiver, assign_keys
 from schedwatch.alerting.size import MAX_NOTICE_BYTES, within_limit
 from schedwatch.model.hostlist import expand
-from tests.support.world import World, configure
+from schedwatch.state.deliveries import KnownReceivers
+from tests.support.world import World, configure, minute
 
 
 def storm(count):
@@ -78,3 +79,10 @@ def test_a_new_password_is_the_same_destination_and_a_new_path_is_not():
         for url in urls
     )
     assert first == second != third
+
+
+@pytest.mark.parametrize(("days", "inherits"), [(7, True), (9, False)])
+def test_a_receiver_that_was_removed_long_ago_leaves_its_queue_to_nobody(days, inherits):
+    ops = KnownReceiver("ops", "1")
+    known = KnownReceivers(receivers={"ops": ops}, removed_at={"ops": minute(0)})
+    assert ("ops" in assign_keys(known.comparable(minute(days * 1440)), [ops])) == inherits

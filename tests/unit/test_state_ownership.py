@@ -56,6 +56,8 @@ async def test_with_no_file_each_host_of_a_shared_home_has_its_own_state(tmp_pat
         (Claim("a.toml", ["y"], ["ops"]), True, False),
         (Claim("trial.toml", ["x"], ["mine"]), True, False),
         (Claim("b.toml", ["y"], ["ops"]), True, True),
+        (Claim("a.toml", ["y"], ["mine"]), True, False),
+        (Claim("a.toml", ["y"], ["mine"], "another host"), True, True),
     ],
 )
 def test_what_makes_another_configuration(claim, other_if_running, other_if_stopped):

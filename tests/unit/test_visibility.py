@@ -6,7 +6,9 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from schedwatch.alerting.judge import ClusterRecord, judge
+from schedwatch.alerting.judge import ClusterRecord, judge, judge_self
+from schedwatch.alerting.recovery import catch_up
+from schedwatch.alerting.scenarios.self_health import SelfReport
 from schedwatch.analysis.visibility import Evidence, visibility
 from schedwatch.bus import SNAPSHOTS
 from schedwatch.bus.local import LocalBus
@@ -69,7 +71,7 @@ def test_a_list_of_nodes_that_has_emptied_is_no_data_until_they_are_back():
     world = outage()
     nodes, world.nodes = world.nodes, {}
     (notice,) = world.run(600)
-    assert (notice.scenario, "it lists no nodes, and it had 10" in text(notice)) == ("no_data", True)
+    assert (notice.scenario, "it lists 0 nodes, and it had 10" in text(notice)) == ("no_data", True)
     world.nodes = nodes
     assert brief(world.run(20)) == [("no_data", "resolved", "critical")]
 
@@ -208,3 +210,52 @@ def test_once_the_clock_is_right_again_so_is_everything(jump):
     ends = {notice.scenario: notice for notice in watcher.run(20)}
     assert (sorted(ends), ends["worker_health"].kind) == (["exit_burst", "worker_health"], "resolved")
     assert ends["worker_health"].incident == opening.incident
+
+
+def test_a_list_that_has_nearly_emptied_is_no_data_for_a_day():
+    world = outage(20, 18)
+    world.nodes = {name: world.nodes[name] for name in ("n19", "n20")}
+    assert brief(world.run(1400, every=5)) == [("no_data", "opened", "critical")]
+    assert {notice.scenario for notice in world.run(100) if notice.kind == "resolved"} == {"no_data", "worker_health"}
+
+
+def test_a_node_that_is_up_once_and_then_unknown_has_not_recovered():
+    world = outage()
+    world.repair(*world.nodes)
+    world.run(1)
+    world.set("n1", "n2", "n3", state="unknown")
+    assert world.run(600) == []
+
+
+def test_one_failed_poll_is_no_page_beside_a_standing_warning():
+    world = World()
+    world.extras = {"refused": 1}
+    for poll in range(60):
+        world.error = "timeout" if poll % 20 == 19 else None
+        world.run()
+    assert brief(world.notices) == [("no_data", "opened", "warning")]
+
+
+def test_a_record_that_became_unreadable_beside_a_stall_does_not_keep_it_open():
+    world, job = stall()
+    world.run(5)
+    world.extras = {"refused": 1, "refused_jobs": 1}
+    world.run(5)
+    del world.jobs[job]
+    assert brief(world.run(60)) == [("pend_stall", "resolved", "info")]
+
+
+@pytest.mark.parametrize("state", ["down", "unknown"])
+def test_an_incident_that_is_taken_back_knows_its_nodes(state):
+    world = outage(10, 4)
+    catch_up(record := ClusterRecord(), world.notices[0])
+    world.pipeline.records["alpha"] = record
+    world.set("n1", "n2", "n3", "n4", state=state)
+    assert world.run(60) == []
+
+
+def test_our_own_downtime_does_not_count_toward_a_missing_service():
+    record, tunings = ClusterRecord(), World().pipeline.rules_of("alpha").tunings
+    report = SelfReport(missing_services=["ingest"])
+    times = [minute(0), *(minute(60) + timedelta(seconds=5 * step) for step in range(6))]
+    assert [len(judge_self(record, report, tunings, at).notices) for at in times] == [0, 0, 0, 0, 0, 1, 0]

@@ -1,7 +1,7 @@
 """Runs every scenario on a snapshot, and carries one cluster's state from look to look."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,8 @@ from schedwatch.analysis.visibility import Evidence, visibility
 from schedwatch.model.notice import Notice
 from schedwatch.model.snapshot import Snapshot
 
+_LONGEST_SELF_GAP = timedelta(seconds=10)
+
 # By scenario.
 Tunings = Mapping[str, Tuning[Any]]
 
@@ -30,6 +32,8 @@ class ClusterRecord(Struct):
     clock_steps: int = 0
     seen_at: datetime | None = None
     unseen_since: datetime | None = None
+    # How many records were unreadable when it was last seen.
+    refused: int = 0
     # By scenario, then by scope.
     tracks: dict[str, dict[str, Track]] = {}
     memories: dict[str, Any] = {}
@@ -72,12 +76,16 @@ def judge(record: ClusterRecord, snapshot: Snapshot, tunings: Tunings) -> Judgem
     )
     for name, scenario in SCENARIOS.items():
         tuning = tunings[name]
-        findings = scenario.find(Look(snapshot, seen, tuning, record.seen_at), record.memories[name])
+        taken_back = (found := record.incident(name, "")) and not found.situation.hash and found.situation.nodes
+        look = Look(snapshot, seen, tuning, record.seen_at, announced_nodes=taken_back or "")
+        findings = scenario.find(look, record.memories[name])
         # Once enabled again, a scenario starts afresh.
         if not (tuning.cluster.enabled or tuning.queues):
             record.memories[name] = {}
         for scope, verdict in _verdicts(findings, record.tracks.get(name, {})).items():
             before = record.incident(name, scope)
+            if before and snapshot.state and not _has_shrunk(before, verdict):
+                before.refused += max(0, refused - record.refused)
             if verdict == "absent" and _may_be_hidden(scenario, before, snapshot):
                 verdict = "cannot_tell"
             _advance(record, snapshot.cluster, (name, scope), verdict, tuning.of(scope), judgement)
@@ -85,7 +93,7 @@ def judge(record: ClusterRecord, snapshot: Snapshot, tunings: Tunings) -> Judgem
                 incident.refused = min(incident.refused, refused) if before else refused
     record.clock_steps, record.unseen_since, record.retired = snapshot.clock_steps, seen.since, False
     if snapshot.state:
-        record.seen_at = snapshot.at
+        record.seen_at, record.refused = snapshot.at, refused
     return judgement
 
 
@@ -95,6 +103,8 @@ def judge_self(record: ClusterRecord, report: self_health.SelfReport, tunings: T
     settings = tunings[name].cluster
     record.memories[name] = msgspec.convert(record.memories.get(name, {}), Timers)
     _move_clock(record, at)
+    # While we were stopped ourselves, nobody saw whether the trouble lasted.
+    record.memories[name].skip_gap(at, _LONGEST_SELF_GAP)
     found = {situation.scope: situation for situation in self_health.find(report, settings, at)}
     lasting = record.memories[name].lasting(found, at, partial(self_health.threshold, settings))
     findings = Findings([found[scope] for scope in lasting], below_threshold=found.keys() - lasting)
@@ -109,6 +119,12 @@ def _move_clock(record: ClusterRecord, at: datetime) -> None:
         for name in ("tracks", "memories", "seen_at", "unseen_since"):
             setattr(record, name, not_after(getattr(record, name), at))
     record.at = at
+
+
+def _has_shrunk(incident: Incident, verdict: Verdict) -> bool:
+    """If so, a record that became unreadable at the same time may be one of its own."""
+    count = verdict.count if isinstance(verdict, Situation) else 0
+    return incident.absent_since is None and count < incident.situation.count
 
 
 def _may_be_hidden(scenario: ClusterScenario[Any, Any], incident: Incident | None, snapshot: Snapshot) -> bool:

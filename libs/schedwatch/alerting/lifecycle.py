@@ -60,7 +60,7 @@ class Incident(Struct, kw_only=True):
     absent_since: datetime | None = None
     absent_at: datetime | None = None
     absent_seconds: float = 0
-    # The fewest unreadable records that it has been seen beside. Those cannot be hiding it.
+    # How many of the unreadable records are known not to be its own. Those cannot be hiding it.
     refused: int = 0
     milder_since: datetime | None = None
     milder: Severity = "info"

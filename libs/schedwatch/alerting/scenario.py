@@ -77,6 +77,8 @@ class Look(Generic[SettingsT]):
     previous_at: datetime | None
     # `check` looks only once, so it takes every timer as run out.
     timers_met: bool = False
+    # The nodes of an incident that was taken back after a restored backup. The memory may lack them.
+    announced_nodes: str = ""
 
     @property
     def at(self) -> datetime:

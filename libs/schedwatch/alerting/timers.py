@@ -40,6 +40,10 @@ class Timers(Struct):
         self.since, self.balances = since, balances
         return met
 
+    def skip_gap(self, at: datetime, longest: timedelta) -> None:
+        """Lets no more than this much count of the time since the last look."""
+        self.balances = {name: replace(each, at=max(each.at, at - longest)) for name, each in self.balances.items()}
+
 
 def not_after(value: Any, at: datetime) -> Any:
     """A copy in which no time is later than `at`, so that no timer stands still until a clock has caught up."""

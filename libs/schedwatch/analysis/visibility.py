@@ -13,6 +13,10 @@ from schedwatch.model.snapshot import HiddenJobs, Snapshot
 Extent = Literal["whole", "partial", "none"]
 Obstacle = Literal["stale", "unreadable", "jobs_hidden", "nodes_unknown", "records_refused"]
 
+# What the watchdog gives as the error of a poll that was made, and never came to be judged.
+NOT_JUDGED = "its polls do not get through schedwatch's snapshot service; see schedwatch status"
+_EMPTIED_SHARE, _SHRUNK_FOR_GOOD = 0.1, timedelta(days=1)
+
 
 class Evidence(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What an observation says about its own completeness."""
@@ -65,6 +69,8 @@ def visibility(
     if now and abs(now - evidence.at) > fresh_for:
         why = f"The last poll that was judged is from {words.moment(evidence.at)}. Check schedwatch's own services."
         return Visibility("none", "stale", since, "critical", "the cluster is not being watched", why)
+    if evidence.error == NOT_JUDGED:
+        return Visibility("none", "stale", since, "critical", "the cluster is not being watched", NOT_JUDGED)
     if evidence.error:
         return Visibility("none", "unreadable", since, "critical", "the cluster cannot be read", evidence.error)
     states = evidence.node_states
@@ -86,10 +92,16 @@ def visibility(
 
 
 def unless_emptied(previous: Observation, current: Observation) -> Observation:
-    """A list of nodes that has emptied at once is a failed poll. Nodes that were being taken away may go."""
-    if current.nodes or all(node.state in ("powered_off", "maintenance") for node in previous.nodes.values()):
+    """A list of nodes that has emptied at once, or nearly, is a failed poll. Nodes on their way out may go."""
+    left = len(current.nodes)
+    if left > _EMPTIED_SHARE * len(previous.nodes) or (left and current.at - previous.at > _SHRUNK_FOR_GOOD):
         return current
-    error = f"it lists no nodes, and it had {len(previous.nodes):,}; check the scheduler, and what this account may see"
+    had = sum(node.state not in ("powered_off", "maintenance") for node in previous.nodes.values())
+    if not had or left > _EMPTIED_SHARE * had:
+        return current
+    error = (
+        f"it lists {words.plural(left, 'node')}, and it had {had:,}; check the scheduler, and what this account may see"
+    )
     return Observation(
         cluster=current.cluster,
         at=current.at,

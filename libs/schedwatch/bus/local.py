@@ -7,8 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import structlog
+
 from schedwatch.bus import DELIVERIES, NOTICES, BusHealth, EventT, Handler, Topic, decode_all
 from schedwatch.model.errors import OutageError
+
+log = structlog.get_logger()
 
 _KEPT_TOPICS = (NOTICES.name, DELIVERIES.name)
 _MAX_KEPT_BYTES = 8 * 2**20
@@ -27,16 +31,22 @@ class LocalBus:
 
     async def publish(self, topic: Topic[EventT], event: EventT, encoded: bytes | None = None) -> None:
         if self._keep_beside and topic.name in _KEPT_TOPICS:
-            with self._opened(topic) as file:
-                if file.tell() > _MAX_KEPT_BYTES:
-                    file.seek(-_MAX_KEPT_BYTES // 2, os.SEEK_END)
-                    recent = file.read()
-                    file.truncate(0)
-                    file.write(recent)
-                # The line end comes first, so that a write that was cut short spoils no other.
-                file.write(b"\n" + topic.encode(event))
+            try:
+                self._keep(topic, event)
+            except OutageError as error:
+                log.error("a copy cannot be kept, so a restored backup would not learn of it", error=str(error))
         for handler in self._handlers[topic.name].values():
             await handler(event)
+
+    def _keep(self, topic: Topic[EventT], event: EventT) -> None:
+        with self._opened(topic) as file:
+            if file.tell() > _MAX_KEPT_BYTES:
+                file.seek(-_MAX_KEPT_BYTES // 2, os.SEEK_END)
+                recent = file.read()
+                file.truncate(0)
+                file.write(recent)
+            # The line end comes first, so that a write that was cut short spoils no other.
+            file.write(b"\n" + topic.encode(event))
 
     async def read_after(self, topic: Topic[EventT], position: int) -> tuple[list[EventT], int]:
         if not self._keep_beside:

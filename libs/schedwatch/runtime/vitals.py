@@ -20,7 +20,7 @@ class Vitals:
         """`polls` has each cluster's interval."""
         self._clusters, self._bus, self._store = list(polls), bus, store
         self.rosters = {name: Roster(store, name) for name in services}
-        self._started = False
+        self._started, self._reporting = False, asyncio.Lock()
         # A dead ingest replica must leave the roster before its leases lapse.
         self._beat = min(max(min(polls.values()) / 3, timedelta(seconds=0.6)), LONGEST_ENTRY / _BEATS_TO_LIVE)
 
@@ -56,8 +56,12 @@ class Vitals:
 
     async def _report(self) -> float:
         health = self._bus.health
-        for roster in self.rosters.values():
-            await roster.report(_BEATS_TO_LIVE * self._beat if self._bus.connected else None, health.dead_letters)
+        # A report from before the start must not sign us off after it.
+        async with self._reporting:
+            for roster in self.rosters.values():
+                await roster.report(
+                    _BEATS_TO_LIVE * self._beat if self._started and self._bus.connected else None, health.dead_letters
+                )
         if health.lost:
             await add_losses(self._store, health.lost)
             health.lost.clear()

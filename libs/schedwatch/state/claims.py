@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.words import listing
+from schedwatch.state.incidents import KEEP_OPEN
 from schedwatch.store import Change, Store
 from schedwatch.store.records import load
 from schedwatch.store.roster import read_fleet
@@ -14,19 +15,22 @@ from schedwatch.telemetry.loops import pause
 
 
 class Claim(Struct, frozen=True):
-    """What identifies a configuration. Its path cannot, since replicas run on different hosts."""
+    """What identifies a configuration. Its path alone cannot, since replicas run on different hosts."""
 
     file: str
     clusters: list[str]
     # Their names and, for notify, the hashes of their destinations.
     receivers: list[str]
+    # The host and the folder, which tell an edit of everything from another file of the same name.
+    place: str = ""
     version: int = 1
 
     def is_other_than(self, earlier: "Claim", *, running: bool) -> bool:
         """An edit or a renamed file is the same configuration. Both at once, or beside a running one, is not."""
         renamed, unrelated = self.file != earlier.file, set(self.clusters).isdisjoint(earlier.clusters)
         edited = (self.clusters, self.receivers) != (earlier.clusters, earlier.receivers)
-        return (renamed and unrelated) or (running and (unrelated or (renamed and edited)))
+        elsewhere = self.place != earlier.place and set(self.receivers).isdisjoint(earlier.receivers)
+        return (unrelated and (renamed or elsewhere)) or (running and (unrelated or (renamed and edited)))
 
 
 async def claim_namespace(store: Store, service: str, claim: Claim) -> None:
@@ -44,5 +48,7 @@ async def claim_namespace(store: Store, service: str, claim: Claim) -> None:
                     "give this one its own namespace"
                 )
             await pause(0.5)
-        elif await store.commit(Change(expect={key: stored}, put={key: msgspec.json.encode(claim)})):
+        elif await store.commit(
+            Change(expect={key: stored}, put={key: msgspec.json.encode(claim)}, lifetimes={key: KEEP_OPEN})
+        ):
             return

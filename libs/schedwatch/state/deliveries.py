@@ -4,13 +4,14 @@ A `receiver` here is the key of its route, unless it is called a name.
 """
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 import msgspec
 from msgspec import Struct
 
 from schedwatch.alerting.receiver_keys import KnownReceiver, assign_keys
 from schedwatch.model.notice import Notice
+from schedwatch.state.incidents import KEEP_FINISHED
 from schedwatch.store import REPLAY, Change, Store
 from schedwatch.store.records import fetch, load
 
@@ -83,6 +84,12 @@ class KnownReceivers(Struct):
     receivers: dict[str, KnownReceiver] = {}
     # The keys of those that are configured now.
     current: list[str] = []
+    removed_at: dict[str, datetime] = {}
+
+    def comparable(self, now: datetime) -> dict[str, KnownReceiver]:
+        """Once its incidents may be forgotten, a queue could hold an opening whose end nobody would send."""
+        gone = (key for key, at in self.removed_at.items() if now - at > KEEP_FINISHED)
+        return self.receivers | dict.fromkeys(gone, KnownReceiver("", ""))
 
 
 class ReceiverStatus(Struct, frozen=True):
@@ -103,8 +110,12 @@ async def register_receivers(
     while True:
         (stored,) = await store.get(_RECEIVERS)
         known = load(_RECEIVERS, stored, KnownReceivers) or KnownReceivers()
-        assigned = {keys[each.name]: each for each in receivers} if keys else assign_keys(known.receivers, receivers)
-        written = msgspec.json.encode(KnownReceivers(receivers=known.receivers | assigned, current=sorted(assigned)))
+        now = datetime.now(UTC)
+        assigned = (
+            {keys[each.name]: each for each in receivers} if keys else assign_keys(known.comparable(now), receivers)
+        )
+        removed_at = {key: known.removed_at.get(key, now) for key in known.receivers if key not in assigned}
+        written = msgspec.json.encode(KnownReceivers(1, known.receivers | assigned, sorted(assigned), removed_at))
         if await store.commit(Change(expect={_RECEIVERS: stored}, put={_RECEIVERS: written})):
             removed = [known.receivers[key].name for key in known.current if key not in assigned]
             return {receiver.name: key for key, receiver in assigned.items()}, removed

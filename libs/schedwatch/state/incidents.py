@@ -33,7 +33,7 @@ SELF_RECORD = RECORDS
 # Marks each incident whose end some receiver may yet have to be told.
 UNSETTLED = "unsettled:"
 # What belongs to a finished incident is kept until the bus can no longer repeat any of its notices.
-_KEEP_FINISHED, _KEEP_OPEN = NOTICES.max_age + timedelta(days=1), timedelta(days=3650)
+KEEP_FINISHED, KEEP_OPEN = NOTICES.max_age + timedelta(days=1), timedelta(days=3650)
 
 # What else to store with a record, given the judgement that it has just had.
 Extras = Callable[[ClusterRecord], Awaitable[Mapping[str, bytes]]]
@@ -54,7 +54,7 @@ def notice_key(incident: str) -> str:
 
 def lifetime(last: Notice) -> timedelta:
     """Of whatever is stored about an incident."""
-    return _KEEP_FINISHED if last.kind == "resolved" else _KEEP_OPEN
+    return KEEP_FINISHED if last.kind == "resolved" else KEEP_OPEN
 
 
 def _keeping(notices: Sequence[Notice], *, mark_resolved: bool = True) -> Change:
@@ -72,6 +72,8 @@ class LastNotice:
     notice: Notice
     # As the store has it, for a compare-and-set.
     stored: bytes | None
+    # Those of its incident that the bus has yet to take.
+    unsent: list[Notice]
 
 
 class IncidentStore:
@@ -135,7 +137,7 @@ class IncidentStore:
                 return True
 
     async def last_notice(self, incident: str, last_heard: Notice | None) -> LastNotice | None:
-        """The truth about an incident, given the last that notify has heard. None while it is on its way to the bus."""
+        """The truth about an incident, given the last that notify has heard. None if it has just changed."""
         last_key = notice_key(incident)
         if (found := last_heard or await fetch(self._store, last_key, Notice)) is None:
             await self._store.commit(Change(expect={last_key: None}, delete=[UNSETTLED + incident]))
@@ -144,17 +146,16 @@ class IncidentStore:
         stored_last, stored = await self._store.get(last_key, key)
         last, record = load(last_key, stored_last, Notice), load(key, stored, ClusterRecord) or ClusterRecord()
         known = record.incident(found.scenario, found.scope)
-        if record.unsent:
-            return None
+        unsent = [each for each in record.unsent if each.incident == incident]
         if last and last.ordinal >= found.ordinal:
             if last.kind == "resolved" or (known and known.opened_at == last.opened_at):
-                return LastNotice(last, stored_last)
+                return LastNotice(last, stored_last, unsent)
             found = last
         # The record was lost, or is older than the notice.
         kept = _keeping([found := catch_up(record, found)])
         put = {key: msgspec.json.encode(record), **kept.put}
         change = Change(expect={key: stored, last_key: stored_last}, put=put, lifetimes=kept.lifetimes)
-        return LastNotice(found, put[last_key]) if await self._store.commit(change) else None
+        return LastNotice(found, put[last_key], unsent) if await self._store.commit(change) else None
 
     async def index(self) -> None:
         """Stores a last notice for each open incident that lacks one, as those of format 1 do."""

@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from schedwatch.model.errors import ConfigError, OutageError
@@ -50,7 +50,10 @@ class SqliteStore:
                 # It holds every user's jobs.
                 path.touch(0o600)
             self._db = sqlite3.connect(path, isolation_level=None)
-            self._db.executescript(f"PRAGMA journal_mode = {_journal_mode(path.parent)};{_SCHEMA}")
+            # The mode cannot change while another process has the file open in the old one.
+            with suppress(sqlite3.OperationalError):
+                self._db.execute(f"PRAGMA journal_mode = {_journal_mode(path.parent)}")
+            self._db.executescript(_SCHEMA)
         except (OSError, sqlite3.Error) as error:
             raise ConfigError(f"cannot open {path} ({error}); set state_dir to a folder you can write") from None
 

@@ -13,6 +13,7 @@ import msgspec
 import structlog
 
 from schedwatch.alerting.judge import ClusterRecord
+from schedwatch.analysis.visibility import NOT_JUDGED
 from schedwatch.bus import OBSERVATIONS, Bus
 from schedwatch.detect import ledger
 from schedwatch.detect.service import DetectService
@@ -30,7 +31,6 @@ log = structlog.get_logger()
 # Long enough for the bus to hand a dead replica's message to another, and for that one to catch up.
 _CATCH_UP = timedelta(seconds=12)
 _NOT_POLLED = "no poll has come from schedwatch's ingest service; check that it is running"
-_NOT_JUDGED = "its polls do not get through schedwatch's snapshot service; see schedwatch status"
 
 
 @dataclass(frozen=True)
@@ -111,15 +111,15 @@ class Watchdog:
 
     async def _check_judged(self, cluster: str, stamp: polls.Stamp, judged: LastJudged | None) -> None:
         """The failure goes straight to detect, since the usual way is what has failed."""
-        given_up = judged is not None and judged.evidence.error == _NOT_JUDGED
+        given_up = judged is not None and judged.evidence.error == NOT_JUDGED
         stale = visibility_now(stamp, judged, datetime.now(UTC)).cause == "stale"
-        behind = (stale or given_up) and (judged is None or judged.evidence.at != stamp.at)
+        behind = stale and (judged is None or judged.evidence.at != stamp.at)
         waited = self._judged.unchanged_for(cluster, (behind, given_up))
         if behind and waited >= (stamp.interval / 2 if given_up else stamp.interval + _CATCH_UP):
             if not given_up:
                 log.error("polls do not reach detect", cluster=cluster)
             record = await fetch(self._store, record_key(cluster), ClusterRecord) or ClusterRecord()
-            failed = Snapshot(cluster=cluster, at=stamp.at, clock_steps=stamp.clock_steps, error=_NOT_JUDGED)
+            failed = Snapshot(cluster=cluster, at=stamp.at, clock_steps=stamp.clock_steps, error=NOT_JUDGED)
             await self._detect.handle(failed, judged.evidence.at if judged else record.at)
 
     async def _find_removed(self) -> float:

@@ -77,6 +77,8 @@ class Reconciler:
         for name in names:
             key = deliveries.state_key(name.removeprefix(REPLAY), replayed=name.startswith(REPLAY))
             truth = truths.get(name) if quiet else None
+            for notice in truth.unsent if truth else ():
+                await self._dispatcher.take(notice, routes)
             state = await self._dispatcher.update(
                 key,
                 partial(_caught_up, truth.notice if truth else None),

@@ -1,6 +1,8 @@
 """schedwatch's own health: told through the receivers, and to a monitor through the heartbeat."""
 
 import asyncio
+import math
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,7 +24,7 @@ from schedwatch.state.incidents import SELF_RECORD, IncidentStore
 from schedwatch.state.visibility import read_visibility
 from schedwatch.store import REPLAY_MARK, Change, Store
 from schedwatch.store.records import fetch, load
-from schedwatch.store.roster import ESSENTIAL, read_fleet
+from schedwatch.store.roster import ESSENTIAL, LONGEST_ENTRY, read_fleet
 from schedwatch.telemetry.loops import forever
 
 log = structlog.get_logger()
@@ -53,14 +55,14 @@ class SelfWatch:
             heartbeat,
             Poster(timedelta(seconds=10)),
         )
-        self._last_obstacle = ""
+        self._last_obstacle, self._away_at = "", -math.inf
         if heartbeat:
             secret_url(heartbeat.url)
 
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(forever("self_health", self._judge))
+                group.create_task(self._judge_forever())
                 if self._heartbeat:
                     group.create_task(forever("heartbeat", self._beat))
         finally:
@@ -78,16 +80,25 @@ class SelfWatch:
             await self._bus.backlog(NOTICES)
             connected = True
         fleet, (replaying,) = await read_fleet(self._store, ESSENTIAL), await self._store.get(REPLAY_MARK)
+        # A replay takes ingest's place.
+        missing = [name for name in ESSENTIAL if not fleet[name] and not (replaying and name == "ingest")]
+        self._away_at = self._away_at if connected else time.monotonic()
         return SelfReport(
-            bus_connected=connected,
-            # A replay takes ingest's place.
-            missing_services=[name for name in ESSENTIAL if not fleet[name] and not (replaying and name == "ingest")],
+            # The outage is not over until the services have had the time to sign on again.
+            bus_connected=connected
+            and not (missing and time.monotonic() - self._away_at < LONGEST_ENTRY.total_seconds()),
+            missing_services=missing,
             dead_letters=self._bus.health.dead_letters,
             failing_receivers=[
                 FailingReceiver(each.name, failure.since, failure.error, each.min_severity)
                 for each, failure in await self._failing()
             ],
         )
+
+    async def _judge_forever(self) -> None:
+        # Services that start together need a moment to sign on.
+        await asyncio.sleep(_CHECK_SECONDS)
+        await forever("self_health", self._judge)
 
     async def _judge(self) -> float:
         if self._notify.leads():

@@ -15,16 +15,23 @@ class NoDataSettings(ScenarioSettings, frozen=True, kw_only=True):
 class Memory(Struct):
     # Polls that did not see the cluster whole, less those that did. So a rare good poll hides nothing.
     polls: int = 0
+    # The same for critical causes alone, so that a standing warning does not make one failed poll a page.
+    critical_polls: int = 0
     since: datetime | None = None
 
 
 def find(look: Look[NoDataSettings], memory: Memory) -> Findings:
     settings, seen = look.tuning.cluster, look.visibility
-    memory.polls = min(max(memory.polls + (1 if seen.cause else -1), 0), settings.polls)
+    critical = seen.severity == "critical"
+    memory.polls, memory.critical_polls = (
+        min(max(count + (1 if bad else -1), 0), settings.polls)
+        for count, bad in ((memory.polls, seen.cause), (memory.critical_polls, critical))
+    )
     memory.since = (memory.since or look.at) if memory.polls else None
     if not (seen.cause and memory.since):
         return Findings()
-    if not (look.timers_met or memory.polls >= settings.polls) or not look.lasted(memory.since, settings.after):
+    polls = memory.critical_polls if critical else memory.polls
+    if not (look.timers_met or polls >= settings.polls) or not look.lasted(memory.since, settings.after):
         return Findings(below_threshold={""})
     situation = Situation(
         scenario="no_data",

@@ -51,6 +51,8 @@ def find(look: Look[WorkerHealthSettings], memory: Memory) -> Findings:
     if state is None:
         return Findings(rest_absent=False)
     unhealthy = {name: group for group in state.nodes.unhealthy for name in expand(group.nodes)}
+    for name in expand(look.announced_nodes):
+        memory.outages.setdefault(name, Outage(look.at, None)).confirmed = True
     newly_failed = _confirm_failures(look, memory, unhealthy)
     groups = [*state.nodes.unhealthy, *_not_yet_back(look, memory, state, unhealthy)]
     confirmed = {name for name, outage in memory.outages.items() if outage.confirmed}
@@ -89,7 +91,8 @@ def _not_yet_back(
         elif not outage.confirmed:
             if name not in memory.since:
                 del memory.outages[name]
-        elif outage.healthy_since is None and (name in unjudged or refused > outage.refused):
+        elif name in unknown or (outage.healthy_since is None and (name in unjudged or refused > outage.refused)):
+            outage.healthy_since = None
             (in_maintenance if name in unjudged and name not in unknown else unseen).append(name)
         else:
             outage.healthy_since = outage.healthy_since or look.at

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import socket
 from argparse import Namespace
 from collections.abc import Callable, Collection, Coroutine
 from contextlib import AsyncExitStack
@@ -22,7 +23,7 @@ from schedwatch.detect.service import DetectService
 from schedwatch.detect.watchdog import Pace, Watchdog
 from schedwatch.ingest.schedulers.feed.push import add_push_routes
 from schedwatch.ingest.service import IngestService
-from schedwatch.model.errors import ConfigError
+from schedwatch.model.errors import ConfigError, SchedwatchError
 from schedwatch.notify.self_watch import Heartbeat, SelfWatch
 from schedwatch.notify.service import NotifyService
 from schedwatch.runtime.vitals import Vitals
@@ -52,7 +53,7 @@ def serve(arguments: Namespace) -> int:
     return 0
 
 
-def _pipeline(config: Config, names: Collection[str], vitals: Vitals, bus: Bus, store: Store, json: bool) -> list[Work]:
+def _pipeline(config: Config, names: Collection[str], vitals: Vitals, bus: Bus, store: Store) -> list[Work]:
     clusters, work = config.select(), list[Work]()
     if "ingest" in names:
         work.append(IngestService(config.with_exit_windows(clusters), vitals.rosters["ingest"], bus, store).run)
@@ -62,13 +63,15 @@ def _pipeline(config: Config, names: Collection[str], vitals: Vitals, bus: Bus, 
         detect = DetectService(bus, store, lambda name: config.rules_of(name).tunings)
         paces = {cluster.name: Pace(cluster.poll, cluster.timeout, assumed=not config.clusters) for cluster in clusters}
         work.append(Watchdog(paces, bus, store, detect).run)
-    if "notify" in names:
-        receivers, site = config.receivers_or_terminal(json=json), config.site
-        notify = NotifyService(receivers, config.for_receivers, bus, store, vitals.rosters["notify"].is_newest)
-        heartbeat = Heartbeat(site.heartbeat_url, site.heartbeat_every) if site.heartbeat_url else None
-        watched = [cluster.name for cluster in clusters]
-        work += [notify.run, SelfWatch(notify, watched, config.default_rules.tunings, heartbeat, bus, store).run]
     return work
+
+
+def _delivery(config: Config, vitals: Vitals, bus: Bus, store: Store, json: bool) -> list[Work]:
+    receivers, site = config.receivers_or_terminal(json=json), config.site
+    notify = NotifyService(receivers, config.for_receivers, bus, store, vitals.rosters["notify"].is_newest)
+    heartbeat = Heartbeat(site.heartbeat_url, site.heartbeat_every) if site.heartbeat_url else None
+    watched = [cluster.name for cluster in config.select()]
+    return [notify.run, SelfWatch(notify, watched, config.default_rules.tunings, heartbeat, bus, store).run]
 
 
 def _routes(
@@ -89,7 +92,8 @@ def _claim(config: Config, service: str) -> Claim:
     # Only notify needs the receivers' secrets.
     receivers = [f"{each.name} {each.destination() if service == 'notify' else ''}" for each in config.receivers]
     clusters = sorted(cluster.name for cluster in config.select())
-    return Claim(config.path.name if config.path else "no file", clusters, sorted(receivers))
+    place = f"{socket.gethostname()}:{config.path and config.path.absolute().parent}"
+    return Claim(config.path.name if config.path else "no file", clusters, sorted(receivers), place)
 
 
 async def _watch(config: Config, names: Collection[str], arguments: Namespace) -> None:
@@ -102,17 +106,25 @@ async def _watch(config: Config, names: Collection[str], arguments: Namespace) -
         bus = LocalBus() if names == ["web"] else open_bus(config)
         stack.push_async_callback(bus.close)
         vitals = Vitals(names, {cluster.name: cluster.poll for cluster in config.select()}, bus, store)
-        work = [vitals.run, *_pipeline(config, names, vitals, bus, store, arguments.json)]
+        work = _pipeline(config, names, vitals, bus, store)
+        delivery = _delivery(config, vitals, bus, store, arguments.json) if "notify" in names else []
         app = _routes(config, names, vitals, address, bus, store)
         await announce(app, await stack.enter_async_context(listening(app, address)))
-        await bus.connect()
-        for name in sorted({"detect", "notify"}.intersection(names)):
-            await patiently("claim the namespace", partial(claim_namespace, store, name, _claim(config, name)))
-        await bus.start()
-        await vitals.sign_on()
-        log.info("started", services=" ".join(names), clusters=len(config.select()))
-        # What was loaded at start-up lives for good, so the collector need not look at it again.
-        gc.freeze()
-        async with asyncio.TaskGroup() as group:
-            for each in work:
-                group.create_task(each())
+        try:
+            async with asyncio.TaskGroup() as group:
+                connecting = group.create_task(bus.connect())
+                for name in sorted({"detect", "notify"}.intersection(names)):
+                    await patiently("claim the namespace", partial(claim_namespace, store, name, _claim(config, name)))
+                # These do not wait for NATS, so that they can say that it is away.
+                for each in (vitals.run, *delivery):
+                    group.create_task(each())
+                await connecting
+                await bus.start()
+                await vitals.sign_on()
+                log.info("started", services=" ".join(names), clusters=len(config.select()))
+                # What was loaded at start-up lives for good, so the collector need not look at it again.
+                gc.freeze()
+                for each in work:
+                    group.create_task(each())
+        except* SchedwatchError as errors:
+            raise errors.exceptions[0] from None
