@@ -3,7 +3,8 @@ import secrets
 import pytest
 from hypothesis import settings
 
-from tests.support.http import Webhook
+from tests.support import captures
+from tests.support.http import Replies, Webhook
 from tests.support.processes import Daemon
 from tests.support.servers import start_nats, start_redis
 
@@ -63,3 +64,9 @@ def write(tmp_path):
         return path
 
     return to_file
+
+
+@pytest.fixture
+def slurm():
+    with Replies(captures.newest("node_states")) as server:
+        yield server

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from schedwatch.ingest.schedulers.feed.writer import FeedWriter
+from schedwatch.feed.writer import FeedWriter
 from schedwatch.model.packing import pack_observation
 from schedwatch.replay.output import FeedOutput
 from schedwatch.replay.pipeline import Pipeline

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from schedwatch.ingest.source import observe
+from schedwatch.schedulers.source import observe
 from schedwatch.telemetry.logs import configure_logging
 from tests.benchmarks import wire
 from tests.benchmarks.churn import Churn

@@ -4,7 +4,7 @@ import gzip
 import json
 from functools import cache
 
-from schedwatch.ingest.schedulers.slurm import text
+from schedwatch.schedulers.slurm import text
 from tests.support import captures, kube
 
 

@@ -3,9 +3,9 @@ import json
 import msgspec
 import pytest
 
-from schedwatch.ingest.schedulers.kubernetes.records import build_node
-from schedwatch.ingest.schedulers.kubernetes.source import read_node, read_pod
-from schedwatch.ingest.schedulers.yunikorn import objects
+from schedwatch.schedulers.kubernetes.records import build_node
+from schedwatch.schedulers.kubernetes.source import read_node, read_pod
+from schedwatch.schedulers.yunikorn import objects
 from tests.support import yunikorn
 from tests.support.captures import corpus
 from tests.support.world import START

@@ -7,11 +7,11 @@ from collections import Counter
 import pytest
 import zstandard
 
-from schedwatch.ingest.records import Refusals
-from schedwatch.ingest.schedulers.slurm import API_VERSIONS, replies
-from schedwatch.ingest.schedulers.slurm.reasons import parse_reason
 from schedwatch.model.errors import PollError
 from schedwatch.model.settings import Secret
+from schedwatch.schedulers.records import Refusals
+from schedwatch.schedulers.slurm import API_VERSIONS, replies
+from schedwatch.schedulers.slurm.reasons import parse_reason
 from tests.support import captures
 
 CAPTURES = captures.corpus() / "captures/slurm"

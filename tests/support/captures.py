@@ -11,9 +11,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from schedwatch.alerting.judge import situations_now
-from schedwatch.cli.polling import poll_once
-from schedwatch.ingest.schedulers.slurm import SlurmSettings
-from schedwatch.snapshot.reduce import reduce
+from schedwatch.analysis.reduce import reduce
+from schedwatch.query.polling import poll_once
+from schedwatch.schedulers.slurm import SlurmSettings
 from tests.support.http import Replies
 from tests.support.world import configure
 

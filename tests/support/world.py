@@ -6,12 +6,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from schedwatch.cli.config import parse_config
+from schedwatch.analysis.analysis import Analysis
+from schedwatch.analysis.reduce import reduce
+from schedwatch.config.loading import parse_config
 from schedwatch.model.observation import Job, Needs, Node, Observation, Queue, Reservation
 from schedwatch.model.reasons import Reason
 from schedwatch.replay.pipeline import Pipeline
-from schedwatch.snapshot.analysis import Analysis
-from schedwatch.snapshot.reduce import reduce
 
 START = datetime(2026, 9, 11, 6, tzinfo=UTC)
 GIB = 2**30

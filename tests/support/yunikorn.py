@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from schedwatch.cli.polling import poll_once
+from schedwatch.analysis.analysis import Analysis
 from schedwatch.model.hostlist import expand
+from schedwatch.query.polling import poll_once
 from schedwatch.report.nodes import bucket_members
-from schedwatch.snapshot.analysis import Analysis
 from tests.support import captures
 from tests.support.http import Replies
 from tests.support.world import configure

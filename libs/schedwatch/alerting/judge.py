@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from schedwatch.alerting.lifecycle import Incident, Quiet, Spoken, Track, Verdict, advance
-from schedwatch.alerting.scenario import ClusterScenario, Findings, Look, ScenarioSettings, Situation, Tuning
+from schedwatch.alerting.scenario import ClusterScenario, Findings, ScenarioInput, ScenarioSettings, Situation, Tuning
 from schedwatch.alerting.scenarios import SCENARIOS, self_health
 from schedwatch.alerting.timers import Timers, not_after
 from schedwatch.alerting.wording import write_notice
@@ -77,7 +77,7 @@ def judge(record: ClusterRecord, snapshot: Snapshot, tunings: Tunings) -> Judgem
     for name, scenario in SCENARIOS.items():
         tuning = tunings[name]
         taken_back = (found := record.incident(name, "")) and not found.situation.hash and found.situation.nodes
-        look = Look(snapshot, seen, tuning, record.seen_at, announced_nodes=taken_back or "")
+        look = ScenarioInput(snapshot, seen, tuning, record.seen_at, announced_nodes=taken_back or "")
         findings = scenario.find(look, record.memories[name])
         # Once enabled again, a scenario starts afresh.
         if not (tuning.cluster.enabled or tuning.queues):
@@ -153,7 +153,9 @@ def situations_now(snapshot: Snapshot, tunings: Tunings) -> list[Situation]:
     return [
         situation
         for name, scenario in SCENARIOS.items()
-        for situation in scenario.find(Look(snapshot, seen, tunings[name], None, True), scenario.memory()).present
+        for situation in scenario.find(
+            ScenarioInput(snapshot, seen, tunings[name], None, True), scenario.memory()
+        ).present
         if tunings[name].of(situation.scope).enabled
     ]
 

@@ -25,14 +25,14 @@ Spoken = Literal[
 _MAX_HELD_NEWS = 10
 
 
-class Told(Struct, frozen=True):
+class LastNotice(Struct, frozen=True):
     """The last announcement. It outlives its incident for as long as its cooldown runs."""
 
     at: datetime
     severity: Severity
 
 
-class Held(Struct):
+class PendingChanges(Struct):
     """What has happened since the last notice, and waits for the next."""
 
     news: list[str] = []
@@ -55,7 +55,7 @@ class Incident(Struct, kw_only=True):
     hash: str = ""
     largest: int = 0
     nodes: str = ""
-    held: Held = field(default_factory=Held)
+    held: PendingChanges = field(default_factory=PendingChanges)
     # When it was first found absent; the last look, if that found it absent too; and for how long it was seen absent.
     absent_since: datetime | None = None
     absent_at: datetime | None = None
@@ -70,7 +70,7 @@ class Track(Struct):
     """The lifecycle of one scenario and scope."""
 
     incident: Incident | None = None
-    told: Told | None = None
+    told: LastNotice | None = None
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Announcement:
     ordinal: int
     severity: Severity
     previous_severity: Severity
-    held: Held
+    held: PendingChanges
     recovered: frozenset[str]
 
 
@@ -116,7 +116,7 @@ def advance(track: Track, verdict: Verdict, settings: ScenarioSettings, at: date
     # A resolve carries any news itself, but an opening is never skipped.
     if not (ending and incident.notices) and (reason := _reason_to_speak(track, incident, settings, at, cooled)):
         spoken.append(_announce(incident, reason))
-        track.told = Told(at, incident.severity)
+        track.told = LastNotice(at, incident.severity)
     if ending and incident.notices:
         spoken.append(_announce(incident, "no_longer_watched" if unwatched else "cleared"))
         track.incident = None
@@ -188,6 +188,6 @@ def _announce(incident: Incident, reason: Spoken) -> Announcement:
     still_out = "" if incident.absent_since else situation.nodes
     recovered = frozenset((*expand(incident.nodes), *expand(held.nodes))) - frozenset(expand(still_out))
     incident.notices += 1
-    incident.hash, incident.nodes, incident.held = situation.hash, still_out, Held()
+    incident.hash, incident.nodes, incident.held = situation.hash, still_out, PendingChanges()
     incident.largest = max(incident.largest, situation.count, held.peak)
     return Announcement(reason, incident, incident.notices, incident.severity, previous, held, recovered)

@@ -1,7 +1,7 @@
 """Brings a record that was restored from a backup, or lost, up to the notices that have gone out since."""
 
 from schedwatch.alerting.judge import ClusterRecord
-from schedwatch.alerting.lifecycle import Incident, Told, Track
+from schedwatch.alerting.lifecycle import Incident, LastNotice, Track
 from schedwatch.alerting.scenario import Situation
 from schedwatch.alerting.wording import abandon
 from schedwatch.model.notice import Notice
@@ -43,6 +43,6 @@ def catch_up(record: ClusterRecord, notice: Notice) -> Notice:
         largest=notice.count,
         nodes=notice.nodes,
     )
-    track.told = Told(min(notice.at, record.at or notice.at), notice.severity)
+    track.told = LastNotice(min(notice.at, record.at or notice.at), notice.severity)
     record.retired = False
     return notice

@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from schedwatch.alerting.scenarios import self_health
 from schedwatch.alerting.silences import Silence, holds
-from schedwatch.alerting.size import within_limit
 from schedwatch.model.delivery import Delivery
 from schedwatch.model.hostlist import abridge, expand, fold
 from schedwatch.model.notice import Notice, NoticeKind
+from schedwatch.model.notice_size import within_limit
 from schedwatch.model.severity import RANK, Severity
 from schedwatch.model.words import moment
 

@@ -69,7 +69,7 @@ class Findings(Struct):
 
 
 @dataclass(frozen=True)
-class Look(Generic[SettingsT]):
+class ScenarioInput(Generic[SettingsT]):
     snapshot: Snapshot
     visibility: Visibility
     tuning: Tuning[SettingsT]
@@ -111,7 +111,7 @@ class ClusterScenario(Scenario[SettingsT], Generic[SettingsT, MemoryT]):
 
     # A struct with defaults, which `find` updates in place.
     memory: type[MemoryT]
-    find: Callable[[Look[SettingsT], MemoryT], Findings]
+    find: Callable[[ScenarioInput[SettingsT], MemoryT], Findings]
     # Whether finding nothing proves nothing while jobs are hidden, or records have become unreadable.
     needs_jobs: bool = True
 

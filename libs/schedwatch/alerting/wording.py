@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from schedwatch.alerting.lifecycle import Announcement, Held, Incident, Spoken
+from schedwatch.alerting.lifecycle import Announcement, Incident, PendingChanges, Spoken
 from schedwatch.alerting.scenarios import ALL_SCENARIOS
 from schedwatch.model import words
 from schedwatch.model.hashing import digest
@@ -57,7 +57,9 @@ def write_notice(cluster: str, announcement: Announcement, at: datetime) -> Noti
 def restate(cluster: str, incident: Incident) -> Notice:
     """In place of an incident's last notice, where that was not kept."""
     reason: Spoken = "threshold_met" if incident.notices == 1 else "news"
-    said = Announcement(reason, incident, incident.notices, incident.severity, incident.severity, Held(), frozenset())
+    said = Announcement(
+        reason, incident, incident.notices, incident.severity, incident.severity, PendingChanges(), frozenset()
+    )
     return write_notice(cluster, said, incident.seen_at)
 
 

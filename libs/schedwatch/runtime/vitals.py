@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 from schedwatch.bus import Bus
 from schedwatch.model.errors import OutageError
+from schedwatch.state.roster import LONGEST_ENTRY, Roster, add_losses
 from schedwatch.state.visibility import read_visibility
 from schedwatch.store import Change, Store
-from schedwatch.store.roster import LONGEST_ENTRY, Roster, add_losses
 from schedwatch.telemetry.loops import forever
 
 _BEATS_TO_LIVE = 3

@@ -8,9 +8,9 @@ from msgspec import Struct
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.words import listing
 from schedwatch.state.incidents import KEEP_OPEN
+from schedwatch.state.roster import read_fleet
 from schedwatch.store import Change, Store
 from schedwatch.store.records import load
-from schedwatch.store.roster import read_fleet
 from schedwatch.telemetry.loops import pause
 
 

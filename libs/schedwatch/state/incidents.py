@@ -16,11 +16,11 @@ from msgspec.structs import replace
 from schedwatch.alerting.judge import ClusterRecord, Judgement
 from schedwatch.alerting.recovery import catch_up
 from schedwatch.alerting.scenarios import self_health
-from schedwatch.alerting.size import within_limit
 from schedwatch.alerting.wording import restate
 from schedwatch.bus import NOTICES, Bus
 from schedwatch.model.errors import OutageError
 from schedwatch.model.notice import Notice
+from schedwatch.model.notice_size import within_limit
 from schedwatch.state.journal import unchecked
 from schedwatch.store import REPLAY, Change, Store
 from schedwatch.store.records import fetch, load
@@ -68,7 +68,7 @@ def _keeping(notices: Sequence[Notice], *, mark_resolved: bool = True) -> Change
 
 
 @dataclass(frozen=True)
-class LastNotice:
+class StoredNotice:
     notice: Notice
     # As the store has it, for a compare-and-set.
     stored: bytes | None
@@ -136,7 +136,7 @@ class IncidentStore:
                 log.debug("took back a notice from the bus", id=notice.id)
                 return True
 
-    async def last_notice(self, incident: str, last_heard: Notice | None) -> LastNotice | None:
+    async def last_notice(self, incident: str, last_heard: Notice | None) -> StoredNotice | None:
         """The truth about an incident, given the last that notify has heard. None if it has just changed."""
         last_key = notice_key(incident)
         if (found := last_heard or await fetch(self._store, last_key, Notice)) is None:
@@ -149,13 +149,13 @@ class IncidentStore:
         unsent = [each for each in record.unsent if each.incident == incident]
         if last and last.ordinal >= found.ordinal:
             if last.kind == "resolved" or (known and known.opened_at == last.opened_at):
-                return LastNotice(last, stored_last, unsent)
+                return StoredNotice(last, stored_last, unsent)
             found = last
         # The record was lost, or is older than the notice.
         kept = _keeping([found := catch_up(record, found)])
         put = {key: msgspec.json.encode(record), **kept.put}
         change = Change(expect={key: stored, last_key: stored_last}, put=put, lifetimes=kept.lifetimes)
-        return LastNotice(found, put[last_key], unsent) if await self._store.commit(change) else None
+        return StoredNotice(found, put[last_key], unsent) if await self._store.commit(change) else None
 
     async def index(self) -> None:
         """Stores a last notice for each open incident that lacks one, as those of format 1 do."""

@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 
 from schedwatch.analysis.visibility import Evidence, Visibility, visibility
-from schedwatch.store import Store, polls
+from schedwatch.state import polls
+from schedwatch.store import Store
 from schedwatch.store.records import load
 
 
@@ -22,7 +23,7 @@ def judged_key(cluster: str) -> str:
     return f"judged:{cluster}"
 
 
-def visibility_now(stamp: polls.Stamp | None, judged: LastJudged | None, now: datetime) -> Visibility:
+def visibility_now(stamp: polls.LastPoll | None, judged: LastJudged | None, now: datetime) -> Visibility:
     if judged is None:
         return visibility(None)
     return visibility(
@@ -31,9 +32,9 @@ def visibility_now(stamp: polls.Stamp | None, judged: LastJudged | None, now: da
 
 
 async def read_visibility(store: Store, clusters: Sequence[str], now: datetime) -> dict[str, Visibility]:
-    keys = [key_of(cluster) for cluster in clusters for key_of in (polls.stamp_key, judged_key)]
+    keys = [key_of(cluster) for cluster in clusters for key_of in (polls.last_poll_key, judged_key)]
     stored = iter(zip(keys, await store.get(*keys), strict=True))
     return {
-        cluster: visibility_now(load(*next(stored), polls.Stamp), load(*next(stored), LastJudged), now)
+        cluster: visibility_now(load(*next(stored), polls.LastPoll), load(*next(stored), LastJudged), now)
         for cluster in clusters
     }

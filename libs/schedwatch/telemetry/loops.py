@@ -25,7 +25,7 @@ async def pause(seconds: float) -> None:
     await asyncio.sleep(seconds)
 
 
-async def patiently(what: str, call: Callable[[], Awaitable[T]]) -> T:
+async def retry(what: str, call: Callable[[], Awaitable[T]]) -> T:
     """Waits out an outage of the bus or the store."""
     last_failure = ""
     while True:
@@ -43,7 +43,7 @@ async def forever(what: str, step: Callable[[], Awaitable[float]]) -> NoReturn:
     last_failure = ""
     while True:
         try:
-            rest, last_failure = await patiently(what, step), ""
+            rest, last_failure = await retry(what, step), ""
         except Exception as error:
             if repr(error) != last_failure:
                 log.exception("unexpected failure", task=what)

@@ -5,18 +5,19 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from schedwatch.alerting.judge import ClusterRecord
-from schedwatch.cli.config import Config
+from schedwatch.analysis.carry import carry
 from schedwatch.cli.output import warn
-from schedwatch.cli.polling import poll_once
-from schedwatch.cli.wiring import open_store, state_file
-from schedwatch.ingest.carry import carry
-from schedwatch.ingest.source import ClusterSettings
+from schedwatch.config.loading import Config
 from schedwatch.model.errors import OutageError
 from schedwatch.model.observation import Observation
 from schedwatch.model.packing import unpack_observation
+from schedwatch.query.polling import poll_once
+from schedwatch.runtime.connections import open_store, state_file
+from schedwatch.schedulers.source import ClusterSettings
+from schedwatch.state import polls
 from schedwatch.state.incidents import record_key
 from schedwatch.state.visibility import LastJudged, judged_key
-from schedwatch.store import Store, polls
+from schedwatch.store import Store
 from schedwatch.store.records import fetch, load, load_with
 
 
@@ -27,7 +28,7 @@ class Latest:
     observation: Observation | None
     error: str | None
     # These come from a watcher.
-    stamp: polls.Stamp | None = None
+    stamp: polls.LastPoll | None = None
     record: ClusterRecord | None = None
     judged: LastJudged | None = None
 
@@ -55,9 +56,9 @@ async def latest_looks(config: Config, clusters: Sequence[ClusterSettings]) -> l
 
 
 async def _watched(store: Store, cluster: str) -> Latest | None:
-    stamp_key, observation_key = polls.stamp_key(cluster), polls.observation_key(cluster)
-    lease, stored = await store.get(polls.lease_key(cluster), stamp_key)
-    stamp = load(stamp_key, stored, polls.Stamp)
+    last_poll_key, observation_key = polls.last_poll_key(cluster), polls.observation_key(cluster)
+    lease, stored = await store.get(polls.lease_key(cluster), last_poll_key)
+    stamp = load(last_poll_key, stored, polls.LastPoll)
     # With ingest dead, the watchdog still stamps, and the incidents that it keeps open still count.
     if stamp is None or not (
         lease or (stamp.by_watchdog and abs(datetime.now(UTC) - stamp.written_at) < stamp.fresh_for)

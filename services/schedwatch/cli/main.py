@@ -3,6 +3,7 @@
 import argparse
 import errno
 import gc
+import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -227,7 +228,9 @@ def _run() -> int:
     long_running = getattr(arguments, "long_running", False)
     configure_logging(getattr(arguments, "log_level", "info" if long_running else "warning"), long_running=long_running)
     module, function = arguments.handler.split(":")
-    status: int = getattr(import_module(f"schedwatch.cli.commands.{module}"), function)(arguments)
+    command = getattr(import_module(f"schedwatch.cli.commands.{module}"), function)
+    names = inspect.signature(command).parameters
+    status: int = command(**{name: arguments if name == "arguments" else getattr(arguments, name) for name in names})
     return status
 
 

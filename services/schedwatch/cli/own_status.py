@@ -1,15 +1,15 @@
 """The part of `status` that is about schedwatch itself."""
 
-from schedwatch.cli.config import Config
 from schedwatch.cli.looks import has_store
 from schedwatch.cli.main import SERVICES
-from schedwatch.cli.wiring import using_store
+from schedwatch.config.loading import Config
 from schedwatch.model.errors import OutageError
 from schedwatch.report.blocks import Report
 from schedwatch.report.delivery import receivers
 from schedwatch.report.services import service_report
+from schedwatch.runtime.connections import using_store
 from schedwatch.state.deliveries import receiver_statuses
-from schedwatch.store.roster import read_fleet, read_losses
+from schedwatch.state.roster import read_fleet, read_losses
 
 
 async def own_status(config: Config) -> Report:

@@ -5,8 +5,8 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 
-from schedwatch.cli.config import Config
 from schedwatch.cli.output import warn
+from schedwatch.config.loading import Config
 from schedwatch.replay.recording import FeedFile, Session, read_sessions
 
 _MAX_COMPLAINTS = 50

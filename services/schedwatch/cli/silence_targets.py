@@ -7,10 +7,10 @@ from itertools import product
 from typing import NamedTuple
 
 from schedwatch.alerting.scenarios import ALL_SCENARIOS, self_health
-from schedwatch.cli.config import Config
+from schedwatch.analysis.analysis import Analysis
 from schedwatch.cli.output import warn
-from schedwatch.cli.tables import nearest
-from schedwatch.cli.wiring import run_to_end, using_store
+from schedwatch.config.loading import Config
+from schedwatch.config.tables import nearest
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.hostlist import fold
@@ -18,8 +18,9 @@ from schedwatch.model.packing import unpack_observation
 from schedwatch.model.typed_names import expand_nodes, no_such, split_names
 from schedwatch.model.words import listing
 from schedwatch.report.nodes import node_names
-from schedwatch.snapshot.analysis import Analysis
-from schedwatch.store import polls
+from schedwatch.runtime.connections import using_store
+from schedwatch.runtime.signals import run_to_end
+from schedwatch.state import polls
 
 _OWN_CLUSTER, _OWN_SCENARIO = self_health.CLUSTER, self_health.SCENARIO.name
 # By option, the scenarios whose notices name such a thing.

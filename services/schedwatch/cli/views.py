@@ -6,18 +6,18 @@ from functools import cached_property
 
 from schedwatch.alerting.judge import situations_now
 from schedwatch.alerting.lifecycle import Incident
+from schedwatch.analysis.analysis import Analysis
+from schedwatch.analysis.reduce import summarise
 from schedwatch.analysis.visibility import Evidence, Visibility, visibility
-from schedwatch.cli.config import Config, load_config
 from schedwatch.cli.looks import Latest, latest_looks
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.output import print_blocks, print_json, warn
-from schedwatch.cli.wiring import run_to_end
+from schedwatch.config.loading import Config, load_config
 from schedwatch.model import words
 from schedwatch.model.snapshot import ClusterState, Snapshot
 from schedwatch.report import incidents as incident_reports
 from schedwatch.report.blocks import Block, Heading, Report, Table
-from schedwatch.snapshot.analysis import Analysis
-from schedwatch.snapshot.reduce import summarise
+from schedwatch.runtime.signals import run_to_end
 from schedwatch.state.visibility import LastJudged, visibility_now
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import structlog
 from msgspec.structs import replace
 
+from schedwatch.analysis.reduce import reduce
 from schedwatch.bus import OBSERVATIONS, SNAPSHOTS, Bus
 from schedwatch.model.observation import Observation
 from schedwatch.model.settings import SnapshotSettings
-from schedwatch.snapshot.reduce import reduce
 
 log = structlog.get_logger()
 

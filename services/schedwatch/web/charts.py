@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 from math import ceil
 
-from schedwatch.detect.ledger import TREND_SPAN, TREND_STEP, TrendPoint
+from schedwatch.analysis.analysis import Analysis
+from schedwatch.analysis.node_index import SLACK
 from schedwatch.model import words
 from schedwatch.model.observation import UNHEALTHY
-from schedwatch.snapshot.analysis import Analysis
-from schedwatch.snapshot.room import SLACK
+from schedwatch.state.snapshots import TREND_SPAN, TREND_STEP, TrendPoint
 
 _MAX_CELLS = 1500
 _SHADES = 4

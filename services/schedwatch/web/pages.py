@@ -12,11 +12,11 @@ from aiohttp import web
 from schedwatch.model import words
 from schedwatch.model.errors import OutageError
 from schedwatch.model.observation import UNHEALTHY
+from schedwatch.query.reader import Reader
 from schedwatch.report import status
 from schedwatch.report.nodes import BUCKET_NAMES
 from schedwatch.web import charts, views
 from schedwatch.web.access import Access
-from schedwatch.web.reader import Reader
 
 _HERE = Path(__file__).parent
 _ROUTES: dict[str, Callable[..., Awaitable[views.View]]] = {

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from schedwatch.query.reader import Reader
 from schedwatch.state import privacy
-from schedwatch.web.reader import Reader
 
 
 async def hides_jobs(reader: Reader, by_cluster: Mapping[str, bool | None]) -> bool:

@@ -7,17 +7,17 @@ from typing import Any
 from aiohttp import web
 
 from schedwatch.alerting.scenarios import self_health
+from schedwatch.analysis.analysis import Analysis
 from schedwatch.model.hostlist import expand
+from schedwatch.query.reader import Reader
 from schedwatch.report import delivery, jobs, nodes
 from schedwatch.report.blocks import Report
 from schedwatch.report.fleet import ClusterBrief, worst_first
 from schedwatch.report.services import service_report
 from schedwatch.report.status import cluster_facts
-from schedwatch.snapshot.analysis import Analysis
 from schedwatch.state.deliveries import receiver_statuses
-from schedwatch.store.roster import ESSENTIAL, read_fleet, read_losses
+from schedwatch.state.roster import ESSENTIAL, read_fleet, read_losses
 from schedwatch.web import charts
-from schedwatch.web.reader import Reader
 
 _RECENT_EXITS = 10
 _LINKED = 40
@@ -55,7 +55,7 @@ async def cluster(reader: Reader, cluster: str) -> View:
     if analysis := await reader.analysis(brief):
         context["cells"], context["nodes_per_cell"] = charts.node_map(analysis)
         context["exits"] = nlargest(
-            _RECENT_EXITS, analysis.census.exits, key=lambda job: (job.state == "failed", job.ended_at)
+            _RECENT_EXITS, analysis.job_index.exits, key=lambda job: (job.state == "failed", job.ended_at)
         )
     return View("cluster", data, context)
 

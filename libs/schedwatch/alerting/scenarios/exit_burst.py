@@ -6,7 +6,14 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from schedwatch.alerting.scenario import ClusterScenario, Findings, Look, ScenarioSettings, Situation, next_step
+from schedwatch.alerting.scenario import (
+    ClusterScenario,
+    Findings,
+    ScenarioInput,
+    ScenarioSettings,
+    Situation,
+    next_step,
+)
 from schedwatch.model import words
 from schedwatch.model.settings import Duration
 from schedwatch.model.snapshot import Exits
@@ -27,7 +34,7 @@ class Memory(Struct):
     earlier: int = 0
 
 
-def find(look: Look[ExitBurstSettings], memory: Memory) -> Findings:
+def find(look: ScenarioInput[ExitBurstSettings], memory: Memory) -> Findings:
     state, settings = look.snapshot.state, look.tuning.cluster
     if state is None:
         return Findings(rest_absent=False)
@@ -45,7 +52,7 @@ def find(look: Look[ExitBurstSettings], memory: Memory) -> Findings:
     return Findings([_situation(look, exits, memory.earlier + sum(memory.slices.values()))])
 
 
-def _situation(look: Look[ExitBurstSettings], exits: Exits, total: int) -> Situation:
+def _situation(look: ScenarioInput[ExitBurstSettings], exits: Exits, total: int) -> Situation:
     blame = exits.attribution
     assert blame
     # One user's bad day, on top of everyone's usual failures, is not many users being hit.

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from schedwatch.alerting.scenario import ClusterScenario, Findings, Look, ScenarioSettings, Situation
+from schedwatch.alerting.scenario import ClusterScenario, Findings, ScenarioInput, ScenarioSettings, Situation
 
 
 class NoDataSettings(ScenarioSettings, frozen=True, kw_only=True):
@@ -20,7 +20,7 @@ class Memory(Struct):
     since: datetime | None = None
 
 
-def find(look: Look[NoDataSettings], memory: Memory) -> Findings:
+def find(look: ScenarioInput[NoDataSettings], memory: Memory) -> Findings:
     settings, seen = look.tuning.cluster, look.visibility
     critical = seen.severity == "critical"
     memory.polls, memory.critical_polls = (

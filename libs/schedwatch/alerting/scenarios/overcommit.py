@@ -2,7 +2,14 @@
 
 import msgspec
 
-from schedwatch.alerting.scenario import ClusterScenario, Findings, Look, ScenarioSettings, Situation, next_step
+from schedwatch.alerting.scenario import (
+    ClusterScenario,
+    Findings,
+    ScenarioInput,
+    ScenarioSettings,
+    Situation,
+    next_step,
+)
 from schedwatch.alerting.timers import Timers
 from schedwatch.model.hashing import set_digest
 from schedwatch.model.hostlist import abridge, expand, fold
@@ -13,7 +20,7 @@ class OvercommitSettings(ScenarioSettings, frozen=True, kw_only=True):
     after: Duration = Duration(minutes=1)
 
 
-def find(look: Look[OvercommitSettings], memory: Timers) -> Findings:
+def find(look: ScenarioInput[OvercommitSettings], memory: Timers) -> Findings:
     state = look.snapshot.state
     if state is None:
         return Findings(rest_absent=False)

@@ -6,7 +6,14 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from schedwatch.alerting.scenario import ClusterScenario, Findings, Look, ScenarioSettings, Situation, next_step
+from schedwatch.alerting.scenario import (
+    ClusterScenario,
+    Findings,
+    ScenarioInput,
+    ScenarioSettings,
+    Situation,
+    next_step,
+)
 from schedwatch.model import words
 from schedwatch.model.reasons import EXPECTED_CODES, ReasonCode, severity_of
 from schedwatch.model.settings import Duration, settling_time
@@ -34,7 +41,7 @@ class Memory(Struct):
     queues: dict[str, QueueMemory] = {}
 
 
-def find(look: Look[PendStallSettings], memory: Memory) -> Findings:
+def find(look: ScenarioInput[PendStallSettings], memory: Memory) -> Findings:
     state = look.snapshot.state
     if state is None:
         return Findings(rest_absent=False)
@@ -58,7 +65,9 @@ def _remember(queue: QueueSummary, before: QueueMemory | None, at: datetime) -> 
     )
 
 
-def _severity(look: Look[PendStallSettings], queue: QueueSummary, stall: Stall, memory: QueueMemory) -> Severity:
+def _severity(
+    look: ScenarioInput[PendStallSettings], queue: QueueSummary, stall: Stall, memory: QueueMemory
+) -> Severity:
     settings = look.tuning.of(queue.name)
     severity = severity_of(stall.cause, proven=stall.proven)
     if stall.cause == "not_started":
@@ -73,7 +82,7 @@ def _severity(look: Look[PendStallSettings], queue: QueueSummary, stall: Stall, 
     return worst((severity, "warning" if overdue else "info"))
 
 
-def _situation(look: Look[PendStallSettings], queue: QueueSummary, memory: QueueMemory) -> Situation:
+def _situation(look: ScenarioInput[PendStallSettings], queue: QueueSummary, memory: QueueMemory) -> Situation:
     rated = [(_severity(look, queue, stall, memory), stall) for stall in queue.stalls]
     rated = [(rating, _hedged(stall) if rating == "info" else stall) for rating, stall in rated]
     severity = worst(rating for rating, _ in rated)
@@ -117,7 +126,7 @@ def _describe(job: StarvedJob) -> str:
     return f"{job.id} ({', '.join(filter(None, facts))})"
 
 
-def _next(look: Look[PendStallSettings], queue: QueueSummary, stall: Stall) -> str:
+def _next(look: ScenarioInput[PendStallSettings], queue: QueueSummary, stall: Stall) -> str:
     if command := look.snapshot.hints.for_cause(stall.cause):
         return next_step(command, queue.name)
     return next_step("schedwatch why {}", queue.longest[0].id)

@@ -4,7 +4,14 @@ from datetime import datetime
 
 import msgspec
 
-from schedwatch.alerting.scenario import ClusterScenario, Findings, Look, ScenarioSettings, Situation, next_step
+from schedwatch.alerting.scenario import (
+    ClusterScenario,
+    Findings,
+    ScenarioInput,
+    ScenarioSettings,
+    Situation,
+    next_step,
+)
 from schedwatch.alerting.timers import Timers
 from schedwatch.model.settings import Duration
 from schedwatch.model.snapshot import Skew
@@ -15,7 +22,7 @@ class UtilSkewSettings(ScenarioSettings, frozen=True, kw_only=True):
     cooldown: Duration = Duration(hours=6)
 
 
-def find(look: Look[UtilSkewSettings], memory: Timers) -> Findings:
+def find(look: ScenarioInput[UtilSkewSettings], memory: Timers) -> Findings:
     state = look.snapshot.state
     if state is None:
         return Findings(rest_absent=False)

@@ -7,7 +7,14 @@ from datetime import datetime, timedelta
 import msgspec
 from msgspec import Struct
 
-from schedwatch.alerting.scenario import ClusterScenario, Findings, Look, ScenarioSettings, Situation, next_step
+from schedwatch.alerting.scenario import (
+    ClusterScenario,
+    Findings,
+    ScenarioInput,
+    ScenarioSettings,
+    Situation,
+    next_step,
+)
 from schedwatch.alerting.timers import Timers
 from schedwatch.model import words
 from schedwatch.model.hashing import set_digest
@@ -46,7 +53,7 @@ class Memory(Timers):
     failures: dict[str, list[datetime]] = {}
 
 
-def find(look: Look[WorkerHealthSettings], memory: Memory) -> Findings:
+def find(look: ScenarioInput[WorkerHealthSettings], memory: Memory) -> Findings:
     state = look.snapshot.state
     if state is None:
         return Findings(rest_absent=False)
@@ -62,7 +69,9 @@ def find(look: Look[WorkerHealthSettings], memory: Memory) -> Findings:
     return Findings(below_threshold={""} if unhealthy else set(), rest_absent=look.visibility.cause != "nodes_unknown")
 
 
-def _confirm_failures(look: Look[WorkerHealthSettings], memory: Memory, unhealthy: dict[str, NodeGroup]) -> list[str]:
+def _confirm_failures(
+    look: ScenarioInput[WorkerHealthSettings], memory: Memory, unhealthy: dict[str, NodeGroup]
+) -> list[str]:
     watching = look.previous_at is not None and look.at - look.previous_at <= _SUDDEN_WINDOW
     for name in unhealthy.keys() - memory.outages.keys():
         memory.outages[name] = Outage(look.at, look.at if watching else unhealthy[name].since)
@@ -78,7 +87,7 @@ def _confirm_failures(look: Look[WorkerHealthSettings], memory: Memory, unhealth
 
 
 def _not_yet_back(
-    look: Look[WorkerHealthSettings], memory: Memory, state: ClusterState, unhealthy: dict[str, NodeGroup]
+    look: ScenarioInput[WorkerHealthSettings], memory: Memory, state: ClusterState, unhealthy: dict[str, NodeGroup]
 ) -> list[NodeGroup]:
     """Forgets the nodes that have recovered. Returns those that are no longer shown as unhealthy, but not as up."""
     unknown, unjudged = (
@@ -105,7 +114,7 @@ def _not_yet_back(
 
 
 def _situation(
-    look: Look[WorkerHealthSettings],
+    look: ScenarioInput[WorkerHealthSettings],
     memory: Memory,
     state: ClusterState,
     groups: list[tuple[NodeGroup, set[str]]],
@@ -156,7 +165,7 @@ def _situation(
 
 
 def _alarms(
-    look: Look[WorkerHealthSettings], memory: Memory, state: ClusterState, active: set[str], powered: int
+    look: ScenarioInput[WorkerHealthSettings], memory: Memory, state: ClusterState, active: set[str], powered: int
 ) -> list[str]:
     alarms = []
     if len(active) >= max(_CRITICAL_LEAST, _CRITICAL_SHARE * powered):

@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Collection, Iterable
 
+from schedwatch.analysis.analysis import Analysis
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.output import warn
 from schedwatch.cli.views import load_views, show_reports
@@ -14,7 +15,6 @@ from schedwatch.report import jobs as job_reports
 from schedwatch.report import nodes as node_reports
 from schedwatch.report import queues as queue_reports
 from schedwatch.report.blocks import Report
-from schedwatch.snapshot.analysis import Analysis
 
 _ROWS_ON_A_TERMINAL = 50
 

@@ -3,15 +3,15 @@ from argparse import Namespace
 
 import msgspec
 
-from schedwatch.cli.config import load_config
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.output import print_blocks, print_json, print_lines, warn
 from schedwatch.cli.recordings import Progress, open_sessions
+from schedwatch.config.loading import load_config
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.notice import Notice
 from schedwatch.model.typed_names import suggestion
 from schedwatch.model.words import printable
-from schedwatch.notify.receivers.terminal import render_notice
+from schedwatch.receivers.terminal import render_notice
 from schedwatch.replay.backtest import Backtest, only_in, timeline_entry
 from schedwatch.report.blocks import no_formula
 

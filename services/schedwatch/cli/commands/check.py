@@ -3,20 +3,20 @@ from argparse import Namespace
 
 from schedwatch.alerting.judge import situations_now
 from schedwatch.alerting.scenario import Situation
+from schedwatch.analysis.reduce import reduce
 from schedwatch.analysis.visibility import Evidence, visibility
-from schedwatch.cli.config import load_config
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.output import print_json, warn
-from schedwatch.cli.polling import poll_once
-from schedwatch.cli.wiring import run_to_end
-from schedwatch.ingest.schedulers import cluster_at
+from schedwatch.config.loading import load_config
 from schedwatch.model.severity import RANK
 from schedwatch.model.snapshot import Snapshot
 from schedwatch.model.words import printable
-from schedwatch.notify.receivers.terminal import render_finding
+from schedwatch.query.polling import poll_once
+from schedwatch.receivers.terminal import render_finding
 from schedwatch.report.blocks import no_formula
 from schedwatch.report.status import in_brief, sight
-from schedwatch.snapshot.reduce import reduce
+from schedwatch.runtime.signals import run_to_end
+from schedwatch.schedulers import cluster_at
 
 _SHOWN = ("scenario", "scope", "severity", "count", "summary", "details", "evidence")
 

@@ -5,17 +5,17 @@ from functools import partial
 from msgspec.structs import astuple
 
 from schedwatch.alerting.scenarios import SCENARIOS
-from schedwatch.cli.config import Config, load_config
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.output import print_report, warn
-from schedwatch.cli.routes import SELF_HEALTH, cluster_routes, config_warnings, own_routes
-from schedwatch.cli.wiring import scratch_store
+from schedwatch.config.loading import Config, load_config
+from schedwatch.config.routes import SELF_HEALTH, cluster_routes, config_warnings, own_routes
 from schedwatch.model import words
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.settings import Secret
-from schedwatch.notify.http import secret_url
-from schedwatch.notify.receiver import ReceiverSettings
+from schedwatch.receivers.http import secret_url
+from schedwatch.receivers.receiver import ReceiverSettings
 from schedwatch.report.blocks import Report, Table
+from schedwatch.runtime.connections import scratch_store
 
 
 def check(arguments: Namespace) -> int:

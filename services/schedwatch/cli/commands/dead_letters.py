@@ -1,12 +1,13 @@
 from argparse import Namespace
 
 from schedwatch.bus.dead_letters import DeadLetter, handle_dead_letters
-from schedwatch.cli.config import load_config
 from schedwatch.cli.output import print_report
-from schedwatch.cli.wiring import open_jetstream, run_to_end, start_or_fail
+from schedwatch.config.loading import load_config
 from schedwatch.model import words
 from schedwatch.model.errors import ConfigError
 from schedwatch.report.blocks import Report, Table
+from schedwatch.runtime.connections import open_jetstream, start_or_fail
+from schedwatch.runtime.signals import run_to_end
 
 
 def _handle(arguments: Namespace, done: str = "", *, republish: bool = False) -> int:

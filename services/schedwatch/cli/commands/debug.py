@@ -1,11 +1,11 @@
 import sqlite3
 from argparse import Namespace
 
-from schedwatch.cli.config import load_config
+from schedwatch.cli.debugger import Debugger
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.recordings import open_sessions
+from schedwatch.config.loading import load_config
 from schedwatch.model.errors import SchedwatchError
-from schedwatch.replay.debugger import Debugger
 from schedwatch.replay.pipeline import Pipeline
 from schedwatch.replay.timeline import Timeline
 

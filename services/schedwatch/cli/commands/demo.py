@@ -5,17 +5,17 @@ from pathlib import Path
 
 import msgspec
 
-import schedwatch.replay
-from schedwatch.cli.config import Config, parse_config
 from schedwatch.cli.output import warn
-from schedwatch.cli.wiring import run_until_stopped, scratch_store
+from schedwatch.config.loading import Config, parse_config
 from schedwatch.model import words
 from schedwatch.model.observation import Observation
-from schedwatch.notify.receivers.terminal import render_notice
+from schedwatch.receivers.terminal import render_notice
 from schedwatch.replay.pipeline import Pipeline
 from schedwatch.replay.recording import FeedFile, read_observations
+from schedwatch.runtime.connections import scratch_store
+from schedwatch.runtime.signals import run_until_stopped
 
-RECORDING = Path(schedwatch.replay.__file__).with_name("demo.jsonl.zst")
+RECORDING = Path(__file__).parents[1] / "demo.jsonl.zst"
 
 
 def demo(arguments: Namespace) -> int:
@@ -47,12 +47,13 @@ async def _show(config: Config, looks: list[Observation], listen: str) -> None:
 
     from schedwatch.bus import OBSERVATIONS
     from schedwatch.bus.local import LocalBus
-    from schedwatch.cli.dashboard import access_of, address_of, reader_of
-    from schedwatch.detect.service import DetectService
-    from schedwatch.notify.service import NotifyService
+    from schedwatch.delivery.notifier import Notifier
+    from schedwatch.detection.detector import Detector
     from schedwatch.snapshot.service import SnapshotService
-    from schedwatch.store import Change, polls
+    from schedwatch.state import polls
+    from schedwatch.store import Change
     from schedwatch.telemetry.endpoints import listening
+    from schedwatch.web.mounting import access_of, address_of, reader_of
     from schedwatch.web.pages import add_dashboard
 
     bus, store, address, app = LocalBus(), scratch_store(), address_of(listen), web.Application()
@@ -60,11 +61,11 @@ async def _show(config: Config, looks: list[Observation], listen: str) -> None:
     reader.frozen_at = looks[-1].at
     bus.subscribe(OBSERVATIONS, "web", reader.offer)
     SnapshotService(bus, lambda name: config.rules_of(name).snapshot)
-    DetectService(bus, store, lambda name: config.rules_of(name).tunings)
-    NotifyService([], config.for_receivers, bus, store)
+    Detector(bus, store, lambda name: config.rules_of(name).tunings)
+    Notifier([], config.for_receivers, bus, store)
     for look in looks:
-        stamp = polls.Stamp(at=look.at, written_at=look.at, interval_seconds=30, error=look.error)
-        await store.commit(Change(put={polls.stamp_key(look.cluster): msgspec.json.encode(stamp)}))
+        stamp = polls.LastPoll(at=look.at, written_at=look.at, interval_seconds=30, error=look.error)
+        await store.commit(Change(put={polls.last_poll_key(look.cluster): msgspec.json.encode(stamp)}))
         await bus.publish(OBSERVATIONS, look)
     add_dashboard(app, reader, access_of(config, reader, address))
     async with listening(app, address) as url:

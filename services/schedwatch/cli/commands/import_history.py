@@ -10,10 +10,10 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.output import warn
 from schedwatch.cli.recordings import Complaints
-from schedwatch.cli.tables import nearest
-from schedwatch.ingest.schedulers import IMPORTERS
+from schedwatch.config.tables import nearest
 from schedwatch.model.errors import ConfigError, SchedwatchError
 from schedwatch.replay.output import FeedOutput, in_open_pieces
+from schedwatch.schedulers import IMPORTERS
 
 
 def import_history(arguments: Namespace) -> int:

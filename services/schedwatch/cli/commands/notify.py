@@ -5,16 +5,17 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from schedwatch.cli.config import Config, load_config
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.output import print_report
-from schedwatch.cli.tables import nearest
-from schedwatch.cli.wiring import run_to_end, scratch_store, using_store
+from schedwatch.config.loading import Config, load_config
+from schedwatch.config.tables import nearest
+from schedwatch.delivery.refusals import resend_refused
 from schedwatch.model.errors import ConfigError, SchedwatchError
 from schedwatch.model.notice import Notice
-from schedwatch.notify.receiver import ReceiverSettings
-from schedwatch.notify.refusals import resend_refused
+from schedwatch.receivers.receiver import ReceiverSettings
 from schedwatch.report.blocks import Report, Table
+from schedwatch.runtime.connections import scratch_store, using_store
+from schedwatch.runtime.signals import run_to_end
 
 
 def _chosen(config: Config, name: str | None) -> list[ReceiverSettings]:

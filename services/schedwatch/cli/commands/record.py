@@ -7,17 +7,18 @@ import structlog
 
 from schedwatch.bus import OBSERVATIONS, Handler
 from schedwatch.bus.local import LocalBus
-from schedwatch.cli.config import Config, load_config
-from schedwatch.cli.wiring import open_jetstream, run_to_end, run_until_stopped, scratch_store, start_or_fail
-from schedwatch.ingest.schedulers.feed.writer import FeedWriter
-from schedwatch.ingest.service import IngestService
+from schedwatch.config.loading import Config, load_config
+from schedwatch.feed.writer import FeedWriter
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.model.observation import Observation
 from schedwatch.model.typed_times import in_both_zones, read_time
+from schedwatch.polling.poller import IngestService
 from schedwatch.replay.anonymize import Anonymizer
 from schedwatch.replay.output import FeedOutput
-from schedwatch.store.roster import Roster
+from schedwatch.runtime.connections import open_jetstream, scratch_store, start_or_fail
+from schedwatch.runtime.signals import run_to_end, run_until_stopped
+from schedwatch.state.roster import Roster
 
 log = structlog.get_logger()
 

@@ -11,15 +11,17 @@ from msgspec.structs import replace
 
 from schedwatch.bus import NOTICES, OBSERVATIONS, SNAPSHOTS, Topic
 from schedwatch.bus.jetstream import JetStreamBus
-from schedwatch.cli.config import Config, load_config, require_namespace
 from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.recordings import open_sessions
-from schedwatch.cli.wiring import open_jetstream, open_store, run_until_stopped, start_or_fail
+from schedwatch.config.loading import Config, load_config, require_namespace
 from schedwatch.model.errors import ConfigError
 from schedwatch.replay.pacing import Playhead
 from schedwatch.replay.pipeline import Pipeline
 from schedwatch.replay.recording import Session
-from schedwatch.store import REPLAY, REPLAY_MARK, Change, Store, polls
+from schedwatch.runtime.connections import open_jetstream, open_store, start_or_fail
+from schedwatch.runtime.signals import run_until_stopped
+from schedwatch.state import polls
+from schedwatch.store import REPLAY, REPLAY_MARK, Change, Store
 
 log = structlog.get_logger()
 

@@ -3,7 +3,7 @@ from argparse import Namespace
 
 import msgspec
 
-from schedwatch.ingest.schedulers.feed.schema import line_schema
+from schedwatch.feed.schema import line_schema
 from schedwatch.model.notice import Notice
 
 

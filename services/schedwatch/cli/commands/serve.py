@@ -14,25 +14,26 @@ from aiohttp import web
 
 from schedwatch.bus import OBSERVATIONS, Bus
 from schedwatch.bus.local import LocalBus
-from schedwatch.cli.config import Config, load_config
-from schedwatch.cli.dashboard import address_of, announce, mount_dashboard, reader_of
 from schedwatch.cli.main import SERVICES
-from schedwatch.cli.routes import config_warnings
-from schedwatch.cli.wiring import open_bus, run_until_stopped, using_store
-from schedwatch.detect.service import DetectService
-from schedwatch.detect.watchdog import Pace, Watchdog
-from schedwatch.ingest.schedulers.feed.push import add_push_routes
-from schedwatch.ingest.service import IngestService
+from schedwatch.config.loading import Config, load_config
+from schedwatch.config.routes import config_warnings
+from schedwatch.delivery.notifier import Notifier
+from schedwatch.delivery.self_watch import Heartbeat, SelfWatch
+from schedwatch.detection.detector import Detector
+from schedwatch.detection.watchdog import Pace, Watchdog
 from schedwatch.model.errors import ConfigError, SchedwatchError
-from schedwatch.notify.self_watch import Heartbeat, SelfWatch
-from schedwatch.notify.service import NotifyService
+from schedwatch.polling.poller import IngestService
+from schedwatch.report.gauges import fleet_gauges
+from schedwatch.runtime.connections import open_bus, using_store
+from schedwatch.runtime.signals import run_until_stopped
 from schedwatch.runtime.vitals import Vitals
+from schedwatch.schedulers.feed.push import add_push_routes
 from schedwatch.snapshot.service import SnapshotService
 from schedwatch.state.claims import Claim, claim_namespace
 from schedwatch.store import Store
 from schedwatch.telemetry.endpoints import health_routes, listening
-from schedwatch.telemetry.loops import patiently
-from schedwatch.web.gauges import fleet_gauges
+from schedwatch.telemetry.loops import retry
+from schedwatch.web.mounting import address_of, announce, mount_dashboard, reader_of
 
 log = structlog.get_logger()
 
@@ -60,7 +61,7 @@ def _pipeline(config: Config, names: Collection[str], vitals: Vitals, bus: Bus, 
     if "snapshot" in names:
         SnapshotService(bus, lambda name: config.rules_of(name).snapshot)
     if "detect" in names:
-        detect = DetectService(bus, store, lambda name: config.rules_of(name).tunings)
+        detect = Detector(bus, store, lambda name: config.rules_of(name).tunings)
         paces = {cluster.name: Pace(cluster.poll, cluster.timeout, assumed=not config.clusters) for cluster in clusters}
         work.append(Watchdog(paces, bus, store, detect).run)
     return work
@@ -68,7 +69,7 @@ def _pipeline(config: Config, names: Collection[str], vitals: Vitals, bus: Bus, 
 
 def _delivery(config: Config, vitals: Vitals, bus: Bus, store: Store, json: bool) -> list[Work]:
     receivers, site = config.receivers_or_terminal(json=json), config.site
-    notify = NotifyService(receivers, config.for_receivers, bus, store, vitals.rosters["notify"].is_newest)
+    notify = Notifier(receivers, config.for_receivers, bus, store, vitals.rosters["notify"].is_newest)
     heartbeat = Heartbeat(site.heartbeat_url, site.heartbeat_every) if site.heartbeat_url else None
     watched = [cluster.name for cluster in config.select()]
     return [notify.run, SelfWatch(notify, watched, config.default_rules.tunings, heartbeat, bus, store).run]
@@ -114,7 +115,7 @@ async def _watch(config: Config, names: Collection[str], arguments: Namespace) -
             async with asyncio.TaskGroup() as group:
                 connecting = group.create_task(bus.connect())
                 for name in sorted({"detect", "notify"}.intersection(names)):
-                    await patiently("claim the namespace", partial(claim_namespace, store, name, _claim(config, name)))
+                    await retry("claim the namespace", partial(claim_namespace, store, name, _claim(config, name)))
                 # These do not wait for NATS, so that they can say that it is away.
                 for each in (vitals.run, *delivery):
                     group.create_task(each())

@@ -6,16 +6,17 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from schedwatch.alerting.silences import Silence
-from schedwatch.cli.config import Config, load_config
 from schedwatch.cli.output import print_report, warn
 from schedwatch.cli.silence_targets import targets
-from schedwatch.cli.wiring import run_to_end, using_store
+from schedwatch.config.loading import Config, load_config
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.settings import Duration
 from schedwatch.model.typed_names import split_names
 from schedwatch.model.typed_times import in_both_zones, read_time
 from schedwatch.model.words import clip
 from schedwatch.report import delivery
+from schedwatch.runtime.connections import using_store
+from schedwatch.runtime.signals import run_to_end
 from schedwatch.state import silences
 
 _MAX_SILENCES = 1000

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from schedwatch.cli.output import print_blocks, print_json, warn
 from schedwatch.cli.own_status import own_status
 from schedwatch.cli.views import View, exit_status, load_views, show_reports
-from schedwatch.cli.wiring import run_to_end
 from schedwatch.model import words
 from schedwatch.report.blocks import Block, Facts, Heading, Report
 from schedwatch.report.status import cluster_facts, sight
+from schedwatch.runtime.signals import run_to_end
 
 
 def incidents(arguments: Namespace) -> int:

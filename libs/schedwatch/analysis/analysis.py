@@ -1,0 +1,88 @@
+"""An observation, worked out once, for the snapshot and for the commands that answer questions."""
+
+from collections import defaultdict
+from datetime import timedelta
+from functools import cached_property
+
+from schedwatch.analysis.diagnosis import Diagnoser, Diagnosis
+from schedwatch.analysis.job_index import JobIndex
+from schedwatch.analysis.pools import Pools, count_states, usage
+from schedwatch.analysis.visibility import Evidence
+from schedwatch.model.observation import Job, Observation
+from schedwatch.model.settings import SnapshotSettings
+from schedwatch.model.snapshot import HiddenJobs
+
+# Nodes and jobs are read at different instants, so a few CPUs or a job that has just ended prove nothing.
+_LEAST_UNEXPLAINED_CPU = 4
+_JUST_ENDED = timedelta(minutes=1)
+
+
+class Analysis:
+    def __init__(self, observation: Observation, settings: SnapshotSettings) -> None:
+        self.observation, self.settings = observation, settings
+        self.pools = Pools(observation, settings)
+        self.job_index = JobIndex(observation, settings)
+        self.usage = usage(self.pools.all)
+        self.hidden_jobs = self._hidden_jobs()
+        sees_all = self.hidden_jobs is None and not observation.refused
+        self.diagnoser = Diagnoser(observation, settings, self.pools, self.job_index, sees_all)
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(
+            at=self.observation.at,
+            node_states=count_states(self.pools.all),
+            hidden_jobs=self.hidden_jobs,
+            refused=self.observation.refused,
+            refusal=self.observation.refusal,
+        )
+
+    @cached_property
+    def queues(self) -> list[str]:
+        job_index = self.job_index
+        return sorted({*self.observation.queues, *self.pools.queues, *job_index.pending_in, *job_index.placed_count})
+
+    @cached_property
+    def stalled(self) -> dict[str, list[tuple[Job, Diagnosis]]]:
+        """By queue, the jobs that are past its threshold and whose wait nobody chose."""
+        expected, diagnose = self.settings.expected_waits, self.diagnoser.diagnose
+        found: dict[str, list[tuple[Job, Diagnosis]]] = defaultdict(list)
+        for queue, jobs in self.job_index.pending_in.items():
+            cutoff = self.observation.at - self.settings.stall_threshold(queue)
+            for job in jobs:
+                since = job.eligible_at or job.submitted_at
+                if since and since <= cutoff and not (job.reason and job.reason.code in expected):
+                    found[queue].append((job, diagnose(job)))
+        return found
+
+    @cached_property
+    def longest_waiting(self) -> Job | None:
+        """Of the jobs whose wait nobody chose."""
+        waiting = [job for jobs in self.stalled.values() for job, found in jobs if found.cause != "maintenance"]
+        if not waiting:
+            expected = self.settings.expected_waits
+            unchosen = (job for job in self.job_index.pending if not (job.reason and job.reason.code in expected))
+            late = {job.id for jobs in self.stalled.values() for job, _ in jobs}
+            waiting = [job for job in unchosen if job.id not in late and not (job.reason and job.reason.maintenance)]
+        now = self.observation.at
+        return min(waiting, key=lambda job: job.eligible_at or job.submitted_at or now, default=None)
+
+    def waited_seconds(self, job: Job) -> int:
+        since = job.waiting_since
+        return max(0, int((self.observation.at - since).total_seconds())) if since else 0
+
+    def _hidden_jobs(self) -> HiddenJobs | None:
+        allocated = self.usage["cpu"].allocated if "cpu" in self.usage else 0
+        enough = min(allocated / 2, allocated - _LEAST_UNEXPLAINED_CPU + 0.01)
+        # Nearly always enough, and far cheaper than what follows.
+        if sum([job.request.get("cpu", 0) for job in self.job_index.placed]) >= enough:
+            return None
+        recent = [job for job in self.job_index.ended_since(self.observation.at - _JUST_ENDED) if job.placement]
+        bound = [job for job in self.job_index.pending if job.placement]
+        explained = sum(map(_cpu_held, self.job_index.placed + recent + bound))
+        return None if explained >= enough else HiddenJobs(allocated_cpu=allocated, explained_cpu=round(explained, 2))
+
+
+def _cpu_held(job: Job) -> float:
+    placed = sum([share.get("cpu", 0) for share in job.placement.values()])
+    return max(placed, job.request.get("cpu", 0) * job.tasks)

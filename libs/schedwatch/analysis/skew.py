@@ -1,0 +1,80 @@
+"""Whether a queue's load is lopsided."""
+
+from collections.abc import Iterable
+from itertools import chain
+
+from schedwatch.analysis.analysis import Analysis
+from schedwatch.analysis.pools import Pool, bucket_edges, buckets
+from schedwatch.model.hashing import digest
+from schedwatch.model.hostlist import abridge, fold
+from schedwatch.model.observation import Job
+from schedwatch.model.snapshot import Skew
+
+_HOT_BUCKETS = 2
+_ALLOCATION_SHARE = 0.25
+_LOAD_SHARE = 0.1
+# Load average per CPU.
+_OVERLOADED, _IDLE = 1.5, 0.1
+
+
+def find_skew(analysis: Analysis, queue: str) -> Skew | None:
+    pools = [pool for pool in analysis.pools.of_queue(queue) if pool.open]
+    count = sum(len(pool.nodes) for pool in pools)
+    waiting = [jobs for name, jobs in analysis.job_index.pending_in.items() if analysis.pools.owner(name) == queue]
+    if waiting:
+        for resource, row in buckets(pools).items():
+            if min(row[0], sum(row[-_HOT_BUCKETS:])) >= _ALLOCATION_SHARE * count:
+                skew = _skew(resource, *_hot_and_cold(pools, resource), count, _ALLOCATION_SHARE)
+                if skew and _work_waits(analysis, chain.from_iterable(waiting)):
+                    return skew
+    return _skew("load", *_overloaded_and_idle(pools), count, _LOAD_SHARE)
+
+
+def _hot_and_cold(pools: list[Pool], resource: str) -> tuple[list[str], list[str]]:
+    hot, cold = [], []
+    for pool in pools:
+        edges = {name: bucket_edges(most) for name, most in pool.kind.capacity.items() if most and name in pool.buckets}
+        if resource not in edges:
+            continue
+        for position, node in enumerate(pool.nodes):
+            if pool.taken[resource][position] >= edges[resource][-_HOT_BUCKETS]:
+                hot.append(node.name)
+            # A node whose GPUs or memory are taken is not idle, however many CPUs it has left.
+            elif pool.taken[resource][position] < edges[resource][0] and all(
+                pool.taken[name][position] < edges[name][-_HOT_BUCKETS] for name in edges
+            ):
+                cold.append(node.name)
+    return hot, cold
+
+
+def _overloaded_and_idle(pools: list[Pool]) -> tuple[list[str], list[str]]:
+    sized = [(pool.nodes, cpus) for pool in pools if (cpus := pool.kind.capacity.get("cpu"))]
+    hot = [node.name for nodes, cpus in sized for node in nodes if node.load and node.load >= _OVERLOADED * cpus]
+    if not hot:
+        return [], []
+    measured = ((node, node.load / cpus) for nodes, cpus in sized for node in nodes if node.load is not None)
+    return hot, [node.name for node, load in measured if load <= _IDLE]
+
+
+def _work_waits(analysis: Analysis, jobs: Iterable[Job]) -> bool:
+    for job in jobs:
+        if job.reason is None or job.reason.code in ("no_resource", "priority"):
+            cause = analysis.diagnoser.diagnose(job).cause
+            # Nodes stand idle while a wide job gathers them, and that is no fault.
+            if cause == "not_started" or (cause in ("full", "fragmented") and job.needs.nodes == 1):
+                return True
+    return False
+
+
+def _skew(measure: str, hot: list[str], cold: list[str], count: int, share: float) -> Skew | None:
+    if min(len(hot), len(cold)) < max(1, share * count):
+        return None
+    return Skew(
+        measure=measure,
+        hot=len(hot),
+        cold=len(cold),
+        of=count,
+        hot_nodes=abridge(hot, 80),
+        cold_nodes=abridge(cold, 80),
+        hash=digest(measure, fold(hot), fold(cold)),
+    )

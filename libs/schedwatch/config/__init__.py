@@ -1,0 +1,1 @@
+"""The configuration file, as typed settings for each cluster and receiver."""

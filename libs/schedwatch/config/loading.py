@@ -1,0 +1,189 @@
+"""Loads the configuration file."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from msgspec import Meta
+
+from schedwatch.alerting.scenarios import ALL_SCENARIOS
+from schedwatch.config.rules import resolve_rules
+from schedwatch.config.tables import Table, keys_of, keyword, nearest, read_table, require_known_keys, require_table
+from schedwatch.config.toml_file import read_toml
+from schedwatch.model.errors import ConfigError
+from schedwatch.model.scrubbing import has_secret_shape, quoted, reads_as_words
+from schedwatch.model.settings import Duration, Secret, Settings
+from schedwatch.receivers import RECEIVERS
+from schedwatch.receivers.receiver import ReceiverSettings, Site
+from schedwatch.receivers.terminal import TerminalSettings
+from schedwatch.replay.pipeline import Rules
+from schedwatch.schedulers import SCHEDULERS, local_cluster
+from schedwatch.schedulers.source import ClusterSettings, require_http_url
+
+EntryT = TypeVar("EntryT", ClusterSettings, ReceiverSettings)
+
+# A URL, or a long run in which letters and digits take turns, such as a routing key.
+_SECRET_LIKE = re.compile(r"://|(?<![^\W_])(?=(?:[A-Za-z]*+\d++(?=[A-Za-z])){2})[A-Za-z\d]{20}|[0-9a-f]{32}")
+
+
+class SiteSettings(Settings, frozen=True, kw_only=True):
+    namespace: str = "schedwatch"
+    nats_url: Secret | None = None
+    redis_url: Secret | None = None
+    nats_replicas: Annotated[int, Meta(ge=1, le=5)] = 1
+    # The JetStream domain, for a site that reaches NATS through a leaf node.
+    nats_domain: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]*$")] = ""
+    nats_credentials_file: Path | None = None
+    # For both servers: the authority to trust, and the certificate to show.
+    tls_ca_file: Path | None = None
+    tls_cert_file: Path | None = None
+    tls_key_file: Path | None = None
+    state_dir: Path | None = None
+    heartbeat_url: Secret | None = None
+    heartbeat_every: Duration = Duration(minutes=1)
+    web_token: Secret | None = None
+    web_behind_proxy: bool = False
+    listen: str = ""
+    public_url: str = ""
+
+    def __post_init__(self) -> None:
+        require_namespace(self.namespace)
+        if (self.nats_url is None) != (self.redis_url is None):
+            raise ValueError("give both nats_url and redis_url, or neither")
+        if self.listen:
+            split_address(self.listen)
+        if self.public_url:
+            require_http_url(self.public_url)
+
+
+def require_namespace(namespace: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", namespace):
+        raise ValueError("a namespace holds only letters, digits, - and _")
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not re.fullmatch(r"[\w.:%\[\]-]+", host) or not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
+        raise ValueError('listen must be a host and a port; write it like "127.0.0.1:8080"')
+    return host.strip("[]"), int(port)
+
+
+@dataclass(frozen=True)
+class Config:
+    site: SiteSettings
+    state_dir: Path
+    clusters: list[ClusterSettings]
+    receivers: list[ReceiverSettings]
+    default_rules: Rules
+    own_rules: dict[str, Rules]
+    # None if no file was given.
+    path: Path | None = None
+
+    @property
+    def for_receivers(self) -> Site:
+        return Site({cluster.name: cluster.labels for cluster in self.clusters}, self.site.public_url)
+
+    def receivers_or_terminal(self, *, json: bool = False) -> list[ReceiverSettings]:
+        return self.receivers or [TerminalSettings(name="terminal", type="terminal", json=json)]
+
+    def rules_of(self, cluster: str) -> Rules:
+        return self.own_rules.get(cluster, self.default_rules)
+
+    def with_exit_windows(self, clusters: list[ClusterSettings]) -> list[tuple[ClusterSettings, timedelta]]:
+        return [(cluster, self.rules_of(cluster.name).snapshot.exit_window) for cluster in clusters]
+
+    def select(self, name: str | None = None) -> list[ClusterSettings]:
+        """The named cluster, or all. With none configured, the scheduler whose commands are on PATH."""
+        clusters = self.clusters or [local_cluster()]
+        chosen = [cluster for cluster in clusters if name in (None, cluster.name)]
+        if name and not chosen:
+            raise ConfigError(f"no cluster is named {name}; {nearest(name, [cluster.name for cluster in clusters])}")
+        return chosen
+
+
+def load_config(path: Path | None) -> Config:
+    if path is None and os.getenv("SCHEDWATCH_CONFIG"):
+        path = Path(os.environ["SCHEDWATCH_CONFIG"])
+    if path is None:
+        state_home = Path(os.getenv("XDG_STATE_HOME") or Path.home() / ".local/state")
+        return parse_config({}, Path(), state_home / "schedwatch")
+    document = read_toml(path)
+    try:
+        return replace(parse_config(document, path.parent, path.parent / "state"), path=path)
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def parse_config(document: Table, folder: Path, default_state_dir: Path) -> Config:
+    site = read_table(document, SiteSettings, "", folder, also=("cluster", "detect", "receiver"))
+    shared = ("detect", require_table(document.get("detect", {}), "detect"))
+    clusters = _entries(document, "cluster", "scheduler", SCHEDULERS, folder, also=("detect",))
+    own_rules = {}
+    for cluster, table in zip(clusters, document.get("cluster", ()), strict=True):
+        if "detect" in table:
+            where = f"cluster.{cluster.name}.detect"
+            own_rules[cluster.name] = resolve_rules([shared, (where, require_table(table["detect"], where))])
+    receivers = _entries(document, "receiver", "type", RECEIVERS, folder)
+    for receiver in receivers:
+        for scenario in set(receiver.scenarios) - ALL_SCENARIOS.keys():
+            advice = nearest(scenario, ALL_SCENARIOS)
+            raise ConfigError(f"receiver.{receiver.name}.scenarios has {quoted(scenario, 'an unknown name')}; {advice}")
+    return Config(
+        site=site,
+        state_dir=site.state_dir or default_state_dir,
+        clusters=clusters,
+        receivers=receivers,
+        default_rules=resolve_rules([shared]),
+        own_rules=own_rules,
+    )
+
+
+def _entries(
+    document: Table,
+    section: str,
+    kind_key: str,
+    kinds: Mapping[str, type[EntryT]],
+    folder: Path,
+    also: tuple[str, ...] = (),
+) -> list[EntryT]:
+    tables: Any = document.get(section, [])
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise ConfigError(f"write each {section} as [[{section}]], with double brackets")
+    entries: dict[str, EntryT] = {}
+    for position, table in enumerate(tables, 1):
+        table |= {key: _composed(table[key]) for key in ("name", "labels", "clusters") if key in table}
+        where, kind = _place(section, position, table), table.get(kind_key)
+        if kind is None:
+            require_known_keys(table, {*also, *(key for each in kinds.values() for key in keys_of(each))}, where)
+            raise ConfigError(f"{where} needs the key {kind_key}: one of {', '.join(kinds)}")
+        if (known := keyword(str(kind))) not in kinds:
+            raise ConfigError(f"{where}.{kind_key} is {quoted(kind, 'unknown')}; {nearest(known, kinds)}")
+        entry = read_table(table | {kind_key: known}, kinds[known], where, folder, also=also)
+        if entries.setdefault(entry.name, entry) is not entry:
+            raise ConfigError(f"two {section}s are named {entry.name}; rename one")
+    return list(entries.values())
+
+
+def _place(section: str, position: int, table: Table) -> str:
+    """How errors name an entry. Its name and its channel are shown to everyone, so a secret there is refused."""
+    for key in ("name", "channel"):
+        text = str(table.get(key, ""))
+        # Clouds do give their clusters names that look random.
+        if has_secret_shape(text) or (section == "receiver" and _SECRET_LIKE.search(text)):
+            raise ConfigError(f"{section}.{position}.{key} looks like a secret or a URL; write a plain name there")
+    name = table.get("name")
+    return f"{section}.{name if isinstance(name, str) and name and reads_as_words(name) else position}"
+
+
+def _composed(value: Any) -> Any:
+    """Names are compared, and are keys into the store, so they must not depend on how an editor spells an accent."""
+    if isinstance(value, dict):
+        return {_composed(key): _composed(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_composed(each) for each in value]
+    return unicodedata.normalize("NFC", value) if isinstance(value, str) else value

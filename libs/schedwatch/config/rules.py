@@ -1,0 +1,57 @@
+"""Resolves the [detect] tables into the settings of one cluster."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from schedwatch.alerting.scenario import Scenario, Tuning
+from schedwatch.alerting.scenarios import ALL_SCENARIOS
+from schedwatch.config.tables import Table, read_table, require_known_keys, require_table
+from schedwatch.model.settings import SnapshotSettings
+from schedwatch.replay.pipeline import Rules
+
+_COMMON_KEYS = ("cooldown", "resolve_after", "remind_after", "notify_on")
+_CLUSTER_WIDE_KEYS = ("top", "expected_waits")
+
+# A [detect] table, and where it stands in the file.
+Layer = tuple[str, Table]
+
+
+def resolve_rules(layers: Sequence[Layer]) -> Rules:
+    """Later layers win. Within one, a queue's table beats its scenario's, which beats the common keys."""
+    for where, table in layers:
+        require_known_keys(table, [*_COMMON_KEYS, *ALL_SCENARIOS], where)
+    tunings = {name: _tuning(scenario, layers) for name, scenario in ALL_SCENARIOS.items()}
+    stalls, health = tunings["pend_stall"], tunings["worker_health"].cluster
+    snapshot = SnapshotSettings(
+        stall_after=stalls.cluster.after,
+        stall_after_by_queue={queue: settings.after for queue, settings in stalls.queues.items()},
+        expected_waits=stalls.cluster.expected_waits,
+        top=stalls.cluster.top,
+        exit_window=tunings["exit_burst"].cluster.window,
+        expected_reasons=health.expected_reasons,
+        known_after=health.known_after,
+    )
+    return Rules(snapshot, tunings)
+
+
+def _tuning(scenario: Scenario[Any], layers: Sequence[Layer]) -> Tuning[Any]:
+    def read(table: Table, where: str) -> Any:
+        return read_table(table, scenario.settings, where, Path(), also=["queue"] if scenario.per_queue else [])
+
+    merged: dict[str, Any] = {}
+    by_queue: dict[str, dict[str, Any]] = {}
+    for where, table in layers:
+        common = {key: table[key] for key in _COMMON_KEYS if key in table}
+        read(common, where)
+        own_where = f"{where}.{scenario.name}"
+        own = require_table(table.get(scenario.name, {}), own_where)
+        read(own, own_where)
+        merged |= common | dict(own)
+        for queue, values in require_table(own.get("queue", {}), f"{own_where}.queue").items():
+            queue_where = f"{own_where}.queue.{queue}"
+            allowed = set(scenario.settings.__struct_fields__).difference(_CLUSTER_WIDE_KEYS)
+            require_known_keys(require_table(values, queue_where), allowed, queue_where)
+            read(values, queue_where)
+            by_queue.setdefault(queue, {}).update(values)
+    return Tuning(read(merged, ""), {queue: read(merged | values, "") for queue, values in by_queue.items()})

@@ -1,0 +1,113 @@
+"""Consumes notices, and queues each for the receivers that it concerns.
+
+That is the fast path. Beside it, one replica compares every open incident with what each receiver was told: at the
+start, when a silence ends, when the store turns out to have forgotten something, and every minute.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import structlog
+
+from schedwatch.alerting.receiver_keys import KnownReceiver
+from schedwatch.alerting.routing import Route
+from schedwatch.alerting.silences import Silence
+from schedwatch.bus import NOTICES, Bus
+from schedwatch.delivery.dispatch import Dispatcher
+from schedwatch.delivery.reconcile import Reconciler
+from schedwatch.delivery.worker import DeliveryWorker
+from schedwatch.model.errors import ConfigError
+from schedwatch.model.notice import Notice
+from schedwatch.receivers.receiver import ReceiverSettings, Site
+from schedwatch.state import deliveries, silences
+from schedwatch.store import Store
+from schedwatch.telemetry.loops import forever, retry
+
+log = structlog.get_logger()
+
+_TICK_SECONDS, _RECOVER_SECONDS, _RECONCILE_SECONDS = 1, 5, 60
+
+
+class Notifier:
+    def __init__(
+        self,
+        receivers: Sequence[ReceiverSettings],
+        site: Site,
+        bus: Bus,
+        store: Store,
+        leads: Callable[[], bool] = lambda: True,
+    ) -> None:
+        """`leads`: whether this is the newest replica. In a rolling restart, that has the new configuration."""
+        self._receivers, self._site, self._store, self.leads = receivers, site, store, leads
+        for receiver in receivers:
+            receiver.open(site, store)
+        self._known = {each.name: KnownReceiver(each.name, each.destination()) for each in receivers}
+        self._keys: dict[str, str] | None = None
+        self._workers: dict[str, DeliveryWorker] = {}
+        self._dispatcher = Dispatcher(bus, store, self._wake)
+        self._reconciler = Reconciler(bus, store, self._dispatcher)
+        self._silences: list[Silence] = []
+        self._recover_at = self._reconcile_at = 0.0
+        bus.subscribe(NOTICES, "notify", self.handle)
+
+    async def run(self) -> None:
+        routes = await retry("look up the receivers", self.routes)
+        for receiver, route in zip(self._receivers, routes, strict=True):
+            self._workers[route.key] = DeliveryWorker(receiver, route.key, self._site, self._store)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(forever("reconcile", self._tick))
+            for worker in self._workers.values():
+                group.create_task(worker.run())
+
+    async def handle(self, notice: Notice) -> None:
+        await self._dispatcher.take(notice, await self.routes())
+
+    async def routes(self) -> list[Route]:
+        keys = self._keys or await self._register()
+        return [each.route(self._site, keys[each.name], self._known[each.name].destination) for each in self._receivers]
+
+    async def recover(self) -> bool:
+        """Returns whether the store had forgotten anything."""
+        await self._dispatcher.publish_copies()
+        return await self._reconciler.recover()
+
+    async def reconcile(self) -> bool:
+        """Returns whether it is complete. It is not while notices are still on their way."""
+        for receiver in self._receivers:
+            # A secret in a file can change at any time. While it cannot be read, deliveries say so.
+            with suppress(ConfigError):
+                self._known[receiver.name] = KnownReceiver(receiver.name, receiver.destination())
+        await self._register()
+        return await self._reconciler.reconcile(await self.routes())
+
+    async def _register(self) -> dict[str, str]:
+        self._keys, removed = await deliveries.register_receivers(
+            self._store, [*self._known.values()], self._keys or {}
+        )
+        for name in removed:
+            log.warning(
+                "a receiver is no longer configured, so what is open there must be closed by hand", receiver=name
+            )
+        return self._keys
+
+    def _wake(self, receiver: str) -> None:
+        if worker := self._workers.get(receiver):
+            worker.wake()
+
+    async def _tick(self) -> float:
+        await self._dispatcher.publish_copies()
+        if not self.leads():
+            self._reconcile_at = 0
+            return _TICK_SECONDS
+        in_force = silences.in_force((await self._store.get(silences.KEY))[0], datetime.now(UTC))
+        if time.monotonic() >= self._recover_at:
+            self._recover_at = time.monotonic() + _RECOVER_SECONDS
+            if await self.recover():
+                self._reconcile_at = 0
+        if in_force != self._silences or time.monotonic() >= self._reconcile_at:
+            rest = _RECONCILE_SECONDS if await self.reconcile() else _RECOVER_SECONDS
+            self._silences, self._reconcile_at = in_force, time.monotonic() + rest
+        return _TICK_SECONDS

@@ -1,0 +1,63 @@
+"""Sends again the notices that a receiver has refused."""
+
+import msgspec
+from msgspec.structs import replace
+
+from schedwatch.alerting.routing import DeliveryState
+from schedwatch.model.notice import Notice
+from schedwatch.model.notice_size import within_limit
+from schedwatch.state import deliveries
+from schedwatch.store import Change, Store
+from schedwatch.store.records import load
+
+
+async def _refused(store: Store, receiver: str) -> list[tuple[bytes, deliveries.Refusal | None, Notice | None]]:
+    aside = deliveries.refused_queue(receiver)
+    refusals = [
+        (item, load(aside, item, deliveries.Refusal)) for item in await store.head(aside, deliveries.MAX_REFUSED)
+    ]
+    return [(item, refusal, load(aside, refusal.notice, Notice) if refusal else None) for item, refusal in refusals]
+
+
+async def _state_of(store: Store, notice: Notice) -> tuple[dict[str, bytes | None], DeliveryState | None]:
+    key = deliveries.state_key(notice.incident, replayed=notice.replayed)
+    (stored,) = await store.get(key)
+    return {key: stored}, load(key, stored, DeliveryState)
+
+
+async def retry_refused(store: Store, receiver: str, *, also_gone: bool) -> None:
+    """Those that are the last word on their incident, without which the receiver's view is wrong."""
+    for item, refusal, notice in await _refused(store, receiver):
+        if not (refusal and notice) or (refusal.gone and not also_gone):
+            continue
+        unchanged, state = await _state_of(store, notice)
+        last = state.deliveries.get(receiver) if state else None
+        if last and last.id == notice.id:
+            queued, aside = (deliveries.outbox(receiver), refusal.notice), (deliveries.refused_queue(receiver), item)
+            await store.commit(Change(expect=unchanged, append=[queued], remove=[aside]))
+
+
+async def resend_refused(store: Store, name: str) -> int:
+    """Queues again all that was set aside for a receiver, and returns how many notices that was."""
+    receiver = (await deliveries.receiver_keys(store, [name]))[name]
+    while True:
+        refused = await _refused(store, receiver)
+        notices, unchanged = [notice for _, _, notice in refused if notice], dict[str, bytes | None]()
+        # An old notice must not be a receiver's last word on an incident that has moved on.
+        for old in {notice.incident: notice for notice in notices}.values():
+            stored, state = await _state_of(store, old)
+            unchanged |= stored
+            last = state.deliveries.get(receiver) if state else None
+            if state and not (last and last.id == old.id) and old.id != state.latest.id:
+                now = state.released or state.latest
+                ended = last is None or last.kind == "resolved"
+                notices.append(
+                    replace(now, kind="resolved").with_id(now.id) if ended and now.kind != "resolved" else now
+                )
+        change = Change(
+            expect=unchanged,
+            append=[(deliveries.outbox(receiver), msgspec.json.encode(within_limit(notice))) for notice in notices],
+            remove=[(deliveries.refused_queue(receiver), item) for item, _, _ in refused],
+        )
+        if await store.commit(change):
+            return len(refused)

@@ -1,0 +1,153 @@
+"""schedwatch's own health: told through the receivers, and to a monitor through the heartbeat."""
+
+import asyncio
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import structlog
+
+from schedwatch.alerting.judge import ClusterRecord, Tunings, judge_self
+from schedwatch.alerting.routing import Route, takers
+from schedwatch.alerting.scenarios.self_health import FailingReceiver, SelfReport
+from schedwatch.bus import NOTICES, Bus
+from schedwatch.delivery.notifier import Notifier
+from schedwatch.model.errors import OutageError, SchedwatchError
+from schedwatch.model.notice import Notice
+from schedwatch.model.settings import Secret
+from schedwatch.receivers.http import Poster, secret_url
+from schedwatch.state import deliveries
+from schedwatch.state.incidents import SELF_RECORD, IncidentStore
+from schedwatch.state.roster import ESSENTIAL, LONGEST_ENTRY, read_fleet
+from schedwatch.state.visibility import read_visibility
+from schedwatch.store import REPLAY_MARK, Change, Store
+from schedwatch.store.records import fetch, load
+from schedwatch.telemetry.loops import forever
+
+log = structlog.get_logger()
+
+_CHECK_SECONDS = 5
+_SAMPLE = 100
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    url: Secret
+    every: timedelta
+
+
+class SelfWatch:
+    def __init__(
+        self,
+        notify: Notifier,
+        clusters: Sequence[str],
+        tunings: Tunings,
+        heartbeat: Heartbeat | None,
+        bus: Bus,
+        store: Store,
+    ) -> None:
+        self._notify, self._clusters, self._tunings, self._bus, self._store = notify, clusters, tunings, bus, store
+        self._incidents, self._heartbeat, self._poster = (
+            IncidentStore(bus, store),
+            heartbeat,
+            Poster(timedelta(seconds=10)),
+        )
+        self._last_obstacle, self._away_at = "", -math.inf
+        if heartbeat:
+            secret_url(heartbeat.url)
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._judge_forever())
+                if self._heartbeat:
+                    group.create_task(forever("heartbeat", self._beat))
+        finally:
+            await self._poster.close()
+
+    async def _failing(self) -> list[tuple[Route, deliveries.DeliveryFailure]]:
+        routes = await self._notify.routes()
+        keys = [deliveries.failure_key(each.key) for each in routes]
+        stored = zip(routes, keys, await self._store.get(*keys), strict=True)
+        return [(each, found) for each, key, value in stored if (found := load(key, value, deliveries.DeliveryFailure))]
+
+    async def _report(self) -> SelfReport:
+        connected = False
+        with suppress(OutageError):
+            await self._bus.backlog(NOTICES)
+            connected = True
+        fleet, (replaying,) = await read_fleet(self._store, ESSENTIAL), await self._store.get(REPLAY_MARK)
+        # A replay takes ingest's place.
+        missing = [name for name in ESSENTIAL if not fleet[name] and not (replaying and name == "ingest")]
+        self._away_at = self._away_at if connected else time.monotonic()
+        return SelfReport(
+            # The outage is not over until the services have had the time to sign on again.
+            bus_connected=connected
+            and not (missing and time.monotonic() - self._away_at < LONGEST_ENTRY.total_seconds()),
+            missing_services=missing,
+            dead_letters=self._bus.health.dead_letters,
+            failing_receivers=[
+                FailingReceiver(each.name, failure.since, failure.error, each.min_severity)
+                for each, failure in await self._failing()
+            ],
+        )
+
+    async def _judge_forever(self) -> None:
+        # Services that start together need a moment to sign on.
+        await asyncio.sleep(_CHECK_SECONDS)
+        await forever("self_health", self._judge)
+
+    async def _judge(self) -> float:
+        if self._notify.leads():
+            report = await self._report()
+            with suppress(OutageError):
+                await self._incidents.update(
+                    SELF_RECORD, lambda record: judge_self(record, report, self._tunings, datetime.now(UTC))
+                )
+            # What could not be published is routed here, since NATS may be the very trouble.
+            for notice in (await fetch(self._store, SELF_RECORD, ClusterRecord) or ClusterRecord()).unsent:
+                await self._notify.handle(notice)
+        return _CHECK_SECONDS
+
+    async def _obstacle(self) -> str:
+        """Why trouble on a cluster might not reach anybody now. Empty if nothing stands in the way."""
+        await self._store.commit(Change(put={"heartbeat": b""}))
+        report = await self._report()
+        if report.missing_services or not report.bus_connected:
+            return "a service is not running" if report.bus_connected else "NATS cannot be reached"
+        seen = await read_visibility(self._store, self._clusters, datetime.now(UTC))
+        # One that cannot be read is told as no_data. One that is stale has not even been judged.
+        if stale := [name for name, each in seen.items() if each.cause == "stale"]:
+            return f"{stale[0]} is not being watched"
+        if all(each.extent == "none" for each in seen.values()):
+            return "no cluster can be seen"
+        return "a notice cannot reach any receiver" if await self._undeliverable() else ""
+
+    async def _undeliverable(self) -> bool:
+        routes, failing = await self._notify.routes(), {each.key for each, _ in await self._failing()}
+        for receiver in failing:
+            queue, aside = deliveries.outbox(receiver), deliveries.refused_queue(receiver)
+            refusals = [load(aside, item, deliveries.Refusal) for item in await self._store.head(aside, _SAMPLE)]
+            for item in [*await self._store.head(queue, _SAMPLE), *(each.notice for each in refusals if each)]:
+                notice = load(queue, item, Notice)
+                if notice and failing >= (keys := {each.key for each in takers(routes, notice)}) and keys:
+                    return True
+        return len(failing) == len(routes)
+
+    async def _beat(self) -> float:
+        assert self._heartbeat
+        every = max(self._heartbeat.every.total_seconds(), 0.1)
+        obstacle, before = await self._obstacle(), self._last_obstacle
+        self._last_obstacle = obstacle
+        if obstacle:
+            if obstacle != before:
+                log.info("the heartbeat is withheld", why=obstacle)
+            return min(every, _CHECK_SECONDS)
+        try:
+            await self._poster.post(secret_url(self._heartbeat.url), b"", method="GET")
+        except SchedwatchError as error:
+            log.warning("the heartbeat failed", error=str(error))
+        return every

@@ -1,0 +1,186 @@
+"""Empties one receiver's queue, in order. A notice leaves the queue only after the receiver has it."""
+
+import asyncio
+import random
+import time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+import structlog
+from msgspec.structs import replace
+
+from schedwatch.model.codec import NewerVersionError, UnreadableError, from_json
+from schedwatch.model.errors import ConfigError, OutageError
+from schedwatch.model.notice import Notice
+from schedwatch.receivers.receiver import GoneError, ReceiverSettings, RefusedError, RetryLaterError, Site
+from schedwatch.state import deliveries, incidents
+from schedwatch.store import Change, Store
+from schedwatch.store.lease import Lease
+from schedwatch.store.records import fetch, load
+from schedwatch.telemetry.loops import forever, pause, retry
+from schedwatch.telemetry.metrics import DELIVERIES
+
+log = structlog.get_logger()
+
+_LEASE = timedelta(seconds=5)
+# How soon a replica finds notices that another has queued and not lived to deliver.
+_IDLE_SECONDS = 1
+_LONGEST_BACKOFF_SECONDS = 30
+_LONGEST_RETRY_AFTER_SECONDS = 3600
+_STOP_GRACE_SECONDS = 5
+_LONGEST_GATHER_SECONDS = 45
+_MAX_RECEIPTS = 100
+
+
+class DeliveryWorker:
+    def __init__(self, receiver: ReceiverSettings, key: str, site: Site, store: Store) -> None:
+        self._receiver, self._key, self._store = receiver, key, store
+        # A channel stores what it knows under its name, which must outlive a renaming.
+        self._channel = replace(receiver, name=key).open(site, store)
+        self._queue = deliveries.outbox(key)
+        self._lease = Lease(store, f"lease:deliver:{key}", _LEASE)
+        self._woken = asyncio.Event()
+        self._failures = 0
+        self._keep_alive_at = 0.0
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def run(self) -> None:
+        structlog.contextvars.bind_contextvars(receiver=self._receiver.name)
+        try:
+            await forever("deliver", self._step)
+        finally:
+            await self._lease.release()
+            await self._channel.close()
+
+    async def _step(self) -> float:
+        self._woken.clear()
+        due = self._channel.keep_alive_every is not None and time.monotonic() >= self._keep_alive_at
+        if (due or await self._store.head(self._queue, 1)) and await self._lease.acquire():
+            await self._lease.keep_during(self._drain())
+            await self._lease.release()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._woken.wait(), _IDLE_SECONDS)
+        return 0
+
+    async def _gather(self) -> None:
+        """Waits for a lull, so that notices that come together go out together."""
+        lull, until = self._receiver.gather.total_seconds(), time.monotonic() + _LONGEST_GATHER_SECONDS
+        seen = 0
+        while lull and seen < (seen := await self._store.length(self._queue)) < self._receiver.batch:
+            if time.monotonic() >= until:
+                return
+            await asyncio.sleep(lull)
+
+    async def _keep_alive(self) -> None:
+        if (every := self._channel.keep_alive_every) and time.monotonic() >= self._keep_alive_at:
+            self._keep_alive_at = time.monotonic() + every.total_seconds()
+            try:
+                if await self._channel.keep_alive():
+                    await self._store.commit(Change(delete=[deliveries.failure_key(self._key)]))
+            except (RetryLaterError, RefusedError, ConfigError) as error:
+                log.warning("keep-alive failed", error=str(error))
+                await self._store.commit(Change(put=await self._failure(error)))
+
+    async def _drain(self) -> None:
+        while True:
+            await self._keep_alive()
+            await self._gather()
+            if not (
+                await self._lease.acquire() and (items := await self._store.head(self._queue, self._receiver.batch))
+            ):
+                return
+            attempt = asyncio.create_task(self.attempt(items))
+            try:
+                rest = await asyncio.shield(attempt)
+            except asyncio.CancelledError:
+                # A clean stop finishes the delivery under way, so that it is not repeated.
+                await asyncio.wait([attempt], timeout=_STOP_GRACE_SECONDS)
+                attempt.cancel()
+                raise
+            await pause(rest)
+
+    async def attempt(self, items: list[bytes]) -> float:
+        """Sends the head of the queue. Returns the seconds to rest."""
+        try:
+            notices, destination = [from_json(item, Notice) for item in items], self._receiver.destination()
+            await self._channel.send(notices)
+        except (RetryLaterError, ConfigError, NewerVersionError) as error:
+            return await self._back_off(error)
+        except (RefusedError, UnreadableError) as error:
+            if len(items) > 1:
+                # One bad notice must not take the others with it.
+                return await self.attempt(items[:1])
+            await self._set_aside(items[0], error)
+        except OutageError:
+            raise
+        except Exception as error:
+            # A fault of ours in one channel must show as that receiver's failure.
+            log.exception("unexpected failure")
+            return await self._back_off(
+                RetryLaterError(f"schedwatch failed ({type(error).__name__}); report this as a bug")
+            )
+        else:
+            # Until the store has this, going on would only repeat the delivery.
+            await retry("record a delivery", lambda: self._record(items, notices, destination))
+            for notice in notices:
+                log.info("delivered", id=notice.id)
+            DELIVERIES.labels(self._receiver.name, "delivered").inc(len(notices))
+        self._failures = 0
+        return self._receiver.pace.total_seconds()
+
+    async def _record(self, items: list[bytes], notices: list[Notice], destination: str) -> None:
+        now, name = datetime.now(UTC), self._key
+        keys = list({deliveries.receipts_key(name, notice.incident): None for notice in notices})
+        stored = zip(keys, await self._store.get(*keys), strict=True)
+        receipts = {key: load(key, value, deliveries.Receipts) or deliveries.Receipts() for key, value in stored}
+        for notice in notices:
+            own = receipts[deliveries.receipts_key(name, notice.incident)]
+            taken, own.destination = own.taken, destination
+            taken[notice.id] = now
+            if len(taken) > _MAX_RECEIPTS:
+                del taken[list(taken)[1]]
+        change = Change(
+            put={key: msgspec.json.encode(value) for key, value in receipts.items()},
+            lifetimes={
+                deliveries.receipts_key(name, notice.incident): incidents.lifetime(notice) for notice in notices
+            },
+            delete=[deliveries.failure_key(name)],
+            remove=[(self._queue, item) for item in items],
+        )
+        await self._store.commit(change)
+
+    async def _failure(self, error: Exception) -> dict[str, bytes]:
+        key, now = deliveries.failure_key(self._key), datetime.now(UTC)
+        earlier = await fetch(self._store, key, deliveries.DeliveryFailure)
+        return {
+            key: msgspec.json.encode(
+                deliveries.DeliveryFailure(min(earlier.since, now) if earlier else now, str(error))
+            )
+        }
+
+    async def _back_off(self, error: Exception) -> float:
+        DELIVERIES.labels(self._receiver.name, "failed").inc()
+        await self._store.commit(Change(put=await self._failure(error)))
+        self._failures += 1
+        backoff = min(2.0 ** min(self._failures - 2, 10), _LONGEST_BACKOFF_SECONDS) * random.uniform(0.8, 1)
+        asked = error.after_seconds if isinstance(error, RetryLaterError) else 0
+        rest = min(asked, _LONGEST_RETRY_AFTER_SECONDS) or backoff
+        log.warning("delivery failed", error=str(error), retry_in_seconds=round(rest, 1))
+        return rest
+
+    async def _set_aside(self, item: bytes, error: Exception) -> None:
+        log.error("a notice was refused for good, and is set aside", error=str(error))
+        DELIVERIES.labels(self._receiver.name, "refused").inc()
+        aside = deliveries.refused_queue(self._key)
+        refusal = deliveries.Refusal(datetime.now(UTC), str(error), item, gone=isinstance(error, GoneError))
+        overflow = await self._store.head(aside, 1) if await self._store.length(aside) >= deliveries.MAX_REFUSED else []
+        await self._store.commit(
+            Change(
+                put=await self._failure(error),
+                append=[(aside, msgspec.json.encode(refusal))],
+                remove=[(self._queue, item), *((aside, oldest) for oldest in overflow)],
+            )
+        )

@@ -1,0 +1,1 @@
+"""Judges snapshots into stored incidents, and notices when none come."""

@@ -1,0 +1,1 @@
+"""The feed's format: read, merge and write its lines."""

@@ -1,0 +1,362 @@
+"""What a feed has said of one cluster so far."""
+
+import re
+from collections import OrderedDict, defaultdict
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from msgspec.structs import replace
+
+from schedwatch.feed import records
+from schedwatch.feed.blind_spots import BlindSpots
+from schedwatch.feed.format import Line, Parsed, Patch
+from schedwatch.feed.order import REORDERING, Order, Place
+from schedwatch.feed.records import KINDS, Kind, merge, plain_spelling
+from schedwatch.model.observation import ENDED, Job, Node, Observation, Queue, Resources
+from schedwatch.model.words import clip, duration
+
+# An ended job stays listed this long after it was last mentioned. Ingest remembers its exit for longer.
+_KEEP_ENDED = timedelta(minutes=5)
+_MAX_REMEMBERED_ENDS = 20_000
+_MAX_NOTES = 100
+_ARRAY_TASK = re.compile(r"(.+)\[\d+\]")
+_PLACED = ("running", "suspended")
+_NEVER = datetime.min.replace(tzinfo=UTC)
+_COLLECTION_OF = {kind: collection for collection, kind in KINDS.items()}
+
+
+class FeedState:
+    def __init__(self, cluster: str, keep_ended: timedelta = _KEEP_ENDED) -> None:
+        self._keep_ended = keep_ended
+        # Its dicts are changed in place, and copied into each observation.
+        self._known = Observation(cluster=cluster, at=_NEVER, scheduler="feed")
+        self.order, self.blind_spots = Order(), BlindSpots()
+        # Together these increase with every line.
+        self.clock_steps, self.at = 0, _NEVER
+        self._unrecorded_steps = 0
+        # Whether what is known goes back to a full line.
+        self.has_base = False
+        # Counts the lines that changed anything, and the losses.
+        self.revision = 0
+        self.error: tuple[str, str] | None = None
+        self._is_recording = self._is_live = False
+        # When each record was last changed, if that was after the last full line.
+        self._mentioned: dict[tuple[Kind, str], datetime] = {}
+        self._full_at = _NEVER
+        self._ends: OrderedDict[str, datetime] = OrderedDict()
+        self._expiring: OrderedDict[str, datetime] = OrderedDict()
+        self._shares: dict[str, dict[str, Resources]] = defaultdict(dict)
+        self._own_allocation: set[str] = set()
+        self._stale_nodes: set[str] = set()
+        # The queues' names by their plain spelling, whether they are listed or only named by nodes.
+        self._queue_names: dict[str, str] = {}
+        self._notes: list[str] = []
+        self._noted: set[str] = set()
+        # What was wrong with the last line, if it was taken at all, and whether that cost a record.
+        self.problems: list[str] = []
+        self.refused_any = False
+
+    def apply(self, parsed: Parsed) -> Observation:
+        """For a file of the past."""
+        self.take(parsed)
+        return self.observation()
+
+    def take(self, parsed: Parsed, now: datetime | None = None, written_at: datetime | None = None) -> Place:
+        """Raises UnreadableError, with nothing changed, if the line as a whole is unusable.
+
+        A live line comes with our clock, and with the time to take for it if its own is in doubt.
+        """
+        line, header = parsed.line, records.read_recorded(parsed.line)
+        self.problems, self.refused_any, self._notes, self._is_live = [], False, list(parsed.notes), now is not None
+        recorded_steps, latest = header.pop("clock_steps", None), self.order.latest or line.at
+        place, lines = self.order.place(line, parsed.digest, now)
+        if recorded_steps is not None and place != "repeat":
+            # Each line of a recording builds on the one before, whatever its clock did.
+            place, lines, self.order.latest = "next", [line], line.at
+            self._unrecorded_steps = max(self._unrecorded_steps, self.clock_steps + (line.at < latest) - recorded_steps)
+            self._advance(recorded_steps + self._unrecorded_steps, line.at)
+        elif place == "set_back":
+            self.problems.append(
+                f"`at` goes back by {duration(latest - line.at)}, which is taken for a change of clock"
+            )
+            self._advance(self.clock_steps + 1, line.at)
+            self._set_back(written_at or line.at)
+        else:
+            self._advance(self.clock_steps, line.at if place == "next" else _NEVER)
+        for each in lines:
+            if place != "late":
+                self.error = None if each.error is None else (each.error or "unknown", header.get("scheduler", "feed"))
+            if each.error is None:
+                self._merge(each, header, written_at or each.at, late=place == "late")
+        for note in self._notes:
+            if note not in self._noted and len(self._noted) < _MAX_NOTES:
+                self._noted.add(note)
+                self.problems.append(note)
+        return place
+
+    def miss(self, cause: str) -> None:
+        """From here to the next full line, what is known may be out of date."""
+        self.revision += 1
+        spots = self.blind_spots
+        spots.of_lines = spots.of_lines or f"changes may be missing until the next full line, because {cause}"
+
+    def observation(self) -> Observation:
+        known, spots = self._known, self.blind_spots
+        if self.error:
+            error, scheduler = self.error
+            return Observation(
+                cluster=known.cluster, at=self.at, clock_steps=self.clock_steps, error=error, scheduler=scheduler
+            )
+        return replace(
+            known,
+            at=self.at,
+            clock_steps=self.clock_steps,
+            nodes=dict(known.nodes),
+            queues=dict(known.queues),
+            jobs=dict(known.jobs),
+            reason_logs=dict(known.reason_logs),
+            earlier_exits=dict(known.earlier_exits),
+            refused=known.refused + len(spots),
+            refused_jobs=known.refused_jobs + spots.jobs,
+            refusal=known.refusal or spots.first,
+        )
+
+    def resume(self, last: Observation, last_line_at: datetime | None) -> None:
+        """Goes on from a stored observation, for a scheduler that has pushed only changes since."""
+        self._known = Observation(
+            cluster=last.cluster,
+            at=last.at,
+            scheduler="feed",
+            nodes=dict(last.nodes),
+            queues=dict(last.queues),
+            reservations=last.reservations,
+        )
+        self.has_base, self.order.latest, self._full_at = True, last_line_at, last_line_at or _NEVER
+        named = {queue for node in last.nodes.values() for queue in node.queues}
+        self._queue_names = {plain_spelling(name): name for name in (*named, *last.queues)}
+        for position in range(last.refused):
+            self.blind_spots.add(last.refusal, Job if position < last.refused_jobs else None)
+        for job in last.jobs.values():
+            self._keep(job)
+            if job.ended_at:
+                self._ends[job.id] = self._expiring[job.id] = job.ended_at
+        self._stale_nodes.update(last.nodes)
+        self._derive_allocations()
+        self._own_allocation = {name for name, node in last.nodes.items() if node != self._known.nodes[name]}
+        self._known.nodes.update(last.nodes)
+
+    def _advance(self, clock_steps: int, at: datetime) -> None:
+        self.clock_steps, self.at = max((clock_steps, at), (self.clock_steps, self.at + timedelta(microseconds=1)))
+
+    def _set_back(self, at: datetime) -> None:
+        self._mentioned.clear()
+        self._full_at = _NEVER
+        self._expiring = OrderedDict((key, min(mentioned, at)) for key, mentioned in self._expiring.items())
+
+    def _merge(self, line: Line, recorded: Patch, when: datetime, *, late: bool) -> None:
+        before = self._known
+        self.revision += line.changes_records
+        if late and line.full:
+            self._leave_out("a full line", line, self.at)
+            return
+        if line.full:
+            self._known = Observation(cluster=before.cluster, at=line.at, scheduler="feed")
+            self._is_recording, self.has_base, self._full_at = line.recorded is not None, True, line.at
+            self.blind_spots = BlindSpots()
+            for index in (self._mentioned, self._expiring, self._shares, self._own_allocation, self._queue_names):
+                index.clear()
+        self._merge_header(line, dict(recorded), late=late)
+        for collection, keys in line.removed.items():
+            for key in map(str, keys):
+                if not (late and collection in KINDS and self._is_outdated(KINDS[collection], key, None, line)):
+                    self._remove(collection, key)
+        for name, kind in KINDS.items():
+            self._merge_records(kind, getattr(line, name), line, when, before, late=late)
+        if not self._is_recording:
+            self._expire(when)
+            self._derive_allocations()
+
+    def _merge_header(self, line: Line, header: Patch, *, late: bool) -> None:
+        self._known.reason_logs.update(header.pop("reason_logs", {}))
+        self._known.earlier_exits.update(header.pop("earlier_exits", {}))
+        if line.diagnostics is not None and not late:
+            header["diagnostics"] = records.read_diagnostics(line.diagnostics, self._notes)
+        if line.reservations is not None:
+            try:
+                reservations = records.read_reservations(line.reservations, self._notes)
+                if not late:
+                    header["reservations"], self.blind_spots.of_reservations = reservations, ""
+                elif reservations != self._known.reservations:
+                    self._leave_out("a list of reservations", line, self.at)
+            except ValueError as error:
+                header["reservations"], self.blind_spots.of_reservations = None, self._refuse(str(error))
+        self._known = replace(self._known, **header)
+
+    def _merge_records(
+        self, kind: Kind, given: list[Any], line: Line, when: datetime, before: Observation, *, late: bool
+    ) -> None:
+        for position, record in enumerate(given, 1):
+            key, patch = "", Patch()
+            try:
+                key, patch = records.read_patch(kind, record, self._notes)
+                if late and self._is_outdated(kind, key, patch, line):
+                    continue
+                if kind is Job:
+                    self._merge_job(key, patch, when, before)
+                elif kind is Node:
+                    self._merge_node(key, patch)
+                else:
+                    self._merge_queue(key, patch)
+            except ValueError as error:
+                problem = self._refuse(records.describe_refusal(kind, key, position, error))
+                self.blind_spots.add_record(problem, kind, key, "state" in patch)
+                if kind is Node and "state" in patch and key in self._known.nodes:
+                    self._known.nodes[key] = replace(self._known.nodes[key], state="unknown")
+                continue
+            if not line.full:
+                is_over = kind is Job and "state" in patch and self._known.jobs[key].state in ENDED
+                self.blind_spots.mend(kind, key, None if is_over else set(patch))
+                self._mentioned[kind, key] = line.at
+
+    def _refuse(self, problem: str) -> str:
+        self.refused_any = True
+        self.problems.append(problem)
+        return problem
+
+    def _is_outdated(self, kind: Kind, key: str, patch: Patch | None, line: Line) -> bool:
+        """A late line must not undo what later lines have said. A patch of None removes the record."""
+        mentioned = self._mentioned.get((kind, key), self._full_at)
+        if mentioned <= line.at:
+            return False
+        old = getattr(self._known, _COLLECTION_OF[kind]).get(key)
+        new = patch and merge(kind, old, patch, self._notes)  # type: ignore[type-var]
+        if new != old and not (isinstance(old, Job) and old.state in ENDED):
+            self._leave_out(f"a change to {kind.__name__.lower()} {clip(key)}", line, mentioned, (kind, key))
+        return True
+
+    def _leave_out(self, what: str, line: Line, newer: datetime, record: tuple[Kind, str] | None = None) -> None:
+        """Only a clock that was set back could make it the newer word, and a live feed cannot rule that out."""
+        if newer - line.at > REORDERING:
+            problem = f"{what} is left out, being {duration(newer - line.at)} older than an earlier line"
+            self.problems.append(problem)
+            if self._is_live and record:
+                self.blind_spots.add_record(problem, *record, True)
+            elif self._is_live:
+                self.miss(problem)
+
+    def _merge_queue(self, name: str, patch: Patch) -> None:
+        queue = merge(Queue, self._known.queues.get(name), patch, self._notes, exact=self._is_recording)
+        self._known.queues[name] = queue
+        if (other := self._queue_names.setdefault(plain_spelling(name), name)) != name and not self._is_recording:
+            self._notes.append(
+                f"the queues {clip(other)!r} and {clip(name)!r} differ only in case or spelling, and are kept apart"
+            )
+
+    def _merge_node(self, name: str, patch: Patch) -> None:
+        node = merge(Node, self._known.nodes.get(name), patch, self._notes, exact=self._is_recording)
+        if not self._is_recording and not all(map(self._known.queues.__contains__, node.queues)):
+            for queue in node.queues:
+                self._queue_names.setdefault(plain_spelling(queue), queue)
+            node = replace(node, queues=tuple(map(self._queue_name, node.queues)))
+        self._known.nodes[name] = node
+        if patch.get("allocated") is not None:
+            self._own_allocation.add(name)
+        elif "allocated" in patch:
+            self._own_allocation.discard(name)
+        self._stale_nodes.add(name)
+
+    def _merge_job(self, job_id: str, patch: Patch, at: datetime, before: Observation) -> None:
+        old = self._known.jobs.get(job_id)
+        job = merge(Job, old, patch, self._notes, exact=self._is_recording)
+        if not self._is_recording:
+            job = self._complete(job, patch, at, old or before.jobs.get(job_id))
+            self._unplace(old)
+        self._keep(job)
+
+    def _queue_name(self, name: str) -> str:
+        """A name that is no queue's, but for its spelling, is that queue's."""
+        meant = name if name in self._known.queues else self._queue_names.get(plain_spelling(name), name)
+        if meant != name:
+            self._notes.append(f"the queue {clip(name)!r} is read as {clip(meant)!r}")
+        elif name and self._known.queues and plain_spelling(name) not in self._queue_names:
+            self._notes.append(f"the queue {clip(name)!r} is not among the queues")
+        return meant
+
+    def _keep(self, job: Job) -> None:
+        self._known.jobs[job.id] = job
+        if job.state in _PLACED and not self._is_recording:
+            for node, share in job.placement.items():
+                self._shares[node][job.id] = share
+            self._stale_nodes.update(job.placement)
+
+    def _complete(self, job: Job, given: Patch, at: datetime, was: Job | None) -> Job:
+        """Fills in what a pushing scheduler may leave unsaid."""
+        if job.state == "running" and not job.placement:
+            if was is None:
+                raise ValueError("it claims to run, but has no placement")
+            self.problems.append(f"job {clip(job.id)} claims to run, but has no placement; it stays {was.state}")
+            return was
+        fill: Patch = {}
+        if job.queue not in self._known.queues or job.other_queues:
+            fill = {
+                "queue": self._queue_name(job.queue),
+                "other_queues": tuple(map(self._queue_name, job.other_queues)),
+            }
+        if not job.array and (task := _ARRAY_TASK.fullmatch(job.id)):
+            fill["array"] = task[1]
+        if job.submitted_at is None:
+            fill["submitted_at"] = was.submitted_at if was else at
+        if was and job.state == "pending" and was.state != "pending":
+            fill |= {"placement": {}, "started_at": None, "exit_code": None, "signal": None, "failure": None}
+            fill["eligible_at"] = job.eligible_at if "eligible_at" in given else at
+        elif was and job.state != "pending" and job.started_at is None and job.placement:
+            fill["started_at"] = at if was.state == "pending" else was.started_at
+        if job.state != "pending" and job.reason:
+            fill["reason"] = None
+        if job.state in ENDED:
+            fill["ended_at"] = self._ends[job.id] = job.ended_at or self._ends.get(job.id, at)
+            self._expiring[job.id] = at
+            self._expiring.move_to_end(job.id)
+        elif job.id in self._ends or job.ended_at:
+            fill["ended_at"] = None
+            self._ends.pop(job.id, None)
+            self._expiring.pop(job.id, None)
+        return replace(job, **fill) if fill else job
+
+    def _unplace(self, job: Job | None) -> None:
+        if job and job.state in _PLACED:
+            for node in job.placement:
+                self._shares[node].pop(job.id, None)
+            self._stale_nodes.update(job.placement)
+
+    def _remove(self, collection: str, key: str) -> None:
+        removed = getattr(self._known, collection).pop(key, None)
+        if kind := KINDS.get(collection):
+            self._mentioned.pop((kind, key), None)
+            self.blind_spots.mend(kind, key)
+        if isinstance(removed, Job) and collection == "jobs":
+            self._unplace(removed)
+            self._expiring.pop(key, None)
+        elif isinstance(removed, Node):
+            self._own_allocation.discard(key)
+
+    def _expire(self, at: datetime) -> None:
+        oldest = at - self._keep_ended
+        while self._expiring and next(iter(self._expiring.values())) < oldest:
+            self._remove("jobs", self._expiring.popitem(last=False)[0])
+        while len(self._ends) > max(_MAX_REMEMBERED_ENDS, len(self._expiring)):
+            self._ends.popitem(last=False)
+
+    def _derive_allocations(self) -> None:
+        """Afresh from the jobs, never by adding up changes, so a job that is pushed twice counts once."""
+        nodes = self._known.nodes
+        for name in self._stale_nodes - self._own_allocation:
+            if name in nodes:
+                held: Resources = {}
+                for share in self._shares[name].values():
+                    for resource, amount in share.items():
+                        held[resource] = held.get(resource, 0) + amount
+                nodes[name] = replace(nodes[name], allocated=held)
+            elif nodes and self._shares.get(name):
+                self._notes.append(f"a job is placed on {clip(name)!r}, which is not among the nodes")
+        self._stale_nodes.clear()

@@ -1,0 +1,1 @@
+"""Polls each cluster on time, from one replica, and publishes its observations."""

@@ -1,0 +1,210 @@
+"""Polls each cluster, and publishes an observation for every poll, good or failed.
+
+A lease makes one replica the poller. The write that stamps an observation checks that lease, so a
+replica that was paused past it publishes nothing.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+import structlog
+from msgspec.structs import replace
+
+from schedwatch.analysis.carry import carry
+from schedwatch.bus import OBSERVATIONS, Bus
+from schedwatch.model.observation import Observation
+from schedwatch.model.packing import Packer, unpack_observation
+from schedwatch.schedulers.source import ClusterSettings, observe
+from schedwatch.state import polls
+from schedwatch.state.roster import Roster
+from schedwatch.store import Change, Store
+from schedwatch.store.lease import Lease
+from schedwatch.store.records import fetch, load, load_with
+from schedwatch.telemetry.loops import forever, pause
+from schedwatch.telemetry.metrics import POLL_SECONDS, POLLS
+
+log = structlog.get_logger()
+
+# A slow scheduler rests for at least as long as it worked.
+_SLOW_FACTOR = 2
+_SHORTEST_LEASE = timedelta(seconds=2)
+_START_SPACING = 0.03
+
+
+@dataclass(frozen=True)
+class Place:
+    """A cluster's place in the fleet, which decides who polls it and when."""
+
+    index: int
+    of: int
+
+
+class Poller:
+    def __init__(
+        self, cluster: ClusterSettings, exit_window: timedelta, place: Place, roster: Roster, bus: Bus, store: Store
+    ) -> None:
+        self._cluster, self._exit_window, self._bus, self._store = cluster, exit_window, bus, store
+        self._place, self._roster = place, roster
+        self._holding, self._packer = False, Packer()
+        self._free_since: float | None = None
+        self._source = cluster.open(store)
+        self._lease = Lease(
+            store, polls.lease_key(cluster.name), _lease_for(cluster.poll.total_seconds(), cluster.poll)
+        )
+        # The last good observation, which is current for as long as the store holds our stamp.
+        self._previous: Observation | None = None
+        self._own_stamp: bytes | None = None
+        self._last_error: str | None = None
+        # On the monotonic clock. Whatever fails, the scheduler is not asked again before this.
+        self._due = 0.0
+
+    async def run(self) -> None:
+        structlog.contextvars.bind_contextvars(cluster=self._cluster.name)
+        try:
+            await asyncio.sleep(min(self._place.index * _START_SPACING, self._slot()))
+            await forever("poll", self._step)
+        finally:
+            await self._lease.release()
+            await self._source.close()
+
+    async def _step(self) -> float:
+        if not ((self._holding or await self._may_take_over()) and await self._lease.acquire()):
+            await self._stand_down()
+            return self._cluster.poll.total_seconds() / 4
+        if not self._holding:
+            await self._take_over()
+        if (early := self._due - time.monotonic()) > 0:
+            await self._lease.keep_during(pause(early))
+            return 0
+        started = time.monotonic()
+        observations = await self._lease.keep_during(observe(self._source, self._cluster))
+        took = time.monotonic() - started
+        interval = max(self._cluster.poll, timedelta(seconds=_SLOW_FACTOR * took))
+        rest = interval.total_seconds() - took if interval > self._cluster.poll else self._until_slot(took)
+        self._lease.lifetime, self._due = _lease_for(rest, interval), time.monotonic() + rest
+        POLL_SECONDS.labels(self._cluster.name).set(took)
+        for observation in observations:
+            self._log(observation, took)
+            if not await self._publish(observation, interval):
+                log.warning("the lease lapsed during this poll, so its result is dropped")
+                await self._stand_down()
+                break
+        if not observations:
+            await self._renew_last_poll()
+        if not self._roster.is_ours(self._place.index):
+            await self._lease.release()
+            await self._stand_down()
+        return self._due - time.monotonic()
+
+    def _slot(self) -> float:
+        return self._cluster.poll.total_seconds() * self._place.index / self._place.of
+
+    def _until_slot(self, took: float) -> float:
+        """Slots are on the wall clock, so polls stay spread out whichever replica makes them."""
+        poll = self._cluster.poll.total_seconds()
+        return took + (self._slot() - time.time() - took) % poll
+
+    async def _may_take_over(self) -> bool:
+        """At once for a cluster in our share. For another's, only if its replica leaves it unpolled."""
+        if (await self._store.get(polls.lease_key(self._cluster.name)))[0]:
+            self._free_since = None
+            return False
+        self._free_since = self._free_since or time.monotonic()
+        overdue = time.monotonic() - self._free_since >= self._cluster.poll.total_seconds() / 2
+        return overdue or self._roster.is_ours(self._place.index)
+
+    async def _take_over(self) -> None:
+        """The last poll may have been another replica's, or our own before a crash. Its interval still holds."""
+        stamp = await fetch(self._store, polls.last_poll_key(self._cluster.name), polls.LastPoll)
+        if stamp and not stamp.by_watchdog and (age := datetime.now(UTC) - stamp.written_at) >= timedelta():
+            self._due = max(
+                self._due, time.monotonic() + (min(stamp.interval, self._cluster.poll) - age).total_seconds()
+            )
+        self._holding = True
+
+    async def _stand_down(self) -> None:
+        """Whatever this replica knows of the cluster will be stale when its turn comes again."""
+        if self._holding:
+            await self._source.close()
+            self._source, self._free_since, self._packer = self._cluster.open(self._store), None, Packer()
+        self._holding, self._previous, self._own_stamp = False, None, None
+
+    async def _renew_last_poll(self) -> None:
+        """A feed has had nothing to say. The watchdog must not take that for a dead ingest."""
+        key = polls.last_poll_key(self._cluster.name)
+        (stored,) = await self._store.get(key)
+        if stamp := load(key, stored, polls.LastPoll):
+            renewed = msgspec.json.encode(replace(stamp, written_at=datetime.now(UTC)))
+            if await self._lease.commit(Change(expect={key: stored}, put={key: renewed})) and stored == self._own_stamp:
+                self._own_stamp = renewed
+
+    async def _publish(self, observation: Observation, interval: timedelta) -> bool:
+        last_poll_key, observation_key = (
+            polls.last_poll_key(observation.cluster),
+            polls.observation_key(observation.cluster),
+        )
+        (stored,) = await self._store.get(last_poll_key)
+        if stored != self._own_stamp or stored is None:
+            (packed_previous,) = await self._store.get(observation_key)
+            self._previous = load_with(observation_key, packed_previous, unpack_observation)
+        now = datetime.now(UTC)
+        # A poll that failed did so just now, however long ago it began.
+        clock_steps, at = polls.next_position(
+            load(last_poll_key, stored, polls.LastPoll), now if observation.error else observation.at
+        )
+        observation = carry(self._previous, replace(observation, at=at, clock_steps=clock_steps), self._exit_window)
+        packed, error, quiet = self._packer.pack(observation), observation.error, self._cluster.longest_quiet
+        stamp = msgspec.json.encode(
+            polls.LastPoll(
+                at=at,
+                clock_steps=clock_steps,
+                written_at=now,
+                interval_seconds=interval.total_seconds(),
+                slack_seconds=(quiet + abs(now - at)).total_seconds() if quiet else 0,
+                error=error,
+            )
+        )
+        put = {last_poll_key: stamp} if error else {last_poll_key: stamp, observation_key: packed}
+        if not await self._lease.commit(Change(expect={last_poll_key: stored}, put=put)):
+            return False
+        self._own_stamp = stamp
+        if not error:
+            self._previous = observation
+        await self._bus.publish(OBSERVATIONS, observation, packed)
+        return True
+
+    def _log(self, observation: Observation, took: float) -> None:
+        log.debug("polled", seconds=round(took, 3), nodes=len(observation.nodes), jobs=len(observation.jobs))
+        POLLS.labels(self._cluster.name, "failed" if observation.error else "ok").inc()
+        if observation.error != self._last_error:
+            if observation.error:
+                log.warning("poll failed", error=observation.error)
+            else:
+                log.info("polls work again")
+        self._last_error = observation.error
+
+
+def _lease_for(rest_seconds: float, interval: timedelta) -> timedelta:
+    """Until half a poll after the next is due, so that another replica takes over within two."""
+    return max(timedelta(seconds=rest_seconds) + interval / 2, _SHORTEST_LEASE)
+
+
+class IngestService:
+    def __init__(
+        self, clusters: Sequence[tuple[ClusterSettings, timedelta]], roster: Roster, bus: Bus, store: Store
+    ) -> None:
+        """Each cluster comes with how long its exits are remembered."""
+        ordered = sorted(clusters, key=lambda pair: pair[0].name)
+        self._pollers = [
+            Poller(cluster, exit_window, Place(index, len(ordered)), roster, bus, store)
+            for index, (cluster, exit_window) in enumerate(ordered)
+        ]
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for poller in self._pollers:
+                group.create_task(poller.run())

@@ -1,0 +1,1 @@
+"""Typed answers to questions about clusters and about schedwatch itself."""

@@ -1,0 +1,129 @@
+"""A recording that can be entered at any session.
+
+The pipeline runs over each line once, when it is first reached, and what it found goes to a temporary
+database. So going back is one lookup, and memory does not grow with the file. An observation is
+rebuilt only when it is asked for, from the nearest checkpoint.
+"""
+
+import pickle
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from typing import cast
+
+import msgspec
+import zstandard
+from msgspec import Struct
+
+from schedwatch.alerting.judge import ClusterRecord, Decision
+from schedwatch.alerting.lifecycle import Incident
+from schedwatch.analysis.carry import carry
+from schedwatch.feed.format import parse_line
+from schedwatch.model.notice import Notice
+from schedwatch.model.observation import Observation
+from schedwatch.replay.changes import Event, changes
+from schedwatch.replay.pipeline import Pipeline, Step
+from schedwatch.replay.recording import Session
+
+_CHECKPOINT_EVERY = 64
+
+
+class SessionResult(Struct, frozen=True):
+    """What one session did."""
+
+    number: int
+    at: datetime
+    cluster: str
+    error: str | None
+    events: list[Event]
+    notices: list[Notice]
+    decisions: list[Decision]
+    # The scenarios that notified here, or began to wait for a timer.
+    stirred: list[str]
+    incidents: list[Incident]
+
+    @property
+    def eventful(self) -> bool:
+        return bool(self.events or self.notices)
+
+
+_moments = msgspec.msgpack.Decoder(SessionResult)
+
+
+class Timeline:
+    def __init__(self, sessions: Iterator[Session], pipeline: Pipeline) -> None:
+        self._sessions, self._pipeline = sessions, pipeline
+        self.rules_of = pipeline.rules_of
+        self._last: dict[str, Step] = {}
+        self._last_good: dict[str, Step] = {}
+        self._looks: Counter[str] = Counter()
+        # With no name, SQLite makes a private file and removes it.
+        self._db = sqlite3.connect("")
+        self._db.executescript(
+            "CREATE TABLE sessions (number INTEGER PRIMARY KEY, at REAL, cluster TEXT, moment BLOB, line BLOB);"
+            "CREATE INDEX sessions_by_time ON sessions (at);"
+            "CREATE TABLE checkpoints (cluster TEXT, number INTEGER, state BLOB, PRIMARY KEY (cluster, number));"
+        )
+
+    def after(self, number: int) -> SessionResult | None:
+        return self._stored("number > ? ORDER BY number", number) or self._advance()
+
+    def before(self, number: int, steps: int = 1) -> SessionResult | None:
+        return self._stored("number < ? ORDER BY number DESC LIMIT 1 OFFSET ?", number, steps - 1)
+
+    def latest_read(self, *, number: int | None = None, at: datetime | None = None) -> SessionResult | None:
+        """Of the sessions read so far, the last one that is no later than this."""
+        if at:
+            return self._stored("at <= ? ORDER BY at DESC, number DESC", at.timestamp())
+        return self._stored("number <= ? ORDER BY number DESC", number)
+
+    def _stored(self, condition: str, *values: object) -> SessionResult | None:
+        row = self._db.execute(f"SELECT moment FROM sessions WHERE {condition}", values).fetchone()
+        return _moments.decode(zstandard.decompress(row[0])) if row else None
+
+    def _advance(self) -> SessionResult | None:
+        session = next(self._sessions, None)
+        if session is None:
+            return None
+        step = self._pipeline.step(session.observation)
+        cluster, judgement = step.observation.cluster, step.judgement
+        last = self._last.get(cluster)
+        earlier = last.judgement.decisions if last else []
+        waiting = [found for found in judgement.decisions if found.reason in ("below_threshold", "cooling_down")]
+        moment = SessionResult(
+            number=session.number,
+            at=step.observation.at,
+            cluster=cluster,
+            error=step.observation.error,
+            events=changes(last, self._last_good.get(cluster), step, full=session.line.full),
+            notices=judgement.notices,
+            decisions=judgement.decisions,
+            stirred=[notice.scenario for notice in judgement.notices]
+            + [each.scenario for each in waiting if each not in earlier],
+            incidents=self._pipeline.records.get(cluster, ClusterRecord()).incidents,
+        )
+        self._last[cluster] = step
+        if not moment.error:
+            self._last_good[cluster] = step
+        packed = zstandard.compress(msgspec.msgpack.encode(moment), 1)
+        row = (moment.number, moment.at.timestamp(), cluster, packed, zstandard.compress(session.text, 1))
+        self._db.execute("INSERT INTO sessions VALUES (?, ?, ?, ?, ?)", row)
+        if self._looks[cluster] % _CHECKPOINT_EVERY == 0:
+            state = zstandard.compress(pickle.dumps((session.state, self._pipeline.last_good.get(cluster))), 1)
+            self._db.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", (cluster, moment.number, state))
+        self._looks[cluster] += 1
+        # Decoded again, because the pipeline goes on to change its incidents in place.
+        return _moments.decode(zstandard.decompress(packed))
+
+    def observation(self, moment: SessionResult) -> Observation | None:
+        """The last good look at the moment's cluster."""
+        query = "SELECT number, state FROM checkpoints WHERE cluster = ? AND number <= ? ORDER BY number DESC"
+        number, packed = self._db.execute(query, (moment.cluster, moment.number)).fetchone()
+        state, good = pickle.loads(zstandard.decompress(packed))
+        window = self.rules_of(moment.cluster).snapshot.exit_window
+        query = "SELECT line FROM sessions WHERE number > ? AND number <= ? AND cluster = ? ORDER BY number"
+        for (line,) in self._db.execute(query, (number, moment.number, moment.cluster)):
+            observation = carry(good, state.apply(parse_line(zstandard.decompress(line))), window)
+            good = good if observation.error else observation
+        return cast(Observation | None, good)

@@ -1,0 +1,58 @@
+"""The fleet's own figures, for Prometheus. They are read from the store, so every replica gives the same."""
+
+from collections import Counter
+from contextlib import suppress
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+from schedwatch.analysis.visibility import Extent
+from schedwatch.model.errors import OutageError
+from schedwatch.model.severity import RANK
+from schedwatch.query.reader import Reader
+from schedwatch.state.deliveries import outbox, receiver_keys
+
+
+async def fleet_gauges(reader: Reader) -> bytes:
+    registry = CollectorRegistry()
+
+    def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"schedwatch_{name}", meaning, labels, registry=registry)
+
+    age = gauge("data_age_seconds", "Since the cluster could last be seen.", "cluster")
+    visible = gauge("visibility", "1 for how far the cluster is seen: whole, partial or none.", "cluster", "extent")
+    nodes = gauge("nodes", "Nodes, by state.", "cluster", "state")
+    jobs = gauge("jobs", "Running, pending and stalled jobs.", "cluster", "state")
+    capacity = gauge("capacity", "Of cpu, gpu and memory.", "cluster", "resource")
+    allocated = gauge("allocated", "Of cpu, gpu and memory.", "cluster", "resource")
+    incidents = gauge("incidents", "Open incidents.", "cluster", "severity")
+    queued = gauge("queued_notices", "Notices that a receiver has yet to take.", "receiver")
+    # If the store cannot be read, nothing is seen.
+    extents = dict.fromkeys(reader.clusters, "none")
+    with suppress(OutageError):
+        for brief in await reader.briefs(reader.clusters):
+            name, severities = brief.cluster, Counter(each["severity"] for each in brief.incidents)
+            extents[name] = brief.visibility.extent
+            for severity in RANK:
+                incidents.labels(name, severity).set(severities[severity])
+            if brief.age_seconds is not None:
+                age.labels(name).set(brief.age_seconds)
+            # Old figures must not pass for new ones.
+            if (state := brief.state) and not brief.stale:
+                for node_state, count in state.nodes.by_state.items():
+                    nodes.labels(name, node_state).set(count)
+                for job_state, count in (
+                    ("running", state.running),
+                    ("pending", state.pending.tasks),
+                    ("stalled", state.pending.stalled),
+                ):
+                    jobs.labels(name, job_state).set(count)
+                for resource in state.resources.keys() & {"cpu", "gpu", "memory"}:
+                    capacity.labels(name, resource).set(state.resources[resource].total)
+                    allocated.labels(name, resource).set(state.resources[resource].allocated)
+        for receiver, key in (await receiver_keys(reader.store, reader.receivers)).items():
+            queued.labels(receiver).set(await reader.store.length(outbox(key)))
+    for name, found in extents.items():
+        for extent in get_args(Extent):
+            visible.labels(name, extent).set(extent == found)
+    return generate_latest(registry)

@@ -1,0 +1,100 @@
+"""Chooses the bus and the store. Their clients are imported only if they are used."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from schedwatch.bus import Bus
+from schedwatch.bus.local import LocalBus
+from schedwatch.config.loading import Config, SiteSettings
+from schedwatch.model.errors import ConfigError, OutageError
+from schedwatch.schedulers.tls import trusting
+from schedwatch.state.files import StateFiles
+from schedwatch.store import Store
+
+if TYPE_CHECKING:
+    from schedwatch.bus.jetstream import JetStreamBus
+
+_CONNECT_SECONDS = 10
+
+
+def _state_files(config: Config) -> StateFiles:
+    clusters = [cluster.name for cluster in config.select()]
+    return StateFiles(config.state_dir, config.site.namespace, config.path, clusters)
+
+
+def state_file(config: Config) -> Path:
+    """Configurations that name the same state_dir mean to share it."""
+    if config.site.state_dir:
+        return config.state_dir / f"{config.site.namespace}.sqlite3"
+    return _state_files(config).find()
+
+
+def open_store(config: Config, *, watching: bool = False) -> Store:
+    if config.site.redis_url:
+        from schedwatch.store.redis import RedisStore
+
+        site, url = config.site, config.site.redis_url.reveal()
+        files = {"ssl_ca_certs": site.tls_ca_file, "ssl_certfile": site.tls_cert_file, "ssl_keyfile": site.tls_key_file}
+        tls = {option: str(path) for option, path in files.items() if path and url.startswith("rediss:")}
+        return RedisStore(url, site.namespace, tls)
+    from schedwatch.store.sqlite import SqliteStore
+
+    file = state_file(config)
+    # A question that is asked with some other configuration must not take over a watcher's state.
+    if not config.site.state_dir and (watching or not file.exists()):
+        _state_files(config).claim(file)
+    return SqliteStore(file)
+
+
+@asynccontextmanager
+async def using_store(config: Config, *, watching: bool = False) -> AsyncIterator[Store]:
+    store = open_store(config, watching=watching)
+    try:
+        yield store
+    finally:
+        await store.close()
+
+
+def scratch_store() -> Store:
+    """For a command that must leave the watcher's state alone."""
+    from schedwatch.store.sqlite import IN_MEMORY, SqliteStore
+
+    return SqliteStore(IN_MEMORY)
+
+
+def open_bus(config: Config) -> Bus:
+    return open_jetstream(config, "") if config.site.nats_url else LocalBus(state_file(config))
+
+
+def open_jetstream(config: Config, needed_by: str) -> "JetStreamBus":
+    if not config.site.nats_url:
+        raise ConfigError(f"{needed_by} needs nats_url and redis_url in the configuration")
+    from schedwatch.bus.jetstream import JetStreamBus
+    from schedwatch.bus.layout import Layout
+
+    site, servers = config.site, config.site.nats_url.reveal().replace(",", " ").split()
+    tls = _tls_context(site) if any(server.startswith("tls:") for server in servers) else None
+    credentials = str(site.nats_credentials_file) if site.nats_credentials_file else None
+    return JetStreamBus(servers, Layout(site.namespace, site.nats_replicas, site.nats_domain), tls, credentials)
+
+
+def _tls_context(site: SiteSettings) -> ssl.SSLContext:
+    try:
+        context = trusting(site.tls_ca_file)
+        if site.tls_cert_file:
+            context.load_cert_chain(site.tls_cert_file, site.tls_key_file)
+    except OSError as error:
+        raise ConfigError(f"cannot load tls_ca_file, tls_cert_file or tls_key_file ({error.strerror})") from None
+    return context
+
+
+async def start_or_fail(bus: Bus) -> None:
+    """A service waits for NATS for ever. A command that someone is watching does not."""
+    try:
+        await asyncio.wait_for(bus.start(), _CONNECT_SECONDS)
+    except TimeoutError:
+        raise OutageError(f"NATS has not answered in {_CONNECT_SECONDS} s; check nats_url and the server") from None

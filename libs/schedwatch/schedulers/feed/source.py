@@ -1,0 +1,231 @@
+"""A live feed as a source. Every line adds to what is known, but only a line that is evidence gives a look.
+
+Evidence is new, recent by our own clock, and builds on a full line.
+"""
+
+import time
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import structlog
+from msgspec.structs import replace
+
+from schedwatch.feed.format import Line, Parsed, is_blank, parse_line
+from schedwatch.feed.order import CLOCK_TOLERANCE, Place
+from schedwatch.feed.state import FeedState
+from schedwatch.model.codec import UnreadableError
+from schedwatch.model.errors import OutageError, PollError
+from schedwatch.model.observation import Observation
+from schedwatch.model.packing import unpack_observation
+from schedwatch.model.words import clip, duration, plural
+from schedwatch.schedulers.feed.inlets import Inlet, Missed
+from schedwatch.state import polls
+from schedwatch.store import Change, Store
+from schedwatch.store.records import load_with
+
+log = structlog.get_logger()
+
+# One look has no ingest to remember exits for it.
+_KEEP_ENDED = timedelta(hours=1)
+_MAX_LOOKS_PER_POLL = 2000
+_MAX_LOGGED_PER_POLL = 10
+_CHECK_WRITER = "check what writes it"
+_REPEAT = f"its last line came again, with the same `at`; {_CHECK_WRITER}"
+
+
+def clock_problem(at: datetime, now: datetime, silent_after: timedelta) -> str:
+    """Why a line of this time is no evidence. Empty if it is recent."""
+    if at - now > CLOCK_TOLERANCE:
+        return f"its last line is {duration(at - now)} ahead of our clock; check the sender's clock and ours"
+    if now - at > max(silent_after, CLOCK_TOLERANCE):
+        return f"its last line is {duration(now - at)} old; {_CHECK_WRITER}, and its clock"
+    return ""
+
+
+class _Evidence(NamedTuple):
+    at: datetime
+    # On the monotonic clock.
+    read: float
+    # How many seconds of its age count as silence, and not as a difference between the clocks.
+    counted_age: float
+
+
+class FeedSource:
+    def __init__(
+        self, cluster: str, inlet: Inlet, poll: timedelta, silent_after: timedelta, store: Store | None
+    ) -> None:
+        self._cluster, self._inlet, self._silent_after, self._store = cluster, inlet, silent_after, store
+        self._spacing = min(poll, timedelta(minutes=1))
+        self._state = FeedState(cluster, _KEEP_ENDED)
+        self._has_started = False
+        # Until a read has gone through, lines are history: they give one look, and are as old as they say.
+        self._is_history = True
+        # On the monotonic clock: since when there has been no evidence.
+        self._heard = time.monotonic()
+        self._evidence: _Evidence | None = None
+        # The time of the look that is owed for that evidence, and of the last look.
+        self._owed: datetime | None = None
+        self._last_look: datetime | None = None
+        # What was read before this source was opened: up to the last look, and the last line that was ahead.
+        self._read_until: datetime | None = None
+        self._ahead = self._stored_ahead = b""
+        # The last line's time and digest, and why it was no evidence, if not for that time.
+        self._last_at: datetime | None = None
+        self._last_digest: int | None = None
+        self._doubt = ""
+        # Why lines were lost since the last good one.
+        self._losses: list[str] = []
+        # Since the last full line.
+        self._problems, self._last_problem = 0, ""
+        self._logged = 0
+
+    async def read(self, cluster: str, at: datetime) -> list[Observation]:
+        started = time.monotonic()
+        try:
+            if self._store and not self._has_started:
+                await self._start(self._store, at)
+                self._has_started = True
+            looks = await self._read(at, started)
+            if self._store:
+                await self._save(self._store)
+        except OutageError as error:
+            raise PollError(str(error)) from None
+        now = at + timedelta(seconds=time.monotonic() - started)
+        if self._owed and not clock_problem(self._owed, now, self._silent_after):
+            looks.append(self._look(self._owed))
+        self._is_history, self._owed = False, None
+        if looks and self._evidence:
+            self._heard = self._evidence.read - self._evidence.counted_age
+        elif self._store is None or time.monotonic() - self._heard > self._silent_after.total_seconds():
+            raise PollError(self._why_blind(now))
+        return looks
+
+    async def close(self) -> None:
+        await self._inlet.close()
+
+    async def _start(self, store: Store, now: datetime) -> Observation | None:
+        """The time without evidence runs on from the last good observation, which is returned."""
+        key = polls.observation_key(self._cluster)
+        packed, ahead = await store.get(key, self._ahead_key)
+        self._ahead = self._stored_ahead = ahead or b""
+        last = load_with(key, packed, unpack_observation)
+        if last and last.at <= now:
+            self._read_until, self._heard = last.at, time.monotonic() - (now - last.at).total_seconds()
+        return last
+
+    async def _save(self, store: Store) -> None:
+        """A line from the future is recent once its time has come, and would look new after a restart."""
+        if self._ahead != self._stored_ahead:
+            await store.commit(Change(put={self._ahead_key: self._ahead}))
+            self._stored_ahead = self._ahead
+
+    @property
+    def _ahead_key(self) -> str:
+        return f"feed:ahead:{self._cluster}"
+
+    async def _read(self, at: datetime, started: float) -> list[Observation]:
+        looks: list[Observation] = []
+        self._logged, last_digest = 0, self._last_digest
+        async for item in self._inlet.lines():
+            if isinstance(item, Missed):
+                self._losses.append(item.cause)
+                continue
+            number, text = item
+            if is_blank(text):
+                continue
+            try:
+                parsed = parse_line(text)
+                if parsed.line.cluster not in ("", self._cluster):
+                    self._doubt = f"its last line is for the cluster {clip(parsed.line.cluster)}; check the name"
+                    continue
+                # Lines thin out to one look for each poll of the feed's time.
+                is_due = self._owed and self._last_look and self._owed - self._last_look >= self._spacing
+                if self._owed and is_due and len(looks) < _MAX_LOOKS_PER_POLL:
+                    looks.append(self._look(self._owed))
+                place = self._take(parsed, number, at + timedelta(seconds=time.monotonic() - started))
+            except UnreadableError as error:
+                problem = self._complain(f"line {number} is refused: {error}")
+                self._losses.append(problem)
+                self._doubt = f"{problem}; {_CHECK_WRITER}"
+                continue
+            if parsed.digest == last_digest and place != "repeat":
+                # The feed has been read over again, and all up to here is old news.
+                looks, self._owed = [], None
+        self._admit_losses()
+        return looks
+
+    def _admit_losses(self) -> None:
+        for cause in self._losses:
+            self._state.miss(cause)
+        self._losses.clear()
+
+    def _take(self, parsed: Parsed, number: int, now: datetime) -> Place:
+        line, state = parsed.line, self._state
+        if state.order.has_seen(parsed.digest):
+            # What is read again has lost nothing up to a line that we have had.
+            self._losses.clear()
+        self._admit_losses()
+        is_recent = not clock_problem(line.at, now, self._silent_after)
+        place = state.take(parsed, now, min(line.at, now) if is_recent else self._likely_time(line.at, now))
+        if line.full and place in ("next", "set_back"):
+            self._problems, self._last_problem = 0, ""
+        for problem in state.problems:
+            self._complain(f"line {number}: {problem}")
+        if place == "set_back":
+            self._owed = None
+        self._last_at, self._last_digest, self._doubt = line.at, parsed.digest, self._doubt_of(line, place)
+        age = (now - line.at).total_seconds()
+        if age < 0 and place != "repeat":
+            self._ahead = line.at.isoformat().encode()
+        if is_recent and not self._doubt:
+            self._owed = min(state.at, now)
+            allowed = 0 if self._is_history else CLOCK_TOLERANCE.total_seconds()
+            self._evidence = _Evidence(self._owed, time.monotonic(), max(0, age - allowed))
+        elif self._is_history and not self._evidence and not self._read_until:
+            self._heard = time.monotonic() - max(0, age)
+        return place
+
+    def _doubt_of(self, line: Line, place: Place) -> str:
+        if not self._state.has_base and line.error is None:
+            return 'it has given only changes, with no full line before them; have it send a line with "full": true'
+        if place == "repeat" or (self._is_history and self._was_read_before(line.at)):
+            return _REPEAT
+        if place == "late" and (line.full or line.error is not None):
+            return "its last line is older than the one before; check the sender's clock"
+        return ""
+
+    def _was_read_before(self, at: datetime) -> bool:
+        return bool(self._read_until and at <= self._read_until) or at.isoformat().encode() == self._stored_ahead
+
+    def _likely_time(self, at: datetime, now: datetime) -> datetime:
+        """Either clock may be wrong. The line was written between the last evidence and now, counted from there."""
+        if self._evidence is None:
+            return min(at, now)
+        earliest, read, _ = self._evidence
+        latest = earliest + timedelta(seconds=time.monotonic() - read)
+        return at if earliest <= at <= latest else latest
+
+    def _complain(self, problem: str) -> str:
+        self._problems, self._last_problem = self._problems + 1, clip(problem, 300)
+        if (logged := self._logged) < _MAX_LOGGED_PER_POLL:
+            self._logged = logged + 1
+            log.warning("problem in the feed", cluster=self._cluster, problem=self._last_problem)
+        return self._last_problem
+
+    def _look(self, at: datetime) -> Observation:
+        self._last_look, self._owed = at, None
+        gaps = (f"the feed has had {plural(self._problems, 'problem')}, the last in {self._last_problem}",)
+        # A followed recording has its own count of looks and of clock steps, and ingest keeps others.
+        return replace(
+            self._state.observation(), at=at, gaps=gaps if self._problems else (), clock_steps=0, look=0, reason_logs={}
+        )
+
+    def _why_blind(self, now: datetime) -> str:
+        if self._inlet.trouble:
+            return self._inlet.trouble
+        by_clock = clock_problem(self._last_at, now, self._silent_after) if self._last_at else ""
+        cause = (by_clock if self._doubt == _REPEAT else "") or self._doubt or by_clock
+        if not self._state.has_base and self._last_problem and self._last_problem not in cause:
+            cause += f" (before that, {self._last_problem})"
+        since = f" for {duration(time.monotonic() - self._heard)}" if self._store else ""
+        return f"the feed has had no good line{since}" + (f": {cause}" if cause else f"; {_CHECK_WRITER}")

@@ -1,0 +1,94 @@
+"""Lists objects from the API server, a page at a time."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+from msgspec import Raw, Struct
+
+from schedwatch.model.errors import PollError
+from schedwatch.schedulers.http import HttpClient, load_ca_file
+from schedwatch.schedulers.kubernetes.credentials import Access, load_access
+from schedwatch.schedulers.records import UNREADABLE, Refusals, decode_reply, unless_all_failed
+
+if TYPE_CHECKING:
+    from schedwatch.schedulers.kubernetes import KubernetesSettings
+
+T = TypeVar("T")
+
+# Service-account tokens and those of credential plugins rotate.
+_RELOAD_SECONDS = 300
+_ATTEMPTS = 3
+
+
+class _PageMeta(Struct):
+    token: str = msgspec.field(name="continue", default="")
+
+
+class _Page(Struct):
+    items: list[Raw] | None
+    metadata: _PageMeta = msgspec.field(default_factory=_PageMeta)
+
+
+_decode_page = msgspec.json.Decoder(_Page).decode
+
+
+class Api:
+    def __init__(self, settings: "KubernetesSettings") -> None:
+        self._settings = settings
+        self._http: HttpClient | None = None
+        self._access: Access | None = None
+        self._reload_at = 0.0
+
+    async def list(self, kind: str, convert: Callable[[Raw], T], refusals: Refusals, selector: str = "") -> list[T]:
+        """Pages form one consistent list, unless their token expires: then it starts again."""
+        for _ in range(_ATTEMPTS):
+            found, own, token = [], Refusals(), ""
+            while page := await self._page(kind, selector, token):
+                for raw in page.items or ():
+                    try:
+                        found.append(convert(raw))
+                    except UNREADABLE as error:
+                        own.refuse(kind, len(found) + own.count + 1, error)
+                if not (token := page.metadata.token):
+                    refusals.include(own)
+                    return unless_all_failed(kind, found, own.first)
+        raise PollError(f"the list of {kind} expires before its last page; raise page_size")
+
+    async def close(self) -> None:
+        if self._http:
+            await self._http.close()
+
+    async def _page(self, kind: str, selector: str, token: str) -> _Page | None:
+        http, headers = await self._connect()
+        query = {"limit": self._settings.page_size, "fieldSelector": selector, "continue": token}
+        status, body = await http.get(f"/api/v1/{kind}?{urlencode({k: v for k, v in query.items() if v})}", headers)
+        if status == 410:
+            return None
+        if status != 200:
+            if status in (401, 403):
+                self._reload_at = 0
+            advice = {
+                401: "renew the credentials (for `check URL`, give a token in KUBE_TOKEN)",
+                403: "grant the role in deploy/kubernetes/reader",
+            }
+            raise PollError(f"{http.url} answered {status} for {kind}; {advice.get(status, 'check the API server')}")
+        try:
+            return decode_reply(_decode_page, body)
+        except (ValueError, RecursionError) as error:
+            raise PollError(f"the list of {kind} is cut short or is not Kubernetes' ({error}); check the URL") from None
+
+    async def _connect(self) -> tuple[HttpClient, dict[str, str]]:
+        settings = self._settings
+        if settings.url:
+            self._http = self._http or HttpClient(settings.url, lambda: load_ca_file(settings.ca_file))
+            return self._http, {"Authorization": f"Bearer {settings.token.reveal()}"} if settings.token else {}
+        if self._http is None or self._access is None or time.monotonic() >= self._reload_at:
+            await self.close()
+            self._access = access = await load_access(settings.kubeconfig, settings.context)
+            assert access
+            self._http, self._reload_at = HttpClient(access.url, lambda: access.tls), time.monotonic() + _RELOAD_SECONDS
+            return self._http, access.headers
+        return self._http, self._access.headers

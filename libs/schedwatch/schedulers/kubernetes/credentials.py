@@ -1,0 +1,69 @@
+"""Where the API server is and who we are, by the client library's reading of a kubeconfig or a service account."""
+
+import asyncio
+import os
+import ssl
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from schedwatch.model.errors import PollError
+from schedwatch.model.scrubbing import remember
+from schedwatch.model.words import clip
+from schedwatch.schedulers.tls import trusting
+
+
+@dataclass(frozen=True, repr=False)
+class Access:
+    url: str
+    tls: ssl.SSLContext
+    headers: dict[str, str]
+
+
+async def load_access(kubeconfig: Path | None, context: str, *, only_for: str = "") -> Access | None:
+    """With `only_for`, None unless the default kubeconfig names that very server."""
+    where = str(kubeconfig or os.getenv("KUBECONFIG") or Path.home() / ".kube/config")
+    if only_for and not any(map(os.path.isfile, where.split(os.pathsep))):
+        return None
+    # It can take seconds to import, in which the event loop must go on renewing leases.
+    await asyncio.to_thread(import_module, "kubernetes_asyncio")
+    from kubernetes_asyncio import client, config
+
+    from schedwatch.schedulers.kubernetes.kubeconfig import load_kubeconfig
+
+    loaded: Any = client.Configuration()
+    try:
+        if not (kubeconfig or context or only_for) and os.getenv("KUBERNETES_SERVICE_HOST"):
+            where = "the pod's service account"
+            config.load_incluster_config(loaded)
+        else:
+            # Loading may run a credential plugin, which is not to be done for an unrelated URL.
+            if only_for and not _names_server(where, only_for):
+                return None
+            await load_kubeconfig(where, context, loaded)
+        tls = trusting(loaded.ssl_ca_cert)
+        if loaded.cert_file:
+            tls.load_cert_chain(loaded.cert_file, loaded.key_file)
+        if not loaded.verify_ssl:
+            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        bearer = [auth["value"] for auth in (await loaded.auth_settings()).values()]
+    except PollError:
+        raise
+    except OSError as error:
+        raise PollError(f"cannot load {where} ({error.strerror}); check it, its files and TMPDIR") from None
+    except Exception as error:
+        # A parser's message can quote the file, and the file holds secrets.
+        cause = clip(str(error), 200) if isinstance(error, config.ConfigException) else type(error).__name__
+        raise PollError(f"cannot load {where} ({cause}); check that `kubectl get nodes` works with it") from None
+    for value in bearer:
+        remember(f"{where} {context}", value)
+    return Access(loaded.host, tls, {"Authorization": bearer[0]} if bearer else {})
+
+
+def _names_server(paths: str, url: str) -> bool:
+    from kubernetes_asyncio.config.kube_config import KubeConfigMerger
+
+    merged: Any = KubeConfigMerger(paths).config
+    cluster = merged["contexts"].get_with_name(merged["current-context"])["context"]["cluster"]
+    return bool(merged["clusters"].get_with_name(cluster)["cluster"]["server"].rstrip("/") == url.rstrip("/"))

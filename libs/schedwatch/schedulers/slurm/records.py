@@ -1,0 +1,329 @@
+"""Slurm's facts as model records. Both transports come through here, so that they cannot disagree."""
+
+import re
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from math import isfinite
+from typing import Any, Generic, TypeVar
+
+import structlog
+from msgspec.structs import replace
+
+from schedwatch.model.errors import PollError
+from schedwatch.model.hostlist import expand, validate
+from schedwatch.model.observation import (
+    ENDED,
+    Amount,
+    Failure,
+    Hints,
+    Job,
+    JobState,
+    Needs,
+    Node,
+    NodeState,
+    Observation,
+    Queue,
+    QueueState,
+    Reservation,
+    Resources,
+)
+from schedwatch.model.reasons import Reason
+from schedwatch.model.times import EARLIEST, LATEST, from_epoch
+from schedwatch.schedulers.records import Refusals, checked, node_name
+from schedwatch.schedulers.slurm.reasons import parse_reason
+from schedwatch.schedulers.slurm.tres import MEBIBYTE, parse_gres
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+HINTS = Hints(
+    nodes="sinfo -R",
+    queue="scontrol show partition {}",
+    queue_nodes="sinfo -R -p {}",
+    exits="squeue -t F,NF,OOM -O JobID,UserName,NodeList,exit_code",
+    scheduler="sdiag",
+)
+QUEUE_STATES: dict[str, QueueState] = {"UP": "open", "DRAIN": "draining", "DOWN": "closed", "INACTIVE": "closed"}
+FAILURES: dict[str, Failure] = {
+    "NODE_FAIL": "node_failure",
+    "BOOT_FAIL": "node_failure",
+    "OUT_OF_MEMORY": "out_of_memory",
+}
+JOB_STATES: dict[str, JobState] = {
+    **dict.fromkeys(("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT"), "pending"),
+    **dict.fromkeys(("RESV_DEL_HOLD", "EXPEDITING"), "pending"),
+    **dict.fromkeys(("RUNNING", "CONFIGURING", "POWER_UP_NODE", "RESIZING", "SIGNALING", "STOPPED"), "running"),
+    **dict.fromkeys(("COMPLETING", "STAGE_OUT"), "running"),
+    **dict.fromkeys(("FAILED", "LAUNCH_FAILED", *FAILURES), "failed"),
+    **dict.fromkeys(("CANCELLED", "REVOKED"), "cancelled"),
+    **dict.fromkeys(("TIMEOUT", "DEADLINE"), "timed_out"),
+    "SUSPENDED": "suspended",
+    "COMPLETED": "completed",
+    "PREEMPTED": "preempted",
+}
+# These hide how the job ended, and it may have left some of its nodes already.
+WINDING_DOWN = ("COMPLETING", "STAGE_OUT")
+
+_TASK_RANGE = re.compile(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?")
+_PER_USER_LIMIT = re.compile(r"QOSMax(Cpu|GRES|Memory|Node)PerUser(Limit)?")
+_NOT_REPORTING = ("down", "unresponsive", "powered_off")
+_UNSEEN_RULES = ("topology", "socket and core layout", "excluded nodes")
+
+
+instant = lru_cache(maxsize=65536)(from_epoch)
+
+
+@lru_cache(maxsize=4096)
+def names(text: str) -> tuple[str, ...]:
+    return () if text in ("", "(null)", "ALL") else tuple(sorted(text.split(",")))
+
+
+def shares_nodes(policy: str | None) -> bool | None:
+    """A partition's OverSubscribe: NO, EXCLUSIVE, YES:4 or FORCE:4."""
+    return policy.startswith(("YES", "FORCE")) if policy else None
+
+
+def wait_status(status: int) -> tuple[int, int]:
+    """The exit code and the signal."""
+    return (status >> 8) & 0xFF, status & 0x7F
+
+
+def count_tasks(ranges: str) -> int:
+    """`0-90:10`, `3-200%2`, or a list that slurmrestd has cut short with `...`."""
+    total = 0
+    for item in ranges.partition("%")[0].split(","):
+        if item.endswith("..."):
+            total += 1
+        elif match := _TASK_RANGE.fullmatch(item):
+            total += len(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+        else:
+            raise ValueError(f"{ranges[:60]!r} is not a list of array tasks")
+    return checked(total, "the number of array tasks", most=2**32)
+
+
+def build_job(
+    *,
+    job_id: str,
+    array_id: str,
+    array_tasks: str,
+    state_name: str,
+    partition: str,
+    name: str,
+    user: str,
+    account: str,
+    qos: str,
+    priority: int,
+    submitted: int | None,
+    eligible: int | None,
+    start: int | None,
+    end: int | None,
+    time_limit_seconds: int | None,
+    request: Resources,
+    needs: Needs,
+    reason: str,
+    description: str,
+    node_list: str,
+    exit_status: tuple[int, int],
+) -> Job:
+    state = JOB_STATES.get(state_name)
+    if state is None:
+        raise ValueError(f"job {job_id} has the unknown state {state_name!r}")
+    if array_tasks:
+        job_id = f"{array_id}_{array_tasks}" if array_tasks.isdigit() else f"{array_id}_[{array_tasks}]"
+    queue, *other_queues = partition.split(",")
+    pending, ended = state == "pending", state in ENDED
+    hosts = () if pending else expand(node_list)
+    share_known = len(hosts) == 1 and state == "running" and state_name not in WINDING_DOWN
+    return Job(
+        id=job_id,
+        state=state,
+        queue=queue,
+        other_queues=tuple(other_queues),
+        name=name,
+        user=user,
+        account=account,
+        qos=qos,
+        priority=checked(priority, "the priority") if pending else 0,
+        array=array_id if array_tasks else "",
+        tasks=count_tasks(array_tasks) if array_tasks else 1,
+        tasks_at_least="..." in array_tasks,
+        submitted_at=instant(submitted),
+        eligible_at=instant(eligible),
+        planned_at=instant(start) if pending else None,
+        started_at=None if pending else instant(start),
+        ended_at=instant(end) if ended else None,
+        time_limit_seconds=time_limit_seconds,
+        request=request,
+        needs=needs,
+        reason=parse_reason(reason, description, has_account=bool(account)) if pending else None,
+        placement=dict.fromkeys(hosts, request if share_known else {}),
+        exit_code=checked(exit_status[0], "the exit code", -(2**32)) if ended else None,
+        signal=(checked(exit_status[1], "the signal") or None) if ended else None,
+        failure=FAILURES.get(state_name),
+    )
+
+
+def node_state(flags: Collection[str], busy: bool) -> NodeState:
+    def has(*wanted: str) -> bool:
+        return any(flag in flags for flag in wanted)
+
+    if has("MAINTENANCE", "MAINT", "REBOOT_ISSUED"):
+        return "maintenance"
+    if has("DOWN", "ERROR"):
+        return "down"
+    asleep, waking = has("POWERED_DOWN", "POWERING_DOWN"), has("POWERING_UP")
+    # A cloud node that is off or booting does not respond either.
+    if has("NOT_RESPONDING") and not (asleep or waking):
+        return "unresponsive"
+    # Asked for "ASAP", a reboot or a power-down drains the node first.
+    if has("REBOOT_REQUESTED") or (has("POWER_DOWN") and has("DRAIN")):
+        return "maintenance"
+    if has("DRAIN", "FAIL", "INVALID_REG"):
+        return "draining" if busy else "drained"
+    if asleep:
+        return "powered_off"
+    if waking:
+        return "starting"
+    return "up" if has("IDLE", "MIXED", "ALLOCATED", "COMPLETING") else "unknown"
+
+
+@lru_cache(maxsize=256)
+def _status(flags: frozenset[str], busy: bool) -> tuple[NodeState, bool, bool]:
+    return node_state(flags, busy), "RESERVED" in flags, "PLANNED" in flags or "BLOCKED" in flags
+
+
+@lru_cache(maxsize=65536)
+def _node_resources(cpus: int, memory_mb: int, gres: str) -> Resources:
+    held: Resources = {"cpu": cpus, "memory": memory_mb * MEBIBYTE, **parse_gres(gres)}
+    return {name: checked(value, name) for name, value in held.items() if value}
+
+
+def build_node(
+    *,
+    name: str,
+    flags: frozenset[str],
+    partitions: Iterable[str],
+    cpus: int,
+    cpus_allocated: int,
+    memory_mb: int,
+    memory_allocated_mb: int,
+    gres: str,
+    gres_used: str,
+    load: float | None,
+    features: str,
+    layout: tuple[int, int, int],
+    reason: str,
+    reason_by: str,
+    reason_at: int | None,
+) -> Node | None:
+    """None for a FUTURE node, which is a placeholder and no machine."""
+    if "FUTURE" in flags:
+        return None
+    state, reserved, planned = _status(flags, cpus_allocated > 0)
+    return Node(
+        name=node_name(name),
+        state=state,
+        reason=reason,
+        reason_by=reason_by if reason else "",
+        reason_at=instant(reason_at) if reason else None,
+        queues=tuple(sorted(partitions)),
+        capacity=_node_resources(cpus, memory_mb, gres),
+        allocated=_node_resources(cpus_allocated, memory_allocated_mb, gres_used),
+        # The last load stays on a node that has stopped reporting.
+        load=load if load is not None and isfinite(load) and state not in _NOT_REPORTING else None,
+        features=names(features),
+        hardware="sockets {}, cores per socket {}, threads per core {}".format(*layout),
+        reserved=reserved,
+        planned=planned,
+    )
+
+
+def build_reservation(name: str, nodes: str, start: int | None, end: int | None, flags: Collection[str]) -> Reservation:
+    if not start or not end:
+        raise ValueError(f"reservation {name} has no start or end time")
+    # One that lasts "for ever" still holds its nodes.
+    starts_at, ends_at = (instant(at) or (LATEST if at > EARLIEST.timestamp() else EARLIEST) for at in (start, end))
+    validate(nodes)
+    return Reservation(name=name, nodes=nodes, starts_at=starts_at, ends_at=ends_at, maintenance="MAINT" in flags)
+
+
+@dataclass(frozen=True)
+class Extra(Generic[T]):
+    """A reply that a poll can do without."""
+
+    found: T | None
+    whole: bool
+
+
+async def read_extra(what: str, read: Callable[[Refusals], Awaitable[T]]) -> Extra[T]:
+    refusals, found = Refusals(), None
+    try:
+        found = await read(refusals)
+    except (PollError, ValueError) as error:
+        refusals.add(str(error))
+    if refusals.count:
+        log.debug("optional reply is missing", reply=what, error=refusals.first)
+    return Extra(found, whole=not refusals.count)
+
+
+def build_observation(
+    cluster: str,
+    at: datetime,
+    nodes: Iterable[Node | None],
+    jobs: list[Job],
+    queues: Extra[list[Queue]],
+    reservations: Extra[list[Reservation]],
+    diagnostics: Extra[dict[str, Amount]],
+    refusals: Refusals,
+) -> Observation:
+    by_name = {node.name: node for node in nodes if node}
+    if not by_name:
+        raise PollError("Slurm lists no nodes; if it sets PrivateData=nodes, read it as an operator")
+    by_queue = {queue.name: queue for queue in queues.found or ()}
+    for listed in {node.queues for node in by_name.values()}:
+        for name in listed:
+            by_queue.setdefault(name, Queue(name=name, state="unknown", oversubscribe=None))
+    by_id = {job.id: job for job in jobs}
+    by_id.update({job.id: job for job in _over_quota_alone(jobs)})
+    optional: dict[str, Extra[Any]] = {
+        "partitions": queues,
+        "reservations": reservations,
+        "scheduler diagnostics": diagnostics,
+    }
+    return Observation(
+        cluster=cluster,
+        at=at,
+        scheduler="slurm",
+        nodes=by_name,
+        queues=by_queue,
+        jobs=by_id,
+        # With one missing, its nodes would look free.
+        reservations={item.name: item for item in reservations.found or ()} if reservations.whole else None,
+        diagnostics=diagnostics.found or {},
+        hints=HINTS,
+        refused=refusals.count,
+        refused_jobs=refusals.jobs,
+        refusal=refusals.first,
+        gaps=tuple(f"{what} cannot be read" for what, reply in optional.items() if not reply.whole),
+        unseen_rules=_UNSEEN_RULES,
+    )
+
+
+def _over_quota_alone(jobs: list[Job]) -> Iterable[Job]:
+    """A job at its owner's limit, though the owner holds nothing, is over that limit by itself."""
+    at_limit = [job.reason for job in jobs if job.reason is not None and job.reason.code == "limit_user"]
+    by_size = {raw for raw in {reason.raw for reason in at_limit} if _PER_USER_LIMIT.fullmatch(raw)}
+    if not by_size:
+        return
+    held: dict[str, set[str]] = defaultdict(set)
+    for job in jobs:
+        # Jobs that have just ended count too: the reason may not have caught up with them.
+        if job.placement:
+            held[job.user].update(job.request)
+    for job, raw in [(job, job.reason.raw) for job in jobs if job.reason and job.reason.raw in by_size]:
+        counted = job.request.keys() - {"cpu", "memory"} if "GRES" in raw else {"cpu"}
+        if counted and counted.isdisjoint(held[job.user]):
+            yield replace(job, reason=Reason("bad_resreq", raw, inferred=True))

@@ -1,0 +1,422 @@
+"""Decodes slurmrestd's replies, v0.0.37 to v0.0.45, keeping only the fields named here.
+
+A field without a default is one that we cannot do without: if a release drops it or changes its
+type, the error names it, and it never reads as zero.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from schedwatch.model.errors import PollError
+from schedwatch.model.observation import Amount, Job, Node, Queue, Reservation
+from schedwatch.schedulers.records import Refusals, Reuse, checked, decode_each, decode_reply, record_decoder
+from schedwatch.schedulers.slurm import records
+from schedwatch.schedulers.slurm.tres import parse_needs, parse_request
+from schedwatch.schedulers.spool import Body
+
+WireT = TypeVar("WireT")
+RecordT = TypeVar("RecordT")
+
+_UNSET_32 = 0xFFFFFFFE
+_SHARES_FORCED = 0x8000
+
+
+class Wire(Struct, gc=False):
+    pass
+
+
+class NoVal(Wire):
+    set: bool
+    infinite: bool = False
+    number: int = 0
+
+
+Number = int | NoVal | None
+Words = str | list[str]
+
+
+def _value(number: Number) -> int | None:
+    if isinstance(number, NoVal):
+        return number.number if number.set and not number.infinite else None
+    return number
+
+
+def _limit(number: Number) -> int | None:
+    value = _value(number)
+    return value if value is not None and 0 <= value < _UNSET_32 else None
+
+
+def _minutes(number: Number) -> int | None:
+    minutes = _limit(number)
+    return None if minutes is None else minutes * 60
+
+
+def _required(number: Number, field: str) -> int:
+    value = _value(number)
+    if value is None:
+        raise ValueError(f"`{field}` has no value")
+    return value
+
+
+def _list(words: Words | None) -> list[str]:
+    return [words] if isinstance(words, str) else words or []
+
+
+class Signal(Wire):
+    id: Number = None
+
+
+class ExitCode(Wire):
+    # A wait status in a NoVal up to v0.0.39, then the other two.
+    number: int = 0
+    return_code: Number = None
+    signal: Signal | None = None
+
+
+class WireJob(Wire, kw_only=True):
+    job_id: int
+    job_state: Words
+    partition: str
+    state_reason: str
+    submit_time: Number
+    eligible_time: Number
+    start_time: Number
+    end_time: Number
+    tres_req_str: str | None
+    node_count: Number
+    nodes: str | None = None
+    state_description: str | None = None
+    array_job_id: Number = None
+    array_task_id: Number = None
+    array_task_string: str | None = None
+    het_job_id: Number = None
+    name: str | None = None
+    user_name: str | None = None
+    user_id: int | None = None
+    account: str | None = None
+    qos: str | None = None
+    priority: Number = None
+    time_limit: Number = None
+    tasks: Number = None
+    sockets_per_node: Number = None
+    minimum_cpus_per_node: Number = None
+    tres_alloc_str: str | None = None
+    tres_per_job: str | None = None
+    tres_per_node: str | None = None
+    tres_per_socket: str | None = None
+    tres_per_task: str | None = None
+    shared: Words | None = None
+    required_nodes: str | None = None
+    excluded_nodes: str | None = None
+    features: str | None = None
+    resv_name: str | None = None
+    exit_code: int | ExitCode | None = None
+
+
+def _exit_status(code: int | ExitCode | None) -> tuple[int, int]:
+    if not isinstance(code, ExitCode):
+        return records.wait_status(code or 0)
+    if code.return_code is None:
+        return records.wait_status(code.number)
+    return _value(code.return_code) or 0, (code.signal and _value(code.signal.id)) or 0
+
+
+def _state_name(state: Words) -> str:
+    if isinstance(state, str):
+        return state
+    # The one word that squeue would print.
+    return next((flag for flag in records.WINDING_DOWN if flag in state), state[0] if state else "")
+
+
+def _job(wire: WireJob) -> Job:
+    nodes = _value(wire.node_count) or 1
+    task = _limit(wire.array_task_id)
+    per_node = wire.tres_per_node or ""
+    return records.build_job(
+        job_id=str(wire.job_id),
+        array_id=str(_value(wire.array_job_id) or wire.job_id),
+        array_tasks=wire.array_task_string or ("" if task is None else str(task)),
+        state_name=_state_name(wire.job_state),
+        partition=wire.partition,
+        name=wire.name or "",
+        user=wire.user_name or ("" if wire.user_id is None else str(wire.user_id)),
+        account=wire.account or "",
+        qos=wire.qos or "",
+        priority=_value(wire.priority) or 0,
+        submitted=_value(wire.submit_time),
+        eligible=_value(wire.eligible_time),
+        start=_value(wire.start_time),
+        end=_value(wire.end_time),
+        time_limit_seconds=_minutes(wire.time_limit),
+        request=parse_request(
+            wire.tres_alloc_str or wire.tres_req_str or "",
+            wire.tres_per_job or "",
+            per_node,
+            wire.tres_per_socket or "",
+            wire.tres_per_task or "",
+            nodes,
+            _value(wire.sockets_per_node) or 1,
+            _value(wire.tasks) or 1,
+        ),
+        needs=parse_needs(
+            nodes,
+            _value(wire.minimum_cpus_per_node) or 1,
+            per_node,
+            bool(wire.shared) and _list(wire.shared)[0] in ("none", "user", "mcs", "topo"),
+            wire.required_nodes or "",
+            wire.excluded_nodes or "",
+            wire.features or "",
+            wire.resv_name or "",
+            bool(_value(wire.het_job_id)),
+        ),
+        reason=wire.state_reason,
+        description=wire.state_description or "",
+        node_list=wire.nodes or "",
+        exit_status=_exit_status(wire.exit_code),
+    )
+
+
+class WireNode(Wire, kw_only=True):
+    name: str
+    state: Words
+    cpus: Number
+    alloc_cpus: Number
+    real_memory: Number
+    alloc_memory: Number
+    gres: str | None
+    gres_used: str | None
+    state_flags: list[str] = []
+    partitions: list[str] | None = None
+    cpu_load: Number = None
+    features: Words | None = None
+    sockets: int = 1
+    cores: int = 1
+    threads: int = 1
+    reason: str | None = None
+    reason_set_by_user: str | None = None
+    reason_changed_at: Number = None
+
+
+def _node(wire: WireNode) -> Node | None:
+    load = _limit(wire.cpu_load)
+    return records.build_node(
+        name=wire.name,
+        flags=frozenset(map(str.upper, _list(wire.state) + wire.state_flags)),
+        partitions=wire.partitions or (),
+        cpus=_required(wire.cpus, "cpus"),
+        cpus_allocated=_required(wire.alloc_cpus, "alloc_cpus"),
+        memory_mb=_required(wire.real_memory, "real_memory"),
+        memory_allocated_mb=_required(wire.alloc_memory, "alloc_memory"),
+        gres=wire.gres or "",
+        gres_used=wire.gres_used or "",
+        load=None if load is None else load / 100,
+        features=",".join(_list(wire.features)),
+        layout=(wire.sockets, wire.cores, wire.threads),
+        reason=wire.reason or "",
+        reason_by=wire.reason_set_by_user or "",
+        reason_at=_value(wire.reason_changed_at),
+    )
+
+
+class Access(Wire):
+    allowed: str = ""
+    assigned: str = ""
+
+
+class Maximums(Wire):
+    time: Number = None
+    nodes: Number = None
+    cpus_per_node: Number = None
+    shares: int | None = None
+
+
+class PartitionStatus(Wire):
+    state: Words = ""
+    oversubscribe: str | None = None
+
+
+class WirePartition(Wire, kw_only=True):
+    name: str
+    # Up to v0.0.38.
+    state: str = ""
+    max_time_limit: Number = None
+    maximum_nodes_per_job: Number = None
+    maximum_cpus_per_node: Number = None
+    allowed_qos: str = ""
+    allowed_accounts: str = ""
+    # From v0.0.39, which has no state at all.
+    partition: PartitionStatus | None = None
+    maximums: Maximums | None = None
+    accounts: Access | None = None
+    qos: str | Access = ""
+
+
+def _queue(wire: WirePartition) -> Queue:
+    status = wire.partition or PartitionStatus(wire.state)
+    most = wire.maximums or Maximums(wire.max_time_limit, wire.maximum_nodes_per_job, wire.maximum_cpus_per_node)
+    qos = Access(wire.allowed_qos, wire.qos) if isinstance(wire.qos, str) else wire.qos
+    oversubscribe = records.shares_nodes(status.oversubscribe)
+    if oversubscribe is None and most.shares is not None:
+        oversubscribe = most.shares > 1 or bool(most.shares & _SHARES_FORCED)
+    return Queue(
+        name=wire.name,
+        state=records.QUEUE_STATES.get("".join(_list(status.state)), "unknown"),
+        max_seconds=_minutes(most.time),
+        max_nodes=_limit(most.nodes),
+        max_cpus_per_node=_limit(most.cpus_per_node),
+        qos=qos.assigned,
+        allowed_qos=records.names(qos.allowed),
+        allowed_accounts=records.names(wire.accounts.allowed if wire.accounts else wire.allowed_accounts),
+        oversubscribe=oversubscribe,
+    )
+
+
+class WireReservation(Wire, kw_only=True):
+    name: str
+    start_time: Number
+    end_time: Number
+    node_list: str | None = None
+    flags: list[str] = []
+
+
+def _reservation(wire: WireReservation) -> Reservation:
+    start, end = _value(wire.start_time), _value(wire.end_time)
+    return records.build_reservation(wire.name, wire.node_list or "", start, end, wire.flags)
+
+
+class Statistics(Wire):
+    server_threads: int | None = msgspec.field(name="server_thread_count", default=None)
+    agent_queue: int | None = msgspec.field(name="agent_queue_size", default=None)
+    accounting_queue: int | None = msgspec.field(name="dbd_agent_queue_size", default=None)
+    cycle_last_microseconds: int | None = msgspec.field(name="schedule_cycle_last", default=None)
+    cycle_mean_microseconds: int | None = msgspec.field(name="schedule_cycle_mean", default=None)
+    backfill_last_microseconds: int | None = msgspec.field(name="bf_cycle_last", default=None)
+    backfill_mean_microseconds: int | None = msgspec.field(name="bf_cycle_mean", default=None)
+
+
+class Complaint(Wire):
+    error: str = ""
+    description: str = ""
+
+
+class Envelope(Wire):
+    errors: list[Complaint] = []
+
+    @property
+    def complaint(self) -> str:
+        words = (text for error in self.errors[:2] for text in (error.description, error.error))
+        return ": ".join(dict.fromkeys(filter(None, words))) or ("an unnamed error" if self.errors else "")
+
+
+@cache
+def _decoder(key: str, content: Any) -> "msgspec.json.Decoder[Any]":
+    fields = [("content", content | None, msgspec.field(name=key, default=None))]
+    return msgspec.json.Decoder(msgspec.defstruct("Reply", fields, bases=(Envelope,)))
+
+
+def _content(body: Body, key: str, content: Any) -> Any:
+    reply = decode_reply(_decoder(key, content).decode, body)
+    # With the controller down, some releases answer 200 and an empty list.
+    if reply.errors:
+        raise PollError(f"slurmrestd reports {reply.complaint}; check that slurmctld and slurmdbd are running")
+    if reply.content is None:
+        raise PollError(f"the reply has no {key}; check that the URL is slurmrestd's")
+    return reply.content
+
+
+def _records(
+    body: Body, what: str, wire: type[WireT], convert: Callable[[WireT], RecordT], refusals: Refusals
+) -> list[RecordT]:
+    try:
+        return refusals.convert(what, _content(body, f"{what}s", list[wire]), convert)  # type: ignore[valid-type]
+    except (ValueError, RecursionError):
+        pass
+    # Some record is odd. Taking them one by one is slower, and saves the others.
+    return refusals.convert(what, decode_each(what, _raws(body, what), wire, refusals), convert)
+
+
+def _raws(body: Body, what: str) -> list[Raw]:
+    try:
+        raws: list[Raw] = _content(body, f"{what}s", list[Raw])
+    except (ValueError, RecursionError) as error:
+        raise PollError(
+            f"the {what}s reply is cut short or is not slurmrestd's ({error}); check the URL and any proxy on the way"
+        ) from None
+    return raws
+
+
+def read_jobs(body: Body, refusals: Refusals) -> list[Job]:
+    return _records(body, "job", WireJob, _job, refusals)
+
+
+def job_rereader() -> Callable[[Body, Refusals], list[Job]]:
+    """For poll after poll. It is slower than `read_jobs` once, and then decodes only the jobs that have changed."""
+    decode = record_decoder(WireJob)
+    jobs = Reuse[Raw, Job]("job", lambda raw: _job(decode(raw)), key=lambda raw: hash(bytes(raw)))
+    return lambda body, refusals: jobs.convert(_raws(body, "job"), refusals)
+
+
+def read_nodes(body: Body, refusals: Refusals) -> list[Node | None]:
+    return _records(body, "node", WireNode, _node, refusals)
+
+
+def read_partitions(body: Body, refusals: Refusals) -> list[Queue]:
+    return _records(body, "partition", WirePartition, _queue, refusals)
+
+
+def read_reservations(body: Body, refusals: Refusals) -> list[Reservation]:
+    return _records(body, "reservation", WireReservation, _reservation, refusals)
+
+
+def read_diagnostics(body: Body, refusals: Refusals) -> dict[str, Amount]:
+    figures = msgspec.structs.asdict(_content(body, "statistics", Statistics))
+    return {name: checked(value, name) for name, value in figures.items() if value is not None}
+
+
+class Configuration(Wire):
+    private_data: Words = msgspec.field(name="PrivateData", default="")
+
+
+def read_hides_jobs(body: Body, refusals: Refusals) -> bool:
+    return "jobs" in _list(_content(body, "slurm_conf", Configuration).private_data)
+
+
+class Origin(Wire):
+    cluster: str = ""
+
+
+class Meta(Wire):
+    slurm: Origin | None = None
+
+
+class Described(Wire):
+    meta: Meta | None = None
+
+
+def read_cluster_name(body: Body) -> str:
+    """Empty before v0.0.40."""
+    try:
+        meta = msgspec.json.decode(body, type=Described).meta
+    except (ValueError, RecursionError):
+        return ""
+    return meta.slurm.cluster if meta and meta.slurm else ""
+
+
+class Ping(Wire):
+    hostname: str
+
+
+def read_controllers(body: Body, refusals: Refusals) -> set[str]:
+    return {ping.hostname for ping in _content(body, "pings", list[Ping])}
+
+
+def read_complaint(body: Body) -> str:
+    """What the body of an error reply says, if it says anything."""
+    try:
+        return msgspec.json.decode(body, type=Envelope).complaint
+    except (ValueError, RecursionError):
+        return "authentication failure" if body[:22] == b"Authentication failure" else ""

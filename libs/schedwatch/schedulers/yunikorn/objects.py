@@ -1,0 +1,124 @@
+"""The fields of YuniKorn's replies that are read. It leaves out whatever is zero, false or empty."""
+
+from datetime import datetime
+from functools import lru_cache
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from schedwatch.model.observation import Resources, Whole
+from schedwatch.model.times import from_epoch
+from schedwatch.schedulers.kubernetes.quantities import resource_name, tidy
+from schedwatch.schedulers.records import LARGEST, node_name
+
+Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+Amounts = dict[str, Int64] | None
+
+
+class Wire(Struct, rename="camel", gc=False):
+    pass
+
+
+class Partition(Wire):
+    name: str
+    state: str = "Active"
+
+
+class YuniNode(Wire, kw_only=True):
+    name: str = field(name="nodeID")
+    capacity: Amounts = None
+    allocated: Amounts = None
+    occupied: Amounts = None
+    attributes: dict[str, str] | None = None
+    schedulable: bool = False
+    is_reserved: bool = False
+
+    def __post_init__(self) -> None:
+        node_name(self.name)
+
+
+class YuniQueue(Wire, kw_only=True):
+    path: str = field(name="queuename")
+    status: str = "Active"
+    max_resource: Amounts = None
+    allocated_resource: Amounts = None
+    max_running_apps: int = 0
+    running_apps: int = 0
+    allocating_accepted_apps: list[str] | None = None
+    children: list["YuniQueue"] | None = None
+
+
+class LogEntry(Wire):
+    message: str = ""
+    last_occurrence: int = 0
+    count: Whole = 0
+
+
+class Tags(Wire):
+    namespace: str = field(name="kubernetes.io/meta/namespace", default="")
+    pod: str = field(name="kubernetes.io/meta/podName", default="")
+
+
+class Ask(Wire):
+    """A request, or an allocation once it has a node."""
+
+    allocation_key: str
+    resource: Amounts = None
+    request_time: int = 0
+    allocation_time: int = 0
+    priority: str = "0"
+    allocation_tags: Tags | None = None
+    node_id: str = ""
+    required_node_id: str = ""
+    placeholder: bool = False
+    task_group_name: str = ""
+    allocation_log: list[LogEntry] | None = None
+
+
+class Application(Wire, kw_only=True):
+    id: str = field(name="applicationID")
+    queue_name: str
+    user: str = ""
+    application_state: str = ""
+    submission_time: int = 0
+    requests: list[Ask] | None = None
+    allocations: list[Ask] | None = None
+
+
+class QueueUsage(Wire):
+    queue_path: str = ""
+    resource_usage: Amounts = None
+    max_resources: Amounts = None
+    max_applications: int = 0
+    running_applications: list[str] | None = None
+    children: list["QueueUsage"] | None = None
+
+
+class UserUsage(Wire):
+    user_name: str
+    queues: QueueUsage
+
+
+class Check(Struct, rename="pascal"):
+    succeeded: bool = False
+
+
+class Health(Struct, rename="pascal"):
+    health_checks: list[Check]
+
+
+def resources(amounts: Amounts) -> Resources:
+    return _resources(*amounts.items()) if amounts else {}
+
+
+@lru_cache(maxsize=65536)
+def _resources(*amounts: tuple[str, int]) -> Resources:
+    found: Resources = {}
+    for name, amount in amounts:
+        key, value = ("cpu", tidy(amount / 1000)) if name == "vcore" else (resource_name(name), amount)
+        found[key] = min(found.get(key, 0) + max(value, 0), LARGEST)
+    return found
+
+
+def instant(nanoseconds: int) -> datetime | None:
+    return from_epoch(nanoseconds / 10**9) if 0 < nanoseconds < 2**63 else None

@@ -1,0 +1,88 @@
+"""One partition's replies as model records."""
+
+from collections.abc import Iterator
+
+from schedwatch.model.observation import Job, Needs, Node, NodeState, Queue, QueueState, ReasonEntry
+from schedwatch.schedulers.records import checked, node_name
+from schedwatch.schedulers.yunikorn.objects import Application, Ask, Partition, YuniNode, YuniQueue, instant, resources
+from schedwatch.schedulers.yunikorn.reasons import Judge, logged_reason
+
+_MAX_LOG_ENTRIES = 8
+_PLAIN = Needs()
+
+
+def queue_name(partition: Partition, path: str) -> str:
+    return path if partition.name == "default" else f"{partition.name}/{path}"
+
+
+def walk(queue: YuniQueue, *, stopped: bool = False) -> Iterator[tuple[YuniQueue, QueueState]]:
+    stopped |= queue.status == "Stopped"
+    states: dict[str, QueueState] = {"Active": "open", "Draining": "draining"}
+    yield queue, "closed" if stopped else states.get(queue.status, "unknown")
+    for child in queue.children or ():
+        yield from walk(child, stopped=stopped)
+
+
+def build_queue(partition: Partition, queue: YuniQueue, state: QueueState) -> Queue:
+    name, root = queue_name(partition, queue.path), queue_name(partition, "root")
+    if name == root:
+        return Queue(name=name, state=state)
+    return Queue(name=name, state=state, quota=resources(queue.max_resource), nodes_of=root)
+
+
+def build_node(partition: Partition, node: YuniNode) -> Node:
+    allocated, foreign = resources(node.allocated), resources(node.occupied)
+    state: NodeState = "up"
+    reason = ""
+    # Only 1.5 and earlier pass readiness on.
+    if (node.attributes or {}).get("ready") == "false":
+        state, reason = "down", "NotReady"
+    elif not node.schedulable:
+        state, reason = "draining" if any(allocated.values()) else "drained", "unschedulable"
+    capacity = dict.fromkeys((*allocated, *foreign), 0) | resources(node.capacity)
+    return Node(
+        name=node.name,
+        state=state,
+        reason=reason,
+        queues=(queue_name(partition, "root"),),
+        capacity={
+            name: amount for name, amount in capacity.items() if amount or allocated.get(name) or foreign.get(name)
+        },
+        allocated=allocated,
+        foreign=foreign,
+        planned=node.is_reserved,
+    )
+
+
+def build_job(partition: Partition, application: Application, ask: Ask, judge: Judge) -> Job:
+    request, needs, reason = resources(ask.resource), _PLAIN, None
+    if not ask.node_id:
+        reason, refusing = judge.reason(application, ask)
+        # A member of a gang waits for a placeholder, whatever room there is elsewhere.
+        unmodelled = "its gang" if ask.task_group_name and not ask.placeholder else ""
+        if ask.required_node_id or refusing or unmodelled:
+            required = ask.required_node_id and node_name(ask.required_node_id)
+            needs = Needs(required_nodes=required, excluded_nodes=refusing, unmodelled=unmodelled)
+    return Job(
+        id=ask.allocation_key,
+        state="running" if ask.node_id else "pending",
+        queue=queue_name(partition, application.queue_name),
+        name=ask.allocation_tags.pod if ask.allocation_tags else "",
+        user=application.user,
+        priority=checked(int(ask.priority or 0), "the priority", -(2**31)),
+        array=application.id,
+        submitted_at=instant(ask.request_time or application.submission_time),
+        started_at=instant(ask.allocation_time) if ask.node_id else None,
+        request=request,
+        needs=needs,
+        reason=reason,
+        placement={node_name(ask.node_id): request} if ask.node_id else {},
+    )
+
+
+def build_log(ask: Ask) -> tuple[ReasonEntry, ...]:
+    entries = sorted(ask.allocation_log or (), key=lambda entry: entry.last_occurrence)[-_MAX_LOG_ENTRIES:]
+    return tuple(
+        ReasonEntry(logged_reason(entry.message), None, entry.count, last_at=instant(entry.last_occurrence))
+        for entry in entries
+    )

@@ -1,0 +1,131 @@
+"""Reads a cluster from YuniKorn's REST API, and from the Kubernetes beneath it if that is named."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from schedwatch.model.errors import PollError
+from schedwatch.model.observation import Node, Observation
+from schedwatch.schedulers.http import HttpClient, load_ca_file
+from schedwatch.schedulers.kubernetes import KubernetesSettings
+from schedwatch.schedulers.kubernetes.api import Api
+from schedwatch.schedulers.kubernetes.objects import KubeNode
+from schedwatch.schedulers.kubernetes.records import node_health
+from schedwatch.schedulers.kubernetes.source import read_node, read_pod
+from schedwatch.schedulers.records import Refusals, decode_each, decode_reply
+from schedwatch.schedulers.yunikorn import records
+from schedwatch.schedulers.yunikorn.objects import (
+    Application,
+    Health,
+    Partition,
+    UserUsage,
+    YuniNode,
+    YuniQueue,
+    instant,
+)
+from schedwatch.schedulers.yunikorn.reasons import Judge
+
+T = TypeVar("T")
+
+_ENDED_PODS = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
+
+
+class YuniKornSource:
+    def __init__(self, url: str, ca_file: Path | None, beneath: KubernetesSettings | None) -> None:
+        self._http = HttpClient(url, lambda: load_ca_file(ca_file))
+        self._kubernetes = Api(beneath) if beneath else None
+
+    async def read(self, cluster: str, at: datetime) -> list[Observation]:
+        refusals, found = Refusals(), Observation(cluster=cluster, at=at)
+        partitions = await self._list("partitions", "partition", Partition, refusals)
+        if not partitions:
+            raise PollError("YuniKorn has no partition yet; check that its Kubernetes shim is running")
+        machines = {}
+        if self._kubernetes:
+            machines = {node.metadata.name: node for node in await self._kubernetes.list("nodes", read_node, refusals)}
+            ended = await self._kubernetes.list("pods", read_pod, refusals, _ENDED_PODS)
+            found.jobs.update({pod.job.id: pod.job for pod in ended})
+        for partition in partitions:
+            await self._read_partition(partition, machines, found, refusals)
+        health = await self._optional("scheduler/healthcheck", Health)
+        failed_checks = sum(not check.succeeded for check in health.health_checks) if health else 0
+        observation = replace(
+            found,
+            scheduler="yunikorn",
+            reservations={},
+            diagnostics={"failed_health_checks": failed_checks} if health else {},
+            refused=refusals.count,
+            refused_jobs=refusals.jobs,
+            refusal=refusals.first,
+            unwatched=() if self._kubernetes else ("node readiness", "exit codes"),
+            nodes_complete=True,
+            private=True,
+            unseen_rules=("selectors", "taints", "volumes", *(() if self._kubernetes else ("node readiness",))),
+        )
+        return [observation]
+
+    async def close(self) -> None:
+        await self._http.close()
+        if self._kubernetes:
+            await self._kubernetes.close()
+
+    async def _read_partition(
+        self, partition: Partition, machines: dict[str, KubeNode], found: Observation, refusals: Refusals
+    ) -> None:
+        base = f"partition/{quote(partition.name, safe='')}"
+        nodes = [
+            records.build_node(partition, node)
+            for node in await self._list(f"{base}/nodes", "node", YuniNode, refusals)
+        ]
+        if self._kubernetes:
+            nodes = [_with_health(node, machines.get(node.name), found.at) for node in nodes]
+        applications = await self._list(f"{base}/applications/active", "application", Application, refusals)
+        tree = list(records.walk(await self._get(f"{base}/queues", YuniQueue), stopped=partition.state == "Stopped"))
+        waiting = [ask for application in applications for ask in application.requests or ()]
+        users = await self._optional(f"{base}/usage/users", list[UserUsage]) if waiting else None
+        # YuniKorn's own clock, as far as its logs show it.
+        logged = (entry.last_occurrence for ask in waiting for entry in ask.allocation_log or ())
+        now = max(filter(instant, logged), default=0)
+        judge = Judge({queue.path: queue for queue, _ in tree}, users or [], nodes, now)
+
+        found.nodes.update({node.name: node for node in nodes})
+        queues = (records.build_queue(partition, queue, state) for queue, state in tree)
+        found.queues.update({queue.name: queue for queue in queues})
+        asks = ((each, ask) for each in applications for ask in (*(each.requests or ()), *(each.allocations or ())))
+        jobs = refusals.convert("request", asks, lambda pair: records.build_job(partition, *pair, judge))
+        found.jobs.update({job.id: job for job in jobs})
+        found.reason_logs.update({ask.allocation_key: records.build_log(ask) for ask in waiting if ask.allocation_log})
+
+    async def _list(self, route: str, what: str, wire: type[T], refusals: Refusals) -> list[T]:
+        listed: Any = list[Raw] | None
+        return decode_each(what, await self._get(route, listed) or (), wire, refusals)
+
+    async def _optional(self, route: str, wire: type[T]) -> T | None:
+        try:
+            return await self._get(route, wire)
+        except PollError:
+            return None
+
+    async def _get(self, route: str, wire: type[T]) -> T:
+        status, body = await self._http.get(f"/ws/v1/{route}", {})
+        if status != 200:
+            advice = "check that it is YuniKorn 1.5 or later, without /ws/v1" if status == 404 else "check its log"
+            raise PollError(f"{self._http.url} answered {status} for {route}; {advice}")
+        try:
+            return decode_reply(msgspec.json.Decoder(wire).decode, body)
+        except (ValueError, RecursionError) as error:
+            raise PollError(
+                f"the reply for {route} is cut short or is not YuniKorn's ({error}); check the URL"
+            ) from None
+
+
+def _with_health(node: Node, machine: KubeNode | None, at: datetime) -> Node:
+    if machine is None:
+        return replace(node, state="unknown")
+    state, reason, since = node_health(machine, at, busy=any(node.allocated.values()))
+    return node if state == "up" else replace(node, state=state, reason=reason, reason_at=since)

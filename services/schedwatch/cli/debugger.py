@@ -1,0 +1,315 @@
+"""The stepping prompt."""
+
+import cmd
+import signal
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from schedwatch.alerting.scenarios import SCENARIOS
+from schedwatch.analysis.analysis import Analysis
+from schedwatch.analysis.reduce import summarise
+from schedwatch.model import words
+from schedwatch.model.errors import SchedwatchError
+from schedwatch.model.typed_names import no_such
+from schedwatch.model.typed_times import CLOCK, read_time
+from schedwatch.receivers.terminal import render_finding
+from schedwatch.replay.breakpoints import TARGETS, Breakpoint
+from schedwatch.replay.timeline import SessionResult, Timeline
+from schedwatch.report import decisions, incidents, jobs, nodes, queues
+from schedwatch.report.blocks import Block, Facts, no_formula, render
+from schedwatch.report.status import cluster_facts
+
+_INFO = ("summary", "node", "worker", "job", "queue", "pending", "incidents")
+_SHORT = {"s": "step", "n": "next", "c": "continue", "b": "break", "i": "info", "q": "quit", "exit": "quit"}
+_MAX_EVENTS_SHOWN = 40
+
+
+@contextmanager
+def _interruptible() -> Iterator[list[int]]:
+    """Ctrl-C is noted, and acted on between sessions, so that it cannot leave one half applied."""
+    interrupts: list[int] = []
+    previous = signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
+    try:
+        yield interrupts
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _count(text: str) -> int:
+    if text and not (text.isascii() and text.isdigit() and 0 < int(text) < 2**62):
+        raise SchedwatchError(f"{text} is not a number of sessions")
+    return int(text or 1)
+
+
+def _print_lines(lines: Iterable[str]) -> None:
+    print(*(lines if sys.stdout.isatty() else map(no_formula, lines)), sep="\n")
+
+
+class Debugger(cmd.Cmd):
+    def __init__(self, timeline: Timeline) -> None:
+        super().__init__()
+        self._timeline = timeline
+        self._interactive = self.use_rawinput = sys.stdin.isatty()
+        self._breakpoints: list[Breakpoint] = []
+        self._analysed: tuple[int, Analysis] | None = None
+        self.failed = False
+        if not (first := timeline.after(0)):
+            raise SchedwatchError("the file holds no line that can be judged")
+        self._first = self._moment = first
+
+    def interact(self) -> None:
+        if self._interactive:
+            import readline
+
+            readline.set_completer_delims(" ")
+            print("Each line of the file is a session. Try next, info summary, or help.")
+        self._arrive(self._first)
+        while True:
+            try:
+                return self.cmdloop()
+            except KeyboardInterrupt:
+                print()
+
+    def precmd(self, line: str) -> str:
+        if not self._interactive:
+            print("" if line == "EOF" else words.printable(line))
+        verb, space, rest = line.strip().partition(" ")
+        return _SHORT.get(verb, verb) + space + rest
+
+    def onecmd(self, line: str) -> bool:
+        try:
+            return super().onecmd(line)
+        except SchedwatchError as error:
+            self.failed = not self._interactive
+            print(words.printable(f"Error: {error}"))
+            return False
+
+    def default(self, line: str) -> None:
+        if not line.startswith("#"):
+            raise SchedwatchError(f"there is no command {line.split()[0]}; try help")
+
+    def emptyline(self) -> bool:
+        return self._interactive and super().emptyline()
+
+    def do_step(self, text: str) -> None:
+        """step [N]: go on N sessions, and print what changed in each."""
+        remaining = iter(range(_count(text) - 1, -1, -1))
+
+        def done(moment: SessionResult) -> bool:
+            if not next(remaining):
+                return True
+            if moment.eventful:
+                self._print(moment)
+            return False
+
+        self._go_on(done)
+
+    def do_back(self, text: str) -> None:
+        """back [N]: go back N sessions."""
+        self._arrive(self._timeline.before(self._moment.number, _count(text)) or self._first)
+
+    def do_next(self, _: str) -> None:
+        """next: go to the next session in which something happens."""
+        self._go_on(lambda moment: moment.eventful)
+
+    def do_continue(self, _: str) -> None:
+        """continue: go on to a breakpoint, or to the end. Notices on the way are printed."""
+
+        def done(moment: SessionResult) -> bool:
+            hit = next((point for point in self._breakpoints if point.hits(moment)), None)
+            if hit:
+                print(words.printable(f"Breakpoint {self._breakpoints.index(hit) + 1}: {hit}"))
+            elif moment.notices:
+                self._print(moment, events=False)
+            return hit is not None
+
+        self._go_on(done)
+
+    def do_goto(self, text: str) -> None:
+        """goto SESSION|TIME: go to a session, or to the last one by a time (06:42, 2h ago, 2026-09-11 06:42; UTC)."""
+        number, at = (_count(text), None) if text.isdigit() else (None, self._time(text))
+
+        def reached(moment: SessionResult | None) -> bool:
+            return moment is None or (moment.at > at if at else moment.number > (number or 0))
+
+        self._moment = self._timeline.latest_read(number=number, at=at) or self._first
+        with _interruptible() as interrupts:
+            while not interrupts and not reached(following := self._timeline.after(self._moment.number)):
+                assert following
+                self._moment = following
+        self._arrive(self._moment)
+
+    def do_break(self, text: str) -> None:
+        """break job ID | node NAME | event KIND | scenario NAME | notice [KIND]: stop `continue` there.
+        With nothing after it, list the breakpoints."""
+        if text:
+            self._breakpoints.append(Breakpoint.parse(text))
+        listed = [f"Breakpoint {number}: {point}" for number, point in enumerate(self._breakpoints, 1)]
+        self._show((listed[-1:] if text else listed) or ["No breakpoints."])
+
+    def do_delete(self, text: str) -> None:
+        """delete [N]: remove one breakpoint, or all."""
+        if text and _count(text) > len(self._breakpoints):
+            raise SchedwatchError(f"there is no breakpoint {text}")
+        del self._breakpoints[slice(_count(text) - 1, _count(text)) if text else slice(None)]
+
+    def do_info(self, text: str) -> None:
+        """info summary | node [NAME] | job ID | queue [NAME] | pending | incidents: the cluster at this session.
+        `info worker` is `info node`."""
+        topic, _, name = text.partition(" ")
+        name, moment = name.strip(), self._moment
+        match topic.removesuffix("s"):
+            case "summary" | "":
+                self._show(self._summary())
+            case "node" | "worker" if not name:
+                self._show(nodes.nodes(self._analysis()).blocks)
+            case "node" | "worker":
+                if not (found := nodes.find_node(self._analysis(), name)):
+                    raise SchedwatchError(
+                        no_such("node", [name], "at this session", nodes.node_names(self._analysis()))
+                    )
+                self._show(nodes.node(self._analysis(), found).blocks)
+            case "job" | "pending" if name:
+                self.do_why(name)
+            case "job" | "pending":
+                self._show(jobs.pending(self._analysis(), limit=50, unsure=bool(moment.error)).blocks)
+            case "queue":
+                if name and name not in self._analysis().queues:
+                    raise SchedwatchError(no_such("queue", [name], "at this session", self._analysis().queues))
+                self._show((queues.queue(self._analysis(), name) if name else queues.queues(self._analysis())).blocks)
+            case "incident":
+                self._show(incidents.incidents(moment.cluster, moment.incidents, moment.at, watched=True).blocks)
+            case _:
+                raise SchedwatchError(f"info takes one of: {', '.join(_INFO)}")
+
+    def do_why(self, text: str) -> None:
+        """why JOB: why the job waits at this session."""
+        if not (members := jobs.find_job(self._analysis().observation, text) if text else []):
+            raise SchedwatchError(f"there is no job {text} at this session" if text else "write: why JOB")
+        self._show(jobs.why(self._analysis(), members).blocks)
+
+    def do_explain(self, text: str) -> None:
+        """explain [SCENARIO]: why it did or did not notify at this session."""
+        if text and text not in SCENARIOS:
+            raise SchedwatchError(f"explain takes one of: {', '.join(SCENARIOS)}")
+        moment, analysis = self._moment, None if self._moment.error else self._analysis()
+        tunings = self._timeline.rules_of(moment.cluster).tunings
+        blocks: list[Block] = []
+        for name in [text] if text else SCENARIOS:
+            decided = [decision for decision in moment.decisions if decision.scenario == name]
+            tracked = [incident for incident in moment.incidents if incident.situation.scenario == name]
+            blocks += decisions.explain(decided, tracked, tunings[name], analysis)
+        self._show(blocks)
+
+    def do_help(self, text: str) -> None:
+        """help [COMMAND]: this list."""
+        names = ("step", "back", "next", "goto", "continue", "break", "delete", "info", "why", "explain", "quit")
+        for name in [text] if text in names else names:
+            usage, _, meaning = " ".join(getattr(self, f"do_{name}").__doc__.split()).partition(": ")
+            print(f"{usage}\n    {meaning}")
+
+    def do_quit(self, _: str) -> bool:
+        """quit: leave."""
+        return True
+
+    do_EOF = do_quit
+
+    def completenames(self, text: str, *_: object) -> list[str]:
+        return [f"{name} " for name in super().completenames(text) if name != "EOF"]
+
+    def completedefault(self, *context: Any) -> list[str]:
+        text, line, begin, _ = context
+        return [f"{choice} " for choice in self.choices(line[:begin].split()) if choice.startswith(text)]
+
+    def choices(self, typed: list[str]) -> Sequence[str]:
+        """What can follow these words."""
+        command, last = _SHORT.get(typed[0], typed[0]), typed[-1]
+        if len(typed) == 1 and command != "why":
+            return {"info": _INFO, "break": list(TARGETS), "explain": list(SCENARIOS)}.get(command, ())
+        if command == "break" and TARGETS.get(last):
+            return [target for target in TARGETS[last] if target]
+        with suppress(SchedwatchError):
+            seen = self._analysis().observation
+            named: dict[str, Iterable[str]] = {
+                "node": seen.nodes,
+                "worker": seen.nodes,
+                "job": seen.jobs,
+                "why": seen.jobs,
+                "queue": seen.queues,
+            }
+            return list(map(words.printable, named.get(last, ())))
+        return ()
+
+    def _go_on(self, done: Callable[[SessionResult], bool]) -> None:
+        with _interruptible() as interrupts:
+            while following := self._timeline.after(self._moment.number):
+                self._moment = following
+                if done(following) or interrupts:
+                    self._arrive(following)
+                    return
+        self._set_prompt()
+        print(f"The file ends at session {self._moment.number}.")
+
+    def _arrive(self, moment: SessionResult) -> None:
+        self._moment = moment
+        self._set_prompt()
+        self._print(moment)
+
+    def _set_prompt(self) -> None:
+        self.prompt = f"(session {self._moment.number}, {words.moment(self._moment.at)}) "
+
+    def _print(self, moment: SessionResult, *, events: bool = True) -> None:
+        title = f"Session {moment.number}, {words.moment(moment.at)}, {moment.cluster}"
+        print(words.printable(title if moment.eventful else f"{title}: nothing happens"))
+        shown = moment.events if events else []
+        for event in shown[:_MAX_EVENTS_SHOWN]:
+            print(words.printable(f"  {event.kind:10} {event.text}"))
+        if shown[_MAX_EVENTS_SHOWN:]:
+            print(f"  and {len(shown) - _MAX_EVENTS_SHOWN:,} more")
+        for notice in moment.notices:
+            print(f"  notice     {notice.scenario} {notice.kind}")
+            _print_lines(
+                textwrap.indent(render_finding(notice.label, notice.headline, notice.details), "    ").split("\n")
+            )
+
+    def _show(self, blocks: Sequence[Block]) -> None:
+        _print_lines(render(blocks, aligned=True))
+
+    def _summary(self) -> list[Block]:
+        moment = following = self._moment
+        with _interruptible() as interrupts:
+            while (later := self._timeline.after(following.number)) and not later.eventful and not interrupts:
+                following = later
+        facts = [
+            ("Session", f"{moment.number}, {words.moment(moment.at)}, {moment.cluster}"),
+            ("Poll failed", moment.error or ""),
+            *([] if moment.error else cluster_facts(summarise(self._analysis())).rows),
+            ("Incidents", ", ".join(found.situation.scenario for found in moment.incidents) or "none"),
+            ("Next eventful session", str(later.number) if later and later.eventful else "none"),
+        ]
+        return [Facts(facts)]
+
+    def _analysis(self) -> Analysis:
+        moment = self._moment
+        if self._analysed is None or self._analysed[0] != moment.number:
+            if (observation := self._timeline.observation(moment)) is None:
+                raise SchedwatchError("no poll has worked yet")
+            self._analysed = moment.number, Analysis(observation, self._timeline.rules_of(moment.cluster).snapshot)
+        return self._analysed[1]
+
+    def _time(self, text: str) -> datetime:
+        """From this session's time, and in UTC, as the prompt shows it."""
+        try:
+            # A time of day is on this session's day, or on the next if the file starts after it.
+            at = read_time(text, self._moment.at, UTC, "future")
+            if (earlier := read_time(text, self._moment.at, UTC, "past")) < at and CLOCK.search(text):
+                same_day = earlier.date() == self._moment.at.astimezone(UTC).date()
+                at = earlier if same_day and earlier >= self._first.at.replace(second=0, microsecond=0) else at
+        except ValueError:
+            raise SchedwatchError("write: goto SESSION, goto 06:42, goto 2h ago, or goto 2026-09-11 06:42") from None
+        # To the end of the second named, because the prompt shows no fractions.
+        return at.replace(microsecond=at.microsecond or 999_999)

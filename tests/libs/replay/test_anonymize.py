@@ -1,0 +1,113 @@
+import re
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+from structlog.testing import capture_logs
+
+from schedwatch.cli.commands.demo import RECORDING
+from schedwatch.model.observation import Job, Queue
+from schedwatch.model.reasons import Reason
+from schedwatch.replay.anonymize import Anonymizer
+from schedwatch.replay.pipeline import Pipeline
+from tests.support import feeds
+from tests.support.world import World, configure, text
+
+
+def written(observation):
+    return msgspec.json.encode(observation).decode().lower()
+
+
+def named_everywhere():
+    world = World(name="acme-east")
+    for name in ("alice-ws1", "alice-ws2"):
+        world.add_node(name, queues=("alice_gpu",), cpu=4, **{"acme.com/fpga": 1})
+        world.set(name, features=("owner=Alice",), hardware="ACME box")
+    world.queues["bob"] = Queue(name="bob", nodes_of="batch", qos="acme-high", allowed_accounts=("globex",))
+    world.drain("alice-ws1", reason="AliceSmith and carol want it for merger-model, see projalice and Globex")
+    world.set("alice-ws1", reason_by="carol@example.org")
+    world.reserve("alice-ws[1-2]", 900, 999, name="moonshot")
+    world.fill("alice-ws2")
+    needs = {"features": (("owner=Alice",),), "required_nodes": "alice-ws[1-2]", "unmodelled": "licence of alice"}
+    reason = Reason("no_resource", "quota alice_gpu of acme-prod", detail="moonshot ends")
+    for task in (1, 2):
+        ids = {"id": f"merger-model_{task}", "array": "merger-model"}
+        world.submit(**ids, user="alice", account="acme", queue="alice_gpu", needs=needs, reason=reason, waited=90)
+    world.submit(id="bob/takeover-0", queue="bob", request={"cpu": 99}, waited=90)
+    world.end(12, user="alice", name="takeover")
+    world.extras = {"gaps": ("1 problem, in line 3: job daves-plan is refused",), "refusal": "job daves-plan"}
+    return world
+
+
+def test_no_name_is_left_in_any_field():
+    world = named_everywhere()
+    world.run(3)
+    left = written(Anonymizer().apply(world.pipeline.last_good[world.name]))
+    assert re.findall("alice|acme|bob|carol|dave|globex|merger|moonshot|takeover", left) == []
+
+
+def test_a_field_that_is_added_to_the_model_loses_names_too():
+    class Later(Job, frozen=True, kw_only=True):
+        comments: dict[str, tuple[str, ...]] | None = None
+
+    job = Later(id="1", state="pending", user="alice", comments={"alice": ("ask Alice",)})
+    assert "alice" not in written(Anonymizer().apply(replace(World().observation(), jobs={"1": job})))
+
+
+def notices(observations):
+    pipeline = Pipeline(configure().rules_of)
+    return [notice for each in observations for notice in pipeline.step(each).judgement.notices]
+
+
+def outline(found):
+    """What is left of notices without their words: their kinds, causes and figures."""
+    return sorted(
+        (
+            each.scenario,
+            each.kind,
+            each.severity,
+            each.count,
+            sorted(re.findall(r"\d+", each.summary)),
+            len(each.details),
+        )
+        for each in found
+    )
+
+
+def test_the_notices_of_real_clusters_stay_the_same():
+    looks, _ = feeds.read(RECORDING)
+    assert outline(notices(map(Anonymizer().apply, looks))) == outline(notices(looks)) != []
+
+
+def test_the_notices_stay_the_same():
+    world, anonymizer, looks = named_everywhere(), Anonymizer(), []
+    for world.now in range(30):
+        if world.now == 10:
+            world.repair("alice-ws1")
+        looks.append(world.observation())
+    plain, anonymized = notices(looks), notices(map(anonymizer.apply, looks))
+    assert {"worker_health", "pend_stall", "exit_burst"} <= {notice.scenario for notice in plain}
+    assert outline(anonymized) == outline(plain)
+    assert any(re.search(r"job-\w+_\[1-2\]", text(notice)) for notice in anonymized)
+
+
+@pytest.mark.parametrize("name", ["gpu", "n", "pending", "memory", "1", "no_resource"])
+def test_a_name_that_is_a_common_word_changes_nothing_else(name):
+    world = World()
+    world.add_node("gpu1", queues=("gpu",), gpu=1, memory=8)
+    job = world.submit({"gpu": 1}, user=name, account=name, name=name, queue="gpu")
+    before = world.observation()
+    after = Anonymizer().apply(before)
+    assert (after.nodes, after.queues) == (before.nodes, before.queues)
+    assert replace(after.jobs[job], user=name, account=name, name=name) == before.jobs[job]
+
+
+def test_a_queue_that_was_written_before_its_owner_was_seen_is_reported_once():
+    world, anonymizer = World(), Anonymizer()
+    world.add_node("n9", queues=("alice",), cpu=1)
+    anonymizer.apply(world.observation())
+    with capture_logs() as logs:
+        for user in ("alice", "bob"):
+            world.submit(user=user)
+            assert "alice" in anonymizer.apply(world.observation()).queues
+    assert [line["names"] for line in logs] == ["alice"]

@@ -1,0 +1,119 @@
+"""No command of ours outlives its poll, and no output that is cut off looks whole."""
+
+import asyncio
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from schedwatch.model.errors import PollError
+from schedwatch.schedulers.process import run_command
+from tests.support import kube
+from tests.support.processes import error_line, schedwatch, wait_until
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+@pytest.fixture
+def child(tmp_path):
+    """A shell line that starts a child which ignores SIGTERM, and a function that gives the child's pid."""
+    file = tmp_path / "child"
+
+    def pid():
+        return int(wait_until(lambda: file.exists() and file.read_text(), "the child to start"))
+
+    yield f"""sh -c 'trap "" TERM; echo $$ >{file}; exec sleep 60' & until [ -s {file} ]; do sleep 0.01; done;""", pid
+    if alive(pid()):
+        os.kill(pid(), signal.SIGKILL)
+
+
+def run(script):
+    return run_command(["sh", "-c", script], label="squeue", if_missing="", if_failed="look")
+
+
+def assert_ends(pid):
+    wait_until(lambda: not alive(pid), "the child to end", 10)
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3, 4, 200])
+def test_a_command_that_is_cancelled_at_any_stage_ends_with_its_children(child, turns):
+    start, pid = child
+
+    async def cancel():
+        task = asyncio.create_task(run(start + "wait"))
+        for _ in range(turns + 1):
+            await asyncio.sleep(0)
+        pid()
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    asyncio.run(cancel())
+    assert_ends(pid())
+
+
+def test_a_child_that_holds_the_output_of_a_finished_command_is_ended(child):
+    start, pid = child
+    assert asyncio.run(run(start + "echo whole")) == b"whole\n"
+    assert_ends(pid())
+
+
+def test_a_child_that_has_let_go_of_the_output_stays_as_an_ssh_tunnel_must(child):
+    start, pid = child
+    asyncio.run(run(f"{{ {start} }} >/dev/null 2>&1"))
+    assert alive(pid())
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_hung_command_ends_with_us(child, write, launch, number):
+    start, pid = child
+    script = write(f"sleep 1\n{start}wait", "hang.sh")
+    check = launch(
+        "check", "-c", write(f'[[cluster]]\nname = "a"\nscheduler = "slurm"\ncommand_prefix = "sh {script}"')
+    )
+    pid()
+    check.process.send_signal(number)
+    assert_ends(pid())
+
+
+def test_large_output_and_large_complaints_are_read_side_by_side():
+    assert asyncio.run(run("head -c 3000000 /dev/zero >&2; head -c 20000000 /dev/zero")) == bytes(20_000_000)
+    with pytest.raises(PollError, match=r"^squeue failed: no controller; look$"):
+        asyncio.run(run("echo half; echo no controller >&2; exit 1"))
+
+
+def test_output_that_the_disk_cannot_hold_is_one_line(write):
+    # Like Slurm's commands, it exits 0 whether or not it could write.
+    script = write("trap '' XFSZ; head -c 20000000 /dev/zero; true", "large.sh")
+    config = write(f'[[cluster]]\nname = "a"\nscheduler = "slurm"\ncommand_prefix = "sh {script}"')
+    line = error_line(schedwatch("check", "-c", config, under=["prlimit", "--fsize=4096"]))
+    assert "cannot keep the output of sinfo (File too large); make room in TMPDIR" in line
+
+
+def with_plugin(write, url, script):
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script]}
+    write(kube.kubeconfig({"server": url}, plugin), "kubeconfig")
+    return write('[[cluster]]\nname = "k"\nscheduler = "kubernetes"\nkubeconfig = "kubeconfig"\ntimeout = "8s"')
+
+
+def test_a_credential_plugin_gives_its_token_or_says_why_not(write):
+    with kube.ApiServer([kube.node("n1")]) as server:
+        good = with_plugin(write, server.url, """echo '{"status": {"token": "t0ken"}}'""")
+        assert schedwatch("check", "-c", good).returncode == 0
+        assert {request.headers["Authorization"] for request in server.requests} == {"Bearer t0ken"}
+        failing = with_plugin(write, server.url, "echo session expired >&2; exit 1")
+        assert "plugin sh failed: session expired" in error_line(schedwatch("check", "-c", failing))
+
+
+def test_a_hung_credential_plugin_is_ended(child, write, launch):
+    start, pid = child
+    check = launch("check", "-c", with_plugin(write, "http://127.0.0.1:1", start + "wait"))
+    pid()
+    check.stop()
+    assert_ends(pid())
