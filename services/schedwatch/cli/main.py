@@ -12,10 +12,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
+from schedwatch.cli.constants import CANNOT_SEE, SERVICES
 from schedwatch.model.errors import SchedwatchError
-
-CANNOT_SEE = 3
-SERVICES = ("ingest", "snapshot", "detect", "notify", "web")
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 

@@ -1,7 +1,7 @@
 """The part of `status` that is about schedwatch itself."""
 
+from schedwatch.cli.constants import SERVICES
 from schedwatch.cli.looks import has_store
-from schedwatch.cli.main import SERVICES
 from schedwatch.config.loading import Config
 from schedwatch.model.errors import OutageError
 from schedwatch.report.blocks import Report

@@ -9,8 +9,8 @@ from schedwatch.alerting.lifecycle import Incident
 from schedwatch.analysis.analysis import Analysis
 from schedwatch.analysis.reduce import summarise
 from schedwatch.analysis.visibility import Evidence, Visibility, visibility
+from schedwatch.cli.constants import CANNOT_SEE
 from schedwatch.cli.looks import Latest, latest_looks
-from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.output import print_blocks, print_json, warn
 from schedwatch.config.loading import Config, load_config
 from schedwatch.model import words

@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Callable, Collection, Iterable
 
 from schedwatch.analysis.analysis import Analysis
-from schedwatch.cli.main import CANNOT_SEE
+from schedwatch.cli.constants import CANNOT_SEE
 from schedwatch.cli.output import warn
 from schedwatch.cli.views import load_views, show_reports
 from schedwatch.model import words

@@ -3,7 +3,7 @@ from argparse import Namespace
 
 import msgspec
 
-from schedwatch.cli.main import CANNOT_SEE
+from schedwatch.cli.constants import CANNOT_SEE
 from schedwatch.cli.output import print_blocks, print_json, print_lines, warn
 from schedwatch.cli.recordings import Progress, open_sessions
 from schedwatch.config.loading import load_config

@@ -5,7 +5,7 @@ from schedwatch.alerting.judge import situations_now
 from schedwatch.alerting.scenario import Situation
 from schedwatch.analysis.reduce import reduce
 from schedwatch.analysis.visibility import Evidence, visibility
-from schedwatch.cli.main import CANNOT_SEE
+from schedwatch.cli.constants import CANNOT_SEE
 from schedwatch.cli.output import print_json, warn
 from schedwatch.config.loading import load_config
 from schedwatch.model.severity import RANK

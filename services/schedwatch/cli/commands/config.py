@@ -5,7 +5,7 @@ from functools import partial
 from msgspec.structs import astuple
 
 from schedwatch.alerting.scenarios import SCENARIOS
-from schedwatch.cli.main import CANNOT_SEE
+from schedwatch.cli.constants import CANNOT_SEE
 from schedwatch.cli.output import print_report, warn
 from schedwatch.config.loading import Config, load_config
 from schedwatch.config.routes import SELF_HEALTH, cluster_routes, config_warnings, own_routes

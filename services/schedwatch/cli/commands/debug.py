@@ -1,8 +1,8 @@
 import sqlite3
 from argparse import Namespace
 
+from schedwatch.cli.constants import CANNOT_SEE
 from schedwatch.cli.debugger import Debugger
-from schedwatch.cli.main import CANNOT_SEE
 from schedwatch.cli.recordings import open_sessions
 from schedwatch.config.loading import load_config
 from schedwatch.model.errors import SchedwatchError

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from schedwatch.cli.main import CANNOT_SEE
+from schedwatch.cli.constants import CANNOT_SEE
 from schedwatch.cli.output import print_report
 from schedwatch.config.loading import Config, load_config
 from schedwatch.config.tables import nearest

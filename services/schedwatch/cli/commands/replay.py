@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from schedwatch.bus import NOTICES, OBSERVATIONS, SNAPSHOTS, Topic
 from schedwatch.bus.jetstream import JetStreamBus
-from schedwatch.cli.main import CANNOT_SEE
+from schedwatch.cli.constants import CANNOT_SEE
 from schedwatch.cli.recordings import open_sessions
 from schedwatch.config.loading import Config, load_config, require_namespace
 from schedwatch.model.errors import ConfigError

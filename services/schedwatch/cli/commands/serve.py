@@ -14,7 +14,7 @@ from aiohttp import web
 
 from schedwatch.bus import OBSERVATIONS, Bus
 from schedwatch.bus.local import LocalBus
-from schedwatch.cli.main import SERVICES
+from schedwatch.cli.constants import SERVICES
 from schedwatch.config.loading import Config, load_config
 from schedwatch.config.routes import config_warnings
 from schedwatch.delivery.notifier import Notifier
