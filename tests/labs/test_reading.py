@@ -76,7 +76,7 @@ def test_both_transports_give_the_same_snapshot(lab, write):
 
 
 def test_an_ordinary_users_login_over_ssh_gives_the_same_numbers(lab, write):
-    """Field case 18. Like ssh, the prefix joins its arguments for a shell that has a profile of its own."""
+    """Like ssh, the prefix joins its arguments for a shell that has a profile of its own."""
     profile = {"SLURM_TIME_FORMAT": "relative", "SQUEUE_FORMAT": "%i", "SQUEUE_USERS": "root", "SINFO_PARTITION": "gpu"}
     login = [
         *as_user("games"),
@@ -107,7 +107,6 @@ def test_a_bad_token_is_one_line(lab, token):
 
 
 def test_with_private_data_jobs_are_said_to_be_hidden(write):
-    """Field case 28."""
     with Lab("PrivateData=jobs") as lab:
         lab.start("-n 32", user="daemon")
         lab.start("-n 1", user="games")

@@ -41,7 +41,6 @@ def test_with_no_receiver_notices_go_to_the_terminal(slurm, write, launch):
 
 
 def test_a_removed_cluster_closes_once_and_then_is_silent(site, slurm, webhook, write, launch):
-    """Field case 22."""
     with Replies(captures.newest("healthy")) as other:
         rest = site + TIMERS + cluster(other, "beta") + receiver(webhook)
         watcher = launch("run", "--config", write(rest + cluster(slurm)))
@@ -58,7 +57,6 @@ def test_a_removed_cluster_closes_once_and_then_is_silent(site, slurm, webhook, 
 
 
 def test_slow_polls_never_overlap_and_space_out(slurm, webhook, write, launch):
-    """Field case 12."""
     healthy = captures.newest("healthy")
     slurm.replies = healthy | {JOBS: lambda: time.sleep(0.7) or healthy[JOBS]}
     launch(

@@ -88,7 +88,6 @@ async def test_a_repeated_notice_is_delivered_once_and_signed(notify, store, web
 
 
 async def test_two_replicas_deliver_once_and_in_order_when_a_receiver_returns(notify, store, webhook):
-    """Field case 21."""
     webhook.trouble = (503, b"")
     replicas = [notify(hook(webhook)), notify(hook(webhook))]
     notices = [notice for index in range(20) for notice in outage(f"c{index}", of=20)]
@@ -127,7 +126,6 @@ async def through_slack(notify, store, notices):
 
 
 async def test_slack_gets_a_large_outage_as_one_message_in_which_names_stay_text(notify, store):
-    """Field case 23."""
     opening, _ = outage(nodes=500, of=1000, reason=HOSTILE)
     (message,) = await through_slack(notify, store, [replace(opening, severity="info", incident="quiet"), opening])
     assert "500 of 1,000 nodes are drained" in message["text"]
@@ -135,7 +133,7 @@ async def test_slack_gets_a_large_outage_as_one_message_in_which_names_stay_text
 
 
 async def test_slack_gets_many_clusters_as_a_digest(notify, store):
-    """Field case 23."""
+    """Forty clusters that fail at once must not flood the channel."""
     openings = [outage(f"cluster{index:02}", of=20, reason="<&>" * 30)[0] for index in range(40)]
     messages = await through_slack(notify, store, openings)
     assert len(messages) == 1

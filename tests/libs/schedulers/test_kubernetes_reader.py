@@ -137,7 +137,7 @@ def test_a_list_whose_token_expires_is_read_again_from_its_start():
 
 
 async def test_time_behind_a_gate_is_no_wait():
-    """Field case 4."""
+    """A pod whose scheduling gate was just lifted has not stalled, however old it is."""
     with kube.ApiServer(
         [kube.node("n1")], [kube.pod("p", "99", created=TIME, schedulingGates=[{"name": "g"}])]
     ) as server:

@@ -36,7 +36,7 @@ def job(**fields):
     ],
 )
 def test_gres(gres, parsed):
-    """Field case 6: MIG slices."""
+    """The digits in a MIG profile, such as `1g.10gb`, or in a list of indexes are not the count."""
     assert parse_gres(gres) == parsed
 
 
@@ -50,7 +50,6 @@ def test_gres(gres, parsed):
     ],
 )
 def test_gpus_count_however_they_were_asked_for(fields, gpus):
-    """Field case 7."""
     assert job(**fields).request["gpu"] == gpus
 
 
@@ -94,7 +93,7 @@ def test_array_tasks(ranges, tasks):
     ],
 )
 def test_node_state(flags, state):
-    """Field cases 8 and 9: of cloud nodes, only one that failed to resume is unhealthy."""
+    """An idle node that is drained is unhealthy. Of cloud nodes, only one that failed to resume is."""
     assert node_state(flags.split("+"), busy="IDLE" not in flags) == state
 
 

@@ -147,7 +147,6 @@ def test_only_jobs_and_nodes_are_required():
 
 
 def test_a_field_that_changes_type_is_named_and_is_never_a_zero():
-    """Field case 13."""
     replies = captures.newest("healthy")
     every = edited(replies, NODES, lambda nodes: [node.update(alloc_cpus="4") for node in nodes])
     assert "alloc_cpus" in captures.read(every).error
