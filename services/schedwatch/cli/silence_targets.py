@@ -1,6 +1,5 @@
 """What `silence add` is to hold, checked so that a silence which can match nothing says so."""
 
-from argparse import Namespace
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import product
@@ -37,20 +36,22 @@ class Target(NamedTuple):
     nodes: str
 
 
-def targets(arguments: Namespace, config: Config) -> list[Target]:
+def targets(
+    config: Config, clusters: list[str], scenarios: list[str], queues: list[str], nodes: list[str], *, everything: bool
+) -> list[Target]:
     """One for each combination of the clusters, scenarios and queues that are listed."""
-    if not (arguments.cluster or arguments.scenario or arguments.queue or arguments.nodes or arguments.all):
+    if not (clusters or scenarios or queues or nodes or everything):
         raise ConfigError("say what to silence: --cluster, --scenario, --queue, --nodes or --all")
-    if arguments.nodes and arguments.queue:
+    if nodes and queues:
         raise ConfigError("notices name either nodes or a queue, so --nodes with --queue would hold nothing")
     watched = [cluster.name for cluster in config.select()]
-    clusters = _among("cluster", arguments.cluster, [*watched, _OWN_CLUSTER])
-    scenarios = _among("scenario", arguments.scenario, ALL_SCENARIOS)
-    option = "queue" if arguments.queue else "nodes" if arguments.nodes else ""
+    clusters = _among("cluster", clusters, [*watched, _OWN_CLUSTER])
+    scenarios = _among("scenario", scenarios, ALL_SCENARIOS)
+    option = "queue" if queues else "nodes" if nodes else ""
     pairs = list(product(clusters or [""], scenarios or [""]))
     for cluster, scenario in pairs:
         _require_possible(cluster, scenario, option, watched)
-    queues, nodes = _names(arguments, config, clusters or watched) if option else ([], [])
+    queues, nodes = _names(queues, nodes, config, clusters or watched) if option else ([], [])
     return [Target(cluster, scenario, queue, fold(nodes)) for cluster, scenario in pairs for queue in queues or [""]]
 
 
@@ -76,13 +77,13 @@ def _require_possible(cluster: str, scenario: str, option: str, watched: list[st
         )
 
 
-def _names(arguments: Namespace, config: Config, clusters: list[str]) -> tuple[list[str], list[str]]:
+def _names(queues: list[str], nodes: list[str], config: Config, clusters: list[str]) -> tuple[list[str], list[str]]:
     """The queues and the nodes. The scheduler is not asked, because it may be what is broken."""
     seen = run_to_end(_last_seen(config, clusters))
-    what = "queue" if arguments.queue else "node"
-    known = {name for found in seen.values() for name in (found.queues if arguments.queue else node_names(found))}
+    what = "queue" if queues else "node"
+    known = {name for found in seen.values() for name in (found.queues if queues else node_names(found))}
     try:
-        queues, nodes = split_names(arguments.queue, known), expand_nodes(arguments.nodes, known)
+        queues, nodes = split_names(queues, known), expand_nodes(nodes, known)
     except ValueError as error:
         raise ConfigError(str(error)) from None
     missing = [name for name in queues or nodes if name not in known]

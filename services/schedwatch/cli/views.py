@@ -1,8 +1,8 @@
 """The clusters that a question is about, and how its answers are printed."""
 
-from argparse import Namespace
 from datetime import UTC, datetime
 from functools import cached_property
+from pathlib import Path
 
 from schedwatch.alerting.judge import situations_now
 from schedwatch.alerting.lifecycle import Incident
@@ -67,9 +67,9 @@ class View:
         }
 
 
-def load_views(arguments: Namespace) -> tuple[Config, list[View]]:
-    config = load_config(arguments.config)
-    views = [View(latest, config) for latest in run_to_end(latest_looks(config, config.select(arguments.cluster)))]
+def load_views(path: Path | None, cluster: str | None) -> tuple[Config, list[View]]:
+    config = load_config(path)
+    views = [View(latest, config) for latest in run_to_end(latest_looks(config, config.select(cluster)))]
     for view in views:
         seen, observation = view.visibility, view.latest.observation
         as_of = f", so this is as of {words.moment(observation.at)}" if observation and seen.extent == "none" else ""
@@ -80,8 +80,8 @@ def load_views(arguments: Namespace) -> tuple[Config, list[View]]:
     return config, views
 
 
-def show_reports(arguments: Namespace, views: list[View], reports: dict[str, Report]) -> int:
-    if arguments.json:
+def show_reports(json: bool, views: list[View], reports: dict[str, Report]) -> int:
+    if json:
         print_json({"clusters": [view.header() | reports.get(view.name, Report({}, [])).data for view in views]})
     else:
         print_blocks(

@@ -1,8 +1,8 @@
 """The commands that answer questions about the present."""
 
 import sys
-from argparse import Namespace
 from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
 
 from schedwatch.analysis.analysis import Analysis
 from schedwatch.cli.constants import CANNOT_SEE
@@ -22,9 +22,9 @@ _ROWS_ON_A_TERMINAL = 50
 class _Question:
     """Holds the names that were typed against those that the clusters have."""
 
-    def __init__(self, arguments: Namespace) -> None:
-        self._arguments = arguments
-        _, self.views = load_views(arguments)
+    def __init__(self, config: Path | None, cluster: str | None, json: bool) -> None:
+        self._json = json
+        _, self.views = load_views(config, cluster)
         self.seen = {view.name: view.analysis for view in self.views if view.analysis}
         self.where = f"on {words.listing(list(self.seen))}"
         self._names_missing = False
@@ -50,18 +50,20 @@ class _Question:
         """`report_on` gives None for a cluster that lacks what is sought."""
         reports = {name: report for name, analysis in self.seen.items() if (report := report_on(analysis))}
         views = [view for view in self.views if view.name in reports or view.visibility.extent == "none"]
-        return show_reports(self._arguments, views, reports) or (CANNOT_SEE if self._names_missing else 0)
+        return show_reports(self._json, views, reports) or (CANNOT_SEE if self._names_missing else 0)
 
 
 def _has_any(analysis: Analysis, queues: list[str]) -> bool:
     return not queues or not set(queues).isdisjoint(analysis.queues)
 
 
-def nodes(arguments: Namespace) -> int:
-    question = _Question(arguments)
-    queues, known = question.queues(arguments.queue), question.known(node_reports.node_names)
+def nodes(
+    *, config: Path | None, json: bool, cluster: str | None, names: list[str], queue: list[str], buckets: bool
+) -> int:
+    question = _Question(config, cluster, json)
+    queues, known = question.queues(queue), question.known(node_reports.node_names)
     try:
-        names = expand_nodes(arguments.names, known)
+        names = expand_nodes(names, known)
     except ValueError as error:
         raise ConfigError(str(error)) from None
     question.require("node", names, known)
@@ -76,7 +78,7 @@ def nodes(arguments: Namespace) -> int:
     def report_on(analysis: Analysis) -> Report | None:
         if not _has_any(analysis, queues) or (names and wanted.isdisjoint(node_reports.node_names(analysis, queues))):
             return None
-        if arguments.buckets:
+        if buckets:
             return node_reports.buckets(analysis, queues, wanted)
         if len(names) == 1 and (found := node_reports.find_node(analysis, names[0])):
             return node_reports.node(analysis, found)
@@ -85,9 +87,9 @@ def nodes(arguments: Namespace) -> int:
     return question.answer(report_on)
 
 
-def queues(arguments: Namespace) -> int:
-    question = _Question(arguments)
-    names = question.queues(arguments.names)
+def queues(*, config: Path | None, json: bool, cluster: str | None, names: list[str]) -> int:
+    question = _Question(config, cluster, json)
+    names = question.queues(names)
 
     def report_on(analysis: Analysis) -> Report | None:
         if not _has_any(analysis, names):
@@ -97,16 +99,18 @@ def queues(arguments: Namespace) -> int:
     return question.answer(report_on)
 
 
-def pending(arguments: Namespace) -> int:
-    question = _Question(arguments)
-    queues = question.queues(arguments.queue)
-    known = question.known(job_reports.users) if arguments.user else set()
-    users = split_names(arguments.user, known)
+def pending(
+    *, config: Path | None, json: bool, cluster: str | None, queue: list[str], user: list[str], limit: int | None
+) -> int:
+    question = _Question(config, cluster, json)
+    queues = question.queues(queue)
+    known = question.known(job_reports.users) if user else set()
+    users = split_names(user, known)
     # A scheduler lists no users, so one who has no jobs is no error.
-    for user in users if question.seen else ():
-        if user not in known:
-            warn(f"no job of user {user} is listed {question.where}{suggestion(user, known)}")
-    limit = arguments.limit or (_ROWS_ON_A_TERMINAL if sys.stdout.isatty() and not arguments.json else None)
+    for owner in users if question.seen else ():
+        if owner not in known:
+            warn(f"no job of user {owner} is listed {question.where}{suggestion(owner, known)}")
+    limit = limit or (_ROWS_ON_A_TERMINAL if sys.stdout.isatty() and not json else None)
     # Clusters share one table, which may say that nothing waits only if that holds for them all.
     unsure = any(view.visibility.extent != "whole" for view in question.views)
     return question.answer(
@@ -116,9 +120,9 @@ def pending(arguments: Namespace) -> int:
     )
 
 
-def why(arguments: Namespace) -> int:
-    question = _Question(arguments)
-    ids = job_reports.split_ids(arguments.jobs, question.known(lambda analysis: analysis.observation.jobs))
+def why(*, config: Path | None, json: bool, cluster: str | None, jobs: list[str]) -> int:
+    question = _Question(config, cluster, json)
+    ids = job_reports.split_ids(jobs, question.known(lambda analysis: analysis.observation.jobs))
 
     def found_in(analysis: Analysis) -> list[str]:
         return [job_id for job_id in ids if job_reports.find_job(analysis.observation, job_id)]

@@ -1,5 +1,5 @@
 import sys
-from argparse import Namespace
+from pathlib import Path
 
 from schedwatch.alerting.judge import situations_now
 from schedwatch.alerting.scenario import Situation
@@ -21,20 +21,20 @@ from schedwatch.schedulers import cluster_at
 _SHOWN = ("scenario", "scope", "severity", "count", "summary", "details", "evidence")
 
 
-def check(arguments: Namespace) -> int:
-    config = load_config(arguments.config)
-    clusters = [run_to_end(cluster_at(arguments.url))] if arguments.url else config.select(arguments.cluster)
+def check(*, config: Path | None, json: bool, cluster: str | None, url: str | None) -> int:
+    loaded = load_config(config)
+    clusters = [run_to_end(cluster_at(url))] if url else loaded.select(cluster)
     results = []
     for observation in run_to_end(poll_once(clusters)):
-        rules = config.rules_of(observation.cluster)
+        rules = loaded.rules_of(observation.cluster)
         snapshot = reduce(observation, rules.snapshot)
         situations = sorted(situations_now(snapshot, rules.tunings), key=lambda found: -RANK[found.severity])
         results.append((snapshot, situations))
         if snapshot.error:
             warn(f"{snapshot.cluster} cannot be read: {snapshot.error}")
-        elif not arguments.json:
+        elif not json:
             _print(snapshot, situations)
-    if arguments.json:
+    if json:
         print_json({"clusters": [_as_json(*result) for result in results]})
     if any(visibility(Evidence.of(snapshot)).extent != "whole" for snapshot, _ in results):
         return CANNOT_SEE

@@ -1,5 +1,6 @@
 import sqlite3
 from argparse import Namespace
+from pathlib import Path
 
 from schedwatch.cli.constants import CANNOT_SEE
 from schedwatch.cli.debugger import Debugger
@@ -10,12 +11,12 @@ from schedwatch.replay.pipeline import Pipeline
 from schedwatch.replay.timeline import Timeline
 
 
-def debug(arguments: Namespace) -> int:
-    config = load_config(arguments.config)
-    file, sessions = open_sessions(arguments, config)
+def debug(*, config: Path | None, file: Path, cluster: str | None) -> int:
+    loaded = load_config(config)
+    feed, sessions = open_sessions(Namespace(file=file, cluster=cluster), loaded)
     try:
-        debugger = Debugger(Timeline(sessions, Pipeline(config.rules_of)))
+        debugger = Debugger(Timeline(sessions, Pipeline(loaded.rules_of)))
         debugger.interact()
     except sqlite3.OperationalError as error:
         raise SchedwatchError(f"cannot write a temporary file ({error}); set TMPDIR to a folder with room") from None
-    return CANNOT_SEE if file.damaged or debugger.failed else 0
+    return CANNOT_SEE if feed.damaged or debugger.failed else 0

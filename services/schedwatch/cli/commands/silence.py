@@ -1,9 +1,9 @@
 import getpass
 import secrets
-from argparse import Namespace
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
 from schedwatch.alerting.silences import Silence
 from schedwatch.cli.output import print_report, warn
@@ -32,15 +32,27 @@ def _edit(config: Config, change: Callable[[list[Silence]], list[Silence]]) -> l
     return run_to_end(edit())
 
 
-def add(arguments: Namespace) -> int:
-    config, now = load_config(arguments.config), datetime.now(UTC)
-    ends_at, by = _end(arguments, now), ""
+def add(
+    *,
+    config: Path | None,
+    json: bool,
+    cluster: list[str],
+    scenario: list[str],
+    queue: list[str],
+    nodes: list[str],
+    all: bool,
+    span: str | None,
+    until: str | None,
+    comment: str,
+) -> int:
+    loaded, now = load_config(config), datetime.now(UTC)
+    ends_at, by = _end(span, until, now), ""
     with suppress(OSError, KeyError):
         by = getpass.getuser()
-    comment = clip(arguments.comment, 500)
+    comment = clip(comment, 500)
     added = [
         Silence(id=secrets.token_hex(4), **target._asdict(), created_at=now, ends_at=ends_at, comment=comment, by=by)
-        for target in targets(arguments, config)
+        for target in targets(loaded, cluster, scenario, queue, nodes, everything=all)
     ]
 
     def with_them(in_force: list[Silence]) -> list[Silence]:
@@ -50,19 +62,16 @@ def add(arguments: Namespace) -> int:
             )
         return [*in_force, *added]
 
-    _edit(config, with_them)
-    print_report(delivery.silences(added, now), json=arguments.json)
-    if arguments.until:
+    _edit(loaded, with_them)
+    print_report(delivery.silences(added, now), json=json)
+    if until:
         warn(f"silenced until {in_both_zones(ends_at, None)}")
     return 0
 
 
-def _end(arguments: Namespace, now: datetime) -> datetime:
+def _end(span: str | None, until: str | None, now: datetime) -> datetime:
     try:
-        if arguments.until is None:
-            ends_at = now + Duration.parse(arguments.span)
-        else:
-            ends_at = read_time(arguments.until, now, None, "future")
+        ends_at = now + Duration.parse(span or "") if until is None else read_time(until, now, None, "future")
     except ValueError as error:
         raise ConfigError(str(error)) from None
     if ends_at <= now:
@@ -70,20 +79,20 @@ def _end(arguments: Namespace, now: datetime) -> datetime:
     return ends_at
 
 
-def show(arguments: Namespace) -> int:
-    in_force = _edit(load_config(arguments.config), list)
-    print_report(delivery.silences(in_force, datetime.now(UTC)), json=arguments.json)
+def show(*, config: Path | None, json: bool) -> int:
+    in_force = _edit(load_config(config), list)
+    print_report(delivery.silences(in_force, datetime.now(UTC)), json=json)
     return 0
 
 
-def expire(arguments: Namespace) -> int:
-    ids = split_names(arguments.ids)
+def expire(*, config: Path | None, json: bool, ids: list[str]) -> int:
+    ids = split_names(ids)
 
     def without_them(in_force: list[Silence]) -> list[Silence]:
         if unknown := set(ids) - {silence.id for silence in in_force}:
             raise ConfigError(f"no silence {', '.join(sorted(unknown))} is in force; see schedwatch silence list")
         return [silence for silence in in_force if silence.id not in ids]
 
-    left = _edit(load_config(arguments.config), without_them)
-    print_report(delivery.silences(left, datetime.now(UTC)), json=arguments.json)
+    left = _edit(load_config(config), without_them)
+    print_report(delivery.silences(left, datetime.now(UTC)), json=json)
     return 0

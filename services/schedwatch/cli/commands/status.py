@@ -1,7 +1,7 @@
 """`status` and `incidents`."""
 
-from argparse import Namespace
 from datetime import UTC, datetime
+from pathlib import Path
 
 from schedwatch.cli.output import print_blocks, print_json, warn
 from schedwatch.cli.own_status import own_status
@@ -12,17 +12,17 @@ from schedwatch.report.status import cluster_facts, sight
 from schedwatch.runtime.signals import run_to_end
 
 
-def incidents(arguments: Namespace) -> int:
-    _, views = load_views(arguments)
+def incidents(*, config: Path | None, json: bool, cluster: str | None) -> int:
+    _, views = load_views(config, cluster)
     if unwatched := [view.name for view in views if view.latest.stamp is None]:
         warn(f"no watcher is running for {words.listing(unwatched)}, so this is from one look")
-    return show_reports(arguments, views, {view.name: view.incidents() for view in views})
+    return show_reports(json, views, {view.name: view.incidents() for view in views})
 
 
-def status(arguments: Namespace) -> int:
-    config, views = load_views(arguments)
-    reports, own = {view.name: _status(view) for view in views}, run_to_end(own_status(config))
-    if arguments.json:
+def status(*, config: Path | None, json: bool, cluster: str | None) -> int:
+    loaded, views = load_views(config, cluster)
+    reports, own = {view.name: _status(view) for view in views}, run_to_end(own_status(loaded))
+    if json:
         print_json({"clusters": [view.header() | reports[view.name].data for view in views], **own.data})
     else:
         print_blocks([block for report in (*reports.values(), own) for block in report.blocks])
