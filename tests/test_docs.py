@@ -12,7 +12,7 @@ from typing import get_args
 
 import pytest
 
-from schedwatch.alerting.lifecycle import Quiet, Spoken
+from schedwatch.alerting.lifecycle import NoNoticeReason, NoticeReason
 from schedwatch.alerting.scenario import ScenarioSettings
 from schedwatch.alerting.scenarios import SCENARIOS
 from schedwatch.cli.main import build_parser
@@ -53,7 +53,7 @@ NAMED_IN = [
         )
         for name, each in SCENARIOS.items()
     ),
-    ("incidents.md", {*get_args(Quiet), *get_args(Spoken), *SCENARIOS}),
+    ("incidents.md", {*get_args(NoNoticeReason), *get_args(NoticeReason), *SCENARIOS}),
     ("diagnosis.md", {*get_args(Cause), *get_args(ReasonCode)}),
     ("consuming.md", own_keys(Notice)),
 ]

@@ -8,8 +8,23 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from schedwatch.alerting.lifecycle import Incident, Quiet, Spoken, Track, Verdict, advance
-from schedwatch.alerting.scenario import ClusterScenario, Findings, ScenarioInput, ScenarioSettings, Situation, Tuning
+from schedwatch.alerting.lifecycle import (
+    Incident,
+    IncidentState,
+    Lifecycle,
+    NoNoticeReason,
+    NoticeReason,
+    Verdict,
+    advance,
+)
+from schedwatch.alerting.scenario import (
+    ClusterScenario,
+    Findings,
+    ScenarioInput,
+    ScenarioSettings,
+    ScopedSettings,
+    Situation,
+)
 from schedwatch.alerting.scenarios import SCENARIOS, self_health
 from schedwatch.alerting.timers import Timers, not_after
 from schedwatch.alerting.wording import write_notice
@@ -20,7 +35,7 @@ from schedwatch.model.snapshot import Snapshot
 _LONGEST_SELF_GAP = timedelta(seconds=10)
 
 # By scenario.
-Tunings = Mapping[str, Tuning[Any]]
+SettingsByScenario = Mapping[str, ScopedSettings[Any]]
 
 
 class ClusterRecord(Struct):
@@ -35,10 +50,20 @@ class ClusterRecord(Struct):
     # How many records were unreadable when it was last seen.
     refused: int = 0
     # By scenario, then by scope.
-    tracks: dict[str, dict[str, Track]] = {}
+    tracks: dict[str, dict[str, Lifecycle]] = {}
     memories: dict[str, Any] = {}
     unsent: list[Notice] = []
     retired: bool = False
+
+    def __post_init__(self) -> None:
+        # An incident that was stored without its state comes back as open, which may be wrong.
+        for incident in self.incidents:
+            if not incident.notices:
+                incident.state = IncidentState.HELD
+            elif incident.absent_at:
+                incident.state = IncidentState.CLEARING
+            elif self.at and incident.seen_at < self.at:
+                incident.state = IncidentState.CANNOT_TELL
 
     @property
     def incidents(self) -> list[Incident]:
@@ -52,7 +77,7 @@ class ClusterRecord(Struct):
 class Decision(Struct, frozen=True):
     scenario: str
     scope: str
-    reason: Quiet | Spoken
+    reason: NoNoticeReason | NoticeReason
     until: datetime | None = None
 
 
@@ -61,7 +86,7 @@ class Judgement(Struct):
     decisions: list[Decision] = []
 
 
-def judge(record: ClusterRecord, snapshot: Snapshot, tunings: Tunings) -> Judgement:
+def judge(record: ClusterRecord, snapshot: Snapshot, tunings: SettingsByScenario) -> Judgement:
     """Updates the record in place. A snapshot that is no newer than the last changes nothing."""
     judgement = Judgement()
     if record.at and (snapshot.clock_steps, snapshot.at) <= (record.clock_steps, record.at):
@@ -97,7 +122,9 @@ def judge(record: ClusterRecord, snapshot: Snapshot, tunings: Tunings) -> Judgem
     return judgement
 
 
-def judge_self(record: ClusterRecord, report: self_health.SelfReport, tunings: Tunings, at: datetime) -> Judgement:
+def judge_self(
+    record: ClusterRecord, report: self_health.SelfReport, tunings: SettingsByScenario, at: datetime
+) -> Judgement:
     """As `judge`, for the record of schedwatch's own incidents."""
     judgement, name = Judgement(), self_health.SCENARIO.name
     settings = tunings[name].cluster
@@ -147,7 +174,7 @@ def retire(record: ClusterRecord, cluster: str, at: datetime) -> Judgement:
     return judgement
 
 
-def situations_now(snapshot: Snapshot, tunings: Tunings) -> list[Situation]:
+def situations_now(snapshot: Snapshot, tunings: SettingsByScenario) -> list[Situation]:
     """What one look shows, with no history."""
     seen = visibility(Evidence.of(snapshot))
     return [
@@ -160,7 +187,7 @@ def situations_now(snapshot: Snapshot, tunings: Tunings) -> list[Situation]:
     ]
 
 
-def _verdicts(findings: Findings, tracks: dict[str, Track]) -> dict[str, Verdict]:
+def _verdicts(findings: Findings, tracks: dict[str, Lifecycle]) -> dict[str, Verdict]:
     rest: Verdict = "absent" if findings.rest_absent else "cannot_tell"
     found: dict[str, Verdict] = dict.fromkeys(tracks, rest)
     found.update(dict.fromkeys(findings.below_threshold, "below_threshold"))
@@ -180,9 +207,9 @@ def _advance(
     (scenario, scope), at = key, record.at
     assert at
     tracks = record.tracks.setdefault(scenario, {})
-    track = tracks.pop(scope, None) or Track()
+    track = tracks.pop(scope, None) or Lifecycle()
     outcome = advance(track, verdict if settings.enabled else "unwatched", settings, at)
-    if track.incident or (track.told and at < track.told.at + settings.cooldown):
+    if track.incident or (track.last_notice and at < track.last_notice.at + settings.cooldown):
         tracks[scope] = track
     judgement.notices += [write_notice(cluster, announcement, at) for announcement in outcome.announcements]
     judgement.decisions.append(Decision(scenario, scope, outcome.reason, outcome.until))

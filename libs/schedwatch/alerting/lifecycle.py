@@ -5,6 +5,7 @@ Pure, and on the snapshot's time, so that a replay decides as the live run did.
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from enum import StrEnum
 from typing import Literal
 
 from msgspec import Struct, field
@@ -15,18 +16,31 @@ from schedwatch.model.severity import RANK, Severity, worst
 
 Verdict = Situation | Literal["absent", "below_threshold", "cannot_tell", "unwatched"]
 
-Quiet = Literal[
+NoNoticeReason = Literal[
     "absent", "below_threshold", "cannot_tell", "unwatched", "cooling_down", "unchanged", "no_news", "clearing"
 ]
-Spoken = Literal[
+NoticeReason = Literal[
     "threshold_met", "news", "changed", "severity_rose", "severity_fell", "still_open", "cleared", "no_longer_watched"
 ]
 
 _MAX_HELD_NEWS = 10
 
 
+class IncidentState(StrEnum):
+    """Where an incident stands after the last observation. The values are what users are shown."""
+
+    # Found, and not yet announced.
+    HELD = "held by cooldown"
+    OPEN = "open"
+    # Absent, but not yet for `resolve_after`.
+    CLEARING = "clearing"
+    CANNOT_TELL = "cannot tell"
+    # It leaves the record at once, so this is never stored.
+    RESOLVED = "resolved"
+
+
 class LastNotice(Struct, frozen=True):
-    """The last announcement. It outlives its incident for as long as its cooldown runs."""
+    """The last notice other than a resolve. It outlives its incident for as long as its cooldown runs."""
 
     at: datetime
     severity: Severity
@@ -43,6 +57,9 @@ class PendingChanges(Struct):
 
 
 class Incident(Struct, kw_only=True):
+    """One spell of trouble in one scenario and scope, from when it is found until it resolves."""
+
+    state: IncidentState = IncidentState.OPEN
     opened_at: datetime
     # As last seen, and when.
     situation: Situation
@@ -56,7 +73,7 @@ class Incident(Struct, kw_only=True):
     largest: int = 0
     nodes: str = ""
     held: PendingChanges = field(default_factory=PendingChanges)
-    # When it was first found absent; the last look, if that found it absent too; and for how long it was seen absent.
+    # When it was first found absent; the last poll, if that found it absent too; and for how long it was seen absent.
     absent_since: datetime | None = None
     absent_at: datetime | None = None
     absent_seconds: float = 0
@@ -66,16 +83,18 @@ class Incident(Struct, kw_only=True):
     milder: Severity = "info"
 
 
-class Track(Struct):
-    """The lifecycle of one scenario and scope."""
+class Lifecycle(Struct):
+    """What is kept for one scenario and scope, from one incident to the next."""
 
     incident: Incident | None = None
-    told: LastNotice | None = None
+    last_notice: LastNotice | None = field(default=None, name="told")
 
 
 @dataclass(frozen=True)
 class Announcement:
-    reason: Spoken
+    """A notice that is due, before it is worded."""
+
+    reason: NoticeReason
     incident: Incident
     ordinal: int
     severity: Severity
@@ -86,53 +105,79 @@ class Announcement:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What one verdict led to, and why."""
+
     announcements: list[Announcement]
-    reason: Quiet | Spoken
-    # When the timer behind a quiet decision runs out.
+    reason: NoNoticeReason | NoticeReason
+    # When the timer that holds a notice back runs out.
     until: datetime | None = None
 
 
-def advance(track: Track, verdict: Verdict, settings: ScenarioSettings, at: datetime) -> Outcome:
-    """Updates the track in place."""
+def advance(lifecycle: Lifecycle, verdict: Verdict, settings: ScenarioSettings, at: datetime) -> Outcome:
+    """Takes in one observation's verdict, and updates the lifecycle in place."""
+    incident, last = lifecycle.incident, lifecycle.last_notice
     if isinstance(verdict, Situation):
-        incident = track.incident = track.incident or Incident(opened_at=at, situation=verdict, seen_at=at)
-        _observe(incident, verdict, at)
-    elif track.incident is None:
-        return Outcome([], verdict)
+        incident = incident or Incident(state=IncidentState.HELD, opened_at=at, situation=verdict, seen_at=at)
+        _note_present(incident, verdict, at)
+    elif incident:
+        _note_not_present(incident, verdict == "absent", at)
     else:
-        incident = track.incident
-        # A look that cannot tell only pauses the wait for a resolve, or flaky polls would make that wait endless.
-        incident.absent_seconds += (at - (incident.absent_at or at)).total_seconds()
-        incident.absent_at = at if verdict == "absent" else None
-        incident.absent_since = incident.absent_since or incident.absent_at
-
-    unwatched = verdict == "unwatched"
-    cools_at = track.told.at + settings.cooldown if track.told else at
-    cooled = cools_at <= at or unwatched
+        return Outcome([], verdict)
+    cools_at = last.at + settings.cooldown if last else at
     clears_at = incident.absent_at and at + settings.resolve_after - timedelta(seconds=incident.absent_seconds)
-    ending = unwatched or (clears_at is not None and clears_at <= at)
 
-    spoken = []
-    # A resolve carries any news itself, but an opening is never skipped.
-    if not (ending and incident.notices) and (reason := _reason_to_speak(track, incident, settings, at, cooled)):
-        spoken.append(_announce(incident, reason))
-        track.told = LastNotice(at, incident.severity)
-    if ending and incident.notices:
-        spoken.append(_announce(incident, "no_longer_watched" if unwatched else "cleared"))
-        track.incident = None
-    if spoken:
-        return Outcome(spoken, spoken[-1].reason)
-    if not incident.notices or _held_reason(incident, settings):
+    was_held = incident.state is IncidentState.HELD
+    may_open = cools_at <= at or _overrides_cooldown(incident.situation.severity, last)
+    incident.state = _next_state(incident.state, verdict, may_open, cleared=bool(clears_at and clears_at <= at))
+    lifecycle.incident = None if incident.state is IncidentState.RESOLVED else incident
+    if incident.state is IncidentState.HELD:
+        return Outcome([], "cooling_down", cools_at)
+
+    announcements = []
+    if reason := "threshold_met" if was_held else _reason_to_update(incident, last, settings, at):
+        announcements.append(_announce(incident, reason))
+        lifecycle.last_notice = LastNotice(at, incident.severity)
+    if incident.state is IncidentState.RESOLVED:
+        announcements.append(_announce(incident, "no_longer_watched" if verdict == "unwatched" else "cleared"))
+    if announcements:
+        return Outcome(announcements, announcements[-1].reason)
+    if _held_reason(incident, settings):
         return Outcome([], "cooling_down", cools_at)
     if isinstance(verdict, Situation):
         return Outcome([], "unchanged" if verdict.hash == incident.hash else "no_news")
     return Outcome([], "clearing" if verdict == "absent" else verdict, clears_at)
 
 
-def _observe(incident: Incident, situation: Situation, at: datetime) -> None:
+def _next_state(state: IncidentState, verdict: Verdict, may_open: bool, cleared: bool) -> IncidentState:
+    """Every transition of an incident."""
+    if verdict == "unwatched":
+        return IncidentState.RESOLVED
+    # Even if it has cleared meanwhile: a cooldown delays an opening, and never drops it.
+    if state is IncidentState.HELD and not may_open:
+        return IncidentState.HELD
+    if isinstance(verdict, Situation):
+        return IncidentState.OPEN
+    if verdict == "absent":
+        return IncidentState.RESOLVED if cleared else IncidentState.CLEARING
+    return IncidentState.CANNOT_TELL
+
+
+def _overrides_cooldown(severity: Severity, last: LastNotice | None) -> bool:
+    # The last word was "resolved", and nobody may rest on that while something is critical.
+    return severity == "critical" or (last is not None and RANK[severity] > RANK[last.severity])
+
+
+def _note_not_present(incident: Incident, absent: bool, at: datetime) -> None:
+    # A poll that cannot tell only pauses the wait for a resolve, or flaky polls would make that wait endless.
+    incident.absent_seconds += (at - (incident.absent_at or at)).total_seconds()
+    incident.absent_at = at if absent else None
+    incident.absent_since = incident.absent_since or incident.absent_at
+
+
+def _note_present(incident: Incident, situation: Situation, at: datetime) -> None:
     held = incident.held
     news = list(situation.news)
-    if incident.notices:
+    if incident.state is not IncidentState.HELD:
         news += [f"another cause ({cause})" for cause in situation.causes if cause not in incident.causes]
         if situation.count >= 2 * incident.largest > 0:
             held.peak = max(held.peak, situation.count)
@@ -155,31 +200,31 @@ def _observe(incident: Incident, situation: Situation, at: datetime) -> None:
     incident.absent_since, incident.absent_at, incident.absent_seconds = None, None, 0
 
 
-def _reason_to_speak(
-    track: Track, incident: Incident, settings: ScenarioSettings, at: datetime, cooled: bool
-) -> Spoken | None:
-    present, rank = incident.seen_at == at, RANK[incident.situation.severity]
-    if not incident.notices:
-        worse_than_last_time = track.told is not None and rank > RANK[track.told.severity]
-        # The last word was "resolved", and nobody may rest on that while something is critical.
-        return "threshold_met" if cooled or worse_than_last_time or rank == RANK["critical"] else None
-    if present and rank > RANK[incident.severity]:
+def _reason_to_update(
+    incident: Incident, last: LastNotice | None, settings: ScenarioSettings, at: datetime
+) -> NoticeReason | None:
+    # A resolve carries any news itself.
+    if incident.state is IncidentState.RESOLVED:
+        return None
+    assert last
+    is_open = incident.state is IncidentState.OPEN
+    if is_open and RANK[incident.situation.severity] > RANK[incident.severity]:
         return "severity_rose"
-    if present and incident.milder_since and at - incident.milder_since >= settings.resolve_after:
+    if is_open and incident.milder_since and at - incident.milder_since >= settings.resolve_after:
         return "severity_fell"
-    if cooled and (reason := _held_reason(incident, settings)):
+    if at - last.at >= settings.cooldown and (reason := _held_reason(incident, settings)):
         return reason
-    silent_long = track.told is not None and at - track.told.at >= settings.remind_after
-    return "still_open" if present and silent_long and incident.severity != "info" else None
+    is_due = at - last.at >= settings.remind_after and incident.severity != "info"
+    return "still_open" if is_open and is_due else None
 
 
-def _held_reason(incident: Incident, settings: ScenarioSettings) -> Spoken | None:
+def _held_reason(incident: Incident, settings: ScenarioSettings) -> NoticeReason | None:
     if incident.held.news or incident.held.nodes or incident.held.peak:
         return "news"
     return "changed" if incident.held.changed and settings.notify_on == "any_change" else None
 
 
-def _announce(incident: Incident, reason: Spoken) -> Announcement:
+def _announce(incident: Incident, reason: NoticeReason) -> Announcement:
     situation, held, previous = incident.situation, incident.held, incident.severity
     if reason in ("threshold_met", "severity_rose"):
         incident.severity = situation.severity

@@ -1,7 +1,7 @@
 """Brings a record that was restored from a backup, or lost, up to the notices that have gone out since."""
 
 from schedwatch.alerting.judge import ClusterRecord
-from schedwatch.alerting.lifecycle import Incident, LastNotice, Track
+from schedwatch.alerting.lifecycle import Incident, LastNotice, Lifecycle
 from schedwatch.alerting.scenario import Situation
 from schedwatch.alerting.wording import abandon
 from schedwatch.model.notice import Notice
@@ -12,7 +12,7 @@ def catch_up(record: ClusterRecord, notice: Notice) -> Notice:
 
     An open incident is taken over as it was told, so that it goes on, or resolves, by what the next polls show.
     """
-    track = record.tracks.setdefault(notice.scenario, {}).setdefault(notice.scope, Track())
+    track = record.tracks.setdefault(notice.scenario, {}).setdefault(notice.scope, Lifecycle())
     known = track.incident
     if known and known.notices and known.opened_at != notice.opened_at:
         return notice if notice.kind == "resolved" else abandon(notice)
@@ -43,6 +43,6 @@ def catch_up(record: ClusterRecord, notice: Notice) -> Notice:
         largest=notice.count,
         nodes=notice.nodes,
     )
-    track.told = LastNotice(min(notice.at, record.at or notice.at), notice.severity)
+    track.last_notice = LastNotice(min(notice.at, record.at or notice.at), notice.severity)
     record.retired = False
     return notice

@@ -40,7 +40,7 @@ class Route:
         return RANK[notice.severity] >= RANK[self.min_severity] and self.concerns(notice)
 
 
-def takers(routes: Sequence[Route], notice: Notice) -> list[Route]:
+def recipients(routes: Sequence[Route], notice: Notice) -> list[Route]:
     if notice.scenario != self_health.SCENARIO.name:
         return [each for each in routes if each.takes(notice)]
     # A receiver's failure is told to the others, and no filter may leave schedwatch's own trouble untold.
@@ -120,7 +120,7 @@ def route(
     """
     news = _release(state, silences)
     latest, shown = state.latest, news or (state.released if state.held else state.latest)
-    wanted = takers(routes, latest)
+    wanted = recipients(routes, latest)
     may_join = shown is not None and (news is not None or not holds(silences, shown, expand(shown.nodes)))
     sent = []
     for receiver in routes:
@@ -131,7 +131,7 @@ def route(
             notice = latest if knows or (news and len(state.history) == 1 and receiver in wanted) else None
         elif receiver not in wanted:
             notice = _parting(latest, receiver, wanted, withdraw) if knows else None
-        elif shown is None or receiver not in takers(routes, shown):
+        elif shown is None or receiver not in recipients(routes, shown):
             notice = None
         elif last is None or last.kind == "resolved" or receiver.key in moved:
             notice, source = _joining(state, shown) if may_join else None, shown

@@ -28,7 +28,7 @@ MemoryT = TypeVar("MemoryT")
 
 
 @dataclass(frozen=True)
-class Tuning(Generic[SettingsT]):
+class ScopedSettings(Generic[SettingsT]):
     """A scenario's settings for one cluster, and for those of its queues that differ."""
 
     cluster: SettingsT
@@ -72,7 +72,7 @@ class Findings(Struct):
 class ScenarioInput(Generic[SettingsT]):
     snapshot: Snapshot
     visibility: Visibility
-    tuning: Tuning[SettingsT]
+    tuning: ScopedSettings[SettingsT]
     # The time of the last look that could see the cluster.
     previous_at: datetime | None
     # `check` looks only once, so it takes every timer as run out.

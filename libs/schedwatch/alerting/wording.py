@@ -5,14 +5,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from schedwatch.alerting.lifecycle import Announcement, Incident, PendingChanges, Spoken
+from schedwatch.alerting.lifecycle import Announcement, Incident, NoticeReason, PendingChanges
 from schedwatch.alerting.scenarios import ALL_SCENARIOS
 from schedwatch.model import words
 from schedwatch.model.hashing import digest
 from schedwatch.model.hostlist import abridge, expand
 from schedwatch.model.notice import Notice, NoticeKind
 
-_KINDS: dict[Spoken, NoticeKind] = {
+_KINDS: dict[NoticeReason, NoticeKind] = {
     "threshold_met": "opened",
     "still_open": "reminder",
     "cleared": "resolved",
@@ -56,7 +56,7 @@ def write_notice(cluster: str, announcement: Announcement, at: datetime) -> Noti
 
 def restate(cluster: str, incident: Incident) -> Notice:
     """In place of an incident's last notice, where that was not kept."""
-    reason: Spoken = "threshold_met" if incident.notices == 1 else "news"
+    reason: NoticeReason = "threshold_met" if incident.notices == 1 else "news"
     said = Announcement(
         reason, incident, incident.notices, incident.severity, incident.severity, PendingChanges(), frozenset()
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from schedwatch.alerting.scenario import Scenario, Tuning
+from schedwatch.alerting.scenario import Scenario, ScopedSettings
 from schedwatch.alerting.scenarios import ALL_SCENARIOS
 from schedwatch.config.tables import Table, read_table, require_known_keys, require_table
 from schedwatch.model.settings import SnapshotSettings
@@ -35,7 +35,7 @@ def resolve_rules(layers: Sequence[Layer]) -> Rules:
     return Rules(snapshot, tunings)
 
 
-def _tuning(scenario: Scenario[Any], layers: Sequence[Layer]) -> Tuning[Any]:
+def _tuning(scenario: Scenario[Any], layers: Sequence[Layer]) -> ScopedSettings[Any]:
     def read(table: Table, where: str) -> Any:
         return read_table(table, scenario.settings, where, Path(), also=["queue"] if scenario.per_queue else [])
 
@@ -54,4 +54,4 @@ def _tuning(scenario: Scenario[Any], layers: Sequence[Layer]) -> Tuning[Any]:
             require_known_keys(require_table(values, queue_where), allowed, queue_where)
             read(values, queue_where)
             by_queue.setdefault(queue, {}).update(values)
-    return Tuning(read(merged, ""), {queue: read(merged | values, "") for queue, values in by_queue.items()})
+    return ScopedSettings(read(merged, ""), {queue: read(merged | values, "") for queue, values in by_queue.items()})

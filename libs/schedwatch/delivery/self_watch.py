@@ -10,8 +10,8 @@ from datetime import UTC, datetime, timedelta
 
 import structlog
 
-from schedwatch.alerting.judge import ClusterRecord, Tunings, judge_self
-from schedwatch.alerting.routing import Route, takers
+from schedwatch.alerting.judge import ClusterRecord, SettingsByScenario, judge_self
+from schedwatch.alerting.routing import Route, recipients
 from schedwatch.alerting.scenarios.self_health import FailingReceiver, SelfReport
 from schedwatch.bus import NOTICES, Bus
 from schedwatch.delivery.notifier import Notifier
@@ -44,7 +44,7 @@ class SelfWatch:
         self,
         notify: Notifier,
         clusters: Sequence[str],
-        tunings: Tunings,
+        tunings: SettingsByScenario,
         heartbeat: Heartbeat | None,
         bus: Bus,
         store: Store,
@@ -133,7 +133,7 @@ class SelfWatch:
             refusals = [load(aside, item, deliveries.Refusal) for item in await self._store.head(aside, _SAMPLE)]
             for item in [*await self._store.head(queue, _SAMPLE), *(each.notice for each in refusals if each)]:
                 notice = load(queue, item, Notice)
-                if notice and failing >= (keys := {each.key for each in takers(routes, notice)}) and keys:
+                if notice and failing >= (keys := {each.key for each in recipients(routes, notice)}) and keys:
                     return True
         return len(failing) == len(routes)
 

@@ -6,7 +6,7 @@ from datetime import datetime
 import msgspec
 import structlog
 
-from schedwatch.alerting.judge import ClusterRecord, Judgement, Tunings, judge, retire
+from schedwatch.alerting.judge import ClusterRecord, Judgement, SettingsByScenario, judge, retire
 from schedwatch.analysis.visibility import Evidence
 from schedwatch.bus import SNAPSHOTS, Bus
 from schedwatch.model.snapshot import Snapshot
@@ -21,7 +21,7 @@ log = structlog.get_logger()
 
 
 class Detector:
-    def __init__(self, bus: Bus, store: Store, tunings_of: Callable[[str], Tunings]) -> None:
+    def __init__(self, bus: Bus, store: Store, tunings_of: Callable[[str], SettingsByScenario]) -> None:
         self._store, self._tunings_of, self._incidents = store, tunings_of, IncidentStore(bus, store)
         bus.subscribe(SNAPSHOTS, "detect", self.handle)
 

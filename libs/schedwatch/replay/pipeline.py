@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from schedwatch.alerting.judge import ClusterRecord, Judgement, Tunings, judge
+from schedwatch.alerting.judge import ClusterRecord, Judgement, SettingsByScenario, judge
 from schedwatch.analysis.carry import carry
 from schedwatch.analysis.reduce import reduce
 from schedwatch.model.observation import Observation
@@ -16,7 +16,7 @@ class Rules:
     """How one cluster is judged."""
 
     snapshot: SnapshotSettings
-    tunings: Tunings
+    tunings: SettingsByScenario
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from datetime import timedelta
 from typing import Any
 
 from schedwatch.alerting.judge import Decision
-from schedwatch.alerting.lifecycle import Incident, Quiet, Spoken
-from schedwatch.alerting.scenario import Tuning
+from schedwatch.alerting.lifecycle import Incident, NoNoticeReason, NoticeReason
+from schedwatch.alerting.scenario import ScopedSettings
 from schedwatch.analysis.analysis import Analysis
 from schedwatch.analysis.exits import summarise_exits
 from schedwatch.model import words
 from schedwatch.report.blocks import Block, Facts, Heading
 
-_SENTENCES: dict[Quiet | Spoken, str] = {
+_SENTENCES: dict[NoNoticeReason | NoticeReason, str] = {
     "absent": "No notice: the symptom is absent",
     "below_threshold": "No notice: below the threshold; the symptom is there, but has not lasted long enough",
     "cannot_tell": "No notice: it cannot be judged at this look, so nothing opens and nothing resolves",
@@ -59,7 +59,7 @@ def _settings(settings: Any) -> str:
 
 
 def explain(
-    decisions: Sequence[Decision], incidents: Sequence[Incident], tuning: Tuning[Any], analysis: Analysis | None
+    decisions: Sequence[Decision], incidents: Sequence[Incident], tuning: ScopedSettings[Any], analysis: Analysis | None
 ) -> list[Block]:
     """The decisions and incidents are those of one scenario."""
     blocks: list[Block] = []

@@ -1,6 +1,8 @@
 """Timelines, on simulated time."""
 
-from schedwatch.alerting.judge import retire
+import msgspec
+
+from schedwatch.alerting.judge import ClusterRecord, retire
 from tests.support.world import World, brief, configure, minute, text
 
 
@@ -272,3 +274,30 @@ def test_a_removed_cluster_closes_once():
     record = drained_world().pipeline.records["alpha"]
     assert [notice.reason for notice in retire(record, "alpha", minute(5)).notices] == ["no_longer_watched"]
     assert retire(record, "alpha", minute(6)).notices == []
+
+
+def test_an_incident_goes_through_its_states_and_a_record_stored_without_them_gives_the_same():
+    world = stalled_world()
+
+    def states(minutes=1):
+        world.run(minutes)
+        record = world.pipeline.records["alpha"]
+        stored = msgspec.to_builtins(record)
+        for lifecycle in stored["tracks"]["pend_stall"].values():
+            (lifecycle["incident"] or {}).pop("state", None)
+        found = [incident.state for incident in record.incidents]
+        assert [incident.state for incident in msgspec.convert(stored, ClusterRecord).incidents] == found
+        return found
+
+    assert states() == ["open"]
+    world.error = "timeout"
+    assert states() == ["cannot tell"]
+    world.error, world.jobs = None, {}
+    assert states(10) == ["clearing"]
+    assert states() == []
+    job = world.submit(reason="license", waited=90)
+    assert states() == ["held by cooldown"]
+    del world.jobs[job]
+    assert states(10) == ["held by cooldown"]
+    world.submit(reason="license", waited=90)
+    assert states(6) == ["open"]
