@@ -17,7 +17,7 @@ from datetime import datetime
 
 import nats
 
-from schedwatch.bus.layout import Layout
+from schedwatch.bus.layout import StreamLayout
 from tests.support import kube
 from tests.support.clock import Clock
 from tests.support.http import Server, Webhook
@@ -25,7 +25,7 @@ from tests.support.processes import Daemon, free_port, schedwatch, wait_until
 from tests.support.servers import start_nats, start_redis
 
 SERVICES = ("ingest", "snapshot", "detect", "notify")
-LAYOUT = Layout("chaos")
+LAYOUT = StreamLayout("chaos")
 DETECT = '[detect]\nresolve_after = "4s"\ncooldown = "3s"\nworker_health.after = "1s"\n'
 # Longer than a lease and than an acknowledgement's deadline.
 LONG_PAUSE = 7

@@ -24,16 +24,16 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import StreamConfig, StreamState
 from nats.js.errors import NotFoundError
+from prometheus_client import Counter, Histogram
 
-from schedwatch.bus import BusHealth, EventT, Handler, Topic, decode_all
-from schedwatch.bus.layout import ACK_SECONDS, DEAD, SHARDS, Layout
+from schedwatch.bus.layout import DEAD, SHARDS, StreamLayout
+from schedwatch.bus.protocol import BusHealth, Handler
+from schedwatch.bus.topics import EventT, Topic, decode_all
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.model.notice import Notice
 from schedwatch.model.scrubbing import scrub
 from schedwatch.model.words import clip
-from schedwatch.telemetry.loops import forever, pause
-from schedwatch.telemetry.metrics import DEAD_LETTERS, LAG_SECONDS
 
 log = structlog.get_logger()
 
@@ -52,10 +52,18 @@ _HOW_TO_WRITE = (
 
 @contextmanager
 def as_outage() -> Iterator[None]:
+    """Goes around every call to the client."""
+    task = asyncio.current_task()
+    assert task
+    cancellations = task.cancelling()
     try:
         yield
     except (nats.errors.Error, OSError) as error:
         raise OutageError(f"NATS: {str(error) or 'no answer'}") from None
+    finally:
+        # The client uses Python 3.11's wait_for, which drops a cancellation that comes with its result.
+        if task.cancelling() > cancellations:
+            raise asyncio.CancelledError
 
 
 async def _raw_message(message: Any) -> Any:
@@ -84,8 +92,16 @@ def _login(
 
 class JetStreamBus:
     def __init__(
-        self, servers: Sequence[str], layout: Layout, tls: ssl.SSLContext | None = None, credentials: str | None = None
+        self,
+        servers: Sequence[str],
+        layout: StreamLayout,
+        tls: ssl.SSLContext | None = None,
+        credentials: str | None = None,
+        *,
+        lag: Histogram,
+        dead_letters: Counter,
     ) -> None:
+        self._lag, self._dead_letters = lag, dead_letters
         self.health = BusHealth()
         self._lost_up_to: dict[str, int] = {}
         self.layout = layout
@@ -135,7 +151,7 @@ class JetStreamBus:
                 stream=JStream(self.layout.stream(topic.name), declare=False),
                 durable=config.durable_name,
                 config=config,
-                pull_sub=PullSub(batch_size=1, timeout=ACK_SECONDS),
+                pull_sub=PullSub(batch_size=1, timeout=self.layout.ack_seconds),
                 ack_policy=AckPolicy.MANUAL,
                 decoder=_raw_message,
                 no_reply=True,
@@ -157,8 +173,16 @@ class JetStreamBus:
                 break
             except OutageError as error:
                 await self._report(OutageError(f"{error}; {_HOW_TO_START}"))
-                await pause(1)
-        self._repairing = asyncio.create_task(forever("declare streams", self._declare))
+                await asyncio.sleep(1)
+        self._repairing = asyncio.create_task(self._repair_forever())
+
+    async def _repair_forever(self) -> None:
+        while True:
+            try:
+                await asyncio.sleep(await self._declare())
+            except Exception as error:
+                await self._report(error)
+                await asyncio.sleep(1)
 
     async def close(self) -> None:
         if self._repairing:
@@ -248,8 +272,8 @@ class JetStreamBus:
             self.health.lost[topic], self._lost_up_to[topic] = self.health.lost.get(topic, 0) + count, dropped
 
     async def _consume(self, topic: Topic[EventT], handler: Handler[EventT], message: Msg) -> None:
-        LAG_SECONDS.labels(topic.name).observe(max(0, time.time() - message.metadata.timestamp.timestamp()))
-        extending = asyncio.create_task(_extend_deadline(message))
+        self._lag.labels(topic.name).observe(max(0, time.time() - message.metadata.timestamp.timestamp()))
+        extending = asyncio.create_task(_extend_deadline(message, self.layout.ack_seconds))
         try:
             try:
                 await handler(topic.decode(await self.body_of(message.data, message.headers)))
@@ -270,7 +294,7 @@ class JetStreamBus:
         cause = clip(scrub(str(error) or repr(error)), 300)
         expected = isinstance(error, UnreadableError)
         log.error("dead letter", subject=message.subject, error=cause, exc_info=not expected)
-        DEAD_LETTERS.inc()
+        self._dead_letters.inc()
         headers = {ERROR_HEADER: cause}
         if name := (message.headers or {}).get(OBJECT_HEADER):
             headers[OBJECT_HEADER] = name
@@ -287,8 +311,8 @@ class JetStreamBus:
             log.warning("waiting out an outage", task="bus", error=text)
 
 
-async def _extend_deadline(message: Msg) -> None:
+async def _extend_deadline(message: Msg, seconds: float) -> None:
     while True:
-        await pause(ACK_SECONDS / 3)
-        with suppress(nats.errors.Error):
+        await asyncio.sleep(seconds / 3)
+        with suppress(OutageError), as_outage():
             await message.in_progress()

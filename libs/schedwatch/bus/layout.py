@@ -7,10 +7,9 @@ from zlib import crc32
 
 from nats.js.api import AckPolicy, ConsumerConfig, DiscardPolicy, StreamConfig
 
-from schedwatch.bus import DELIVERIES, NOTICES, OBSERVATIONS, SNAPSHOTS
+from schedwatch.bus.topics import DELIVERIES, NOTICES, OBSERVATIONS, SNAPSHOTS
 
 SHARDS = 16
-ACK_SECONDS = 5
 DEAD = "dead"
 _DEAD_AGE, _DEAD_BYTES = timedelta(days=14), 32 * 2**20
 _LARGE_BYTES = 256 * 2**20
@@ -21,11 +20,15 @@ def shard_of(cluster: str) -> int:
 
 
 @dataclass(frozen=True)
-class Layout:
+class StreamLayout:
+    """The names and limits of what a namespace has on NATS."""
+
     namespace: str
     replicas: int = 1
     # The JetStream domain, where the streams are on another server than the one that we connect to.
     domain: str = ""
+    # How long a silent replica keeps a message, before another gets it.
+    ack_seconds: float = 5
 
     def stream(self, topic: str) -> str:
         return f"{self.namespace}_{topic}"
@@ -44,7 +47,7 @@ class Layout:
             durable_name=f"{group}-{shard}",
             filter_subject=f"{self.namespace}.{topic}.{shard}.*",
             ack_policy=AckPolicy.EXPLICIT,
-            ack_wait=ACK_SECONDS,
+            ack_wait=self.ack_seconds,
             # One at a time keeps a cluster's messages in order across replicas.
             max_ack_pending=1,
         )

@@ -9,7 +9,8 @@ from typing import Any, BinaryIO
 
 import structlog
 
-from schedwatch.bus import DELIVERIES, NOTICES, BusHealth, EventT, Handler, Topic, decode_all
+from schedwatch.bus.protocol import BusHealth, Handler
+from schedwatch.bus.topics import DELIVERIES, NOTICES, EventT, Topic, decode_all
 from schedwatch.model.errors import OutageError
 
 log = structlog.get_logger()
@@ -19,6 +20,8 @@ _MAX_KEPT_BYTES = 8 * 2**20
 
 
 class LocalBus:
+    """The bus of a process that runs every service."""
+
     connected = True
 
     def __init__(self, keep_beside: Path | None = None) -> None:

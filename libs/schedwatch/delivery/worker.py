@@ -18,7 +18,7 @@ from schedwatch.state import deliveries, incidents
 from schedwatch.store import Change, Store
 from schedwatch.store.lease import Lease
 from schedwatch.store.records import fetch, load
-from schedwatch.telemetry.loops import forever, pause, retry
+from schedwatch.telemetry.loops import forever, retry
 from schedwatch.telemetry.metrics import DELIVERIES
 
 log = structlog.get_logger()
@@ -100,7 +100,7 @@ class DeliveryWorker:
                 await asyncio.wait([attempt], timeout=_STOP_GRACE_SECONDS)
                 attempt.cancel()
                 raise
-            await pause(rest)
+            await asyncio.sleep(rest)
 
     async def attempt(self, items: list[bytes]) -> float:
         """Sends the head of the queue. Returns the seconds to rest."""

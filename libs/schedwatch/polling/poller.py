@@ -24,7 +24,7 @@ from schedwatch.state.roster import Roster
 from schedwatch.store import Change, Store
 from schedwatch.store.lease import Lease
 from schedwatch.store.records import fetch, load, load_with
-from schedwatch.telemetry.loops import forever, pause
+from schedwatch.telemetry.loops import forever
 from schedwatch.telemetry.metrics import POLL_SECONDS, POLLS
 
 log = structlog.get_logger()
@@ -78,7 +78,7 @@ class Poller:
         if not self._holding:
             await self._take_over()
         if (early := self._due - time.monotonic()) > 0:
-            await self._lease.keep_during(pause(early))
+            await self._lease.keep_during(asyncio.sleep(early))
             return 0
         started = time.monotonic()
         observations = await self._lease.keep_during(observe(self._source, self._cluster))

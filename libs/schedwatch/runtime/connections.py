@@ -74,12 +74,14 @@ def open_jetstream(config: Config, needed_by: str) -> "JetStreamBus":
     if not config.site.nats_url:
         raise ConfigError(f"{needed_by} needs nats_url and redis_url in the configuration")
     from schedwatch.bus.jetstream import JetStreamBus
-    from schedwatch.bus.layout import Layout
+    from schedwatch.bus.layout import StreamLayout
+    from schedwatch.telemetry.metrics import DEAD_LETTERS, LAG_SECONDS
 
     site, servers = config.site, config.site.nats_url.reveal().replace(",", " ").split()
     tls = _tls_context(site) if any(server.startswith("tls:") for server in servers) else None
     credentials = str(site.nats_credentials_file) if site.nats_credentials_file else None
-    return JetStreamBus(servers, Layout(site.namespace, site.nats_replicas, site.nats_domain), tls, credentials)
+    layout = StreamLayout(site.namespace, site.nats_replicas, site.nats_domain)
+    return JetStreamBus(servers, layout, tls, credentials, lag=LAG_SECONDS, dead_letters=DEAD_LETTERS)
 
 
 def _tls_context(site: SiteSettings) -> ssl.SSLContext:

@@ -1,5 +1,6 @@
 """Keeps two configurations from sharing one namespace. Each would close the other's incidents, and take its notices."""
 
+import asyncio
 from datetime import UTC, datetime
 
 import msgspec
@@ -11,7 +12,6 @@ from schedwatch.state.incidents import KEEP_OPEN
 from schedwatch.state.roster import read_fleet
 from schedwatch.store import Change, Store
 from schedwatch.store.records import load
-from schedwatch.telemetry.loops import pause
 
 
 class Claim(Struct, frozen=True):
@@ -47,7 +47,7 @@ async def claim_namespace(store: Store, service: str, claim: Claim) -> None:
                     f"this state belongs to another configuration ({earlier.file}, with {listing(earlier.clusters)}); "
                     "give this one its own namespace"
                 )
-            await pause(0.5)
+            await asyncio.sleep(0.5)
         elif await store.commit(
             Change(expect={key: stored}, put={key: msgspec.json.encode(claim)}, lifetimes={key: KEEP_OPEN})
         ):

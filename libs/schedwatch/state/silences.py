@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from schedwatch.alerting.silences import Silence
-from schedwatch.store import KEEP, Change, Store
+from schedwatch.store import DEFAULT_LIFETIME, Change, Store
 from schedwatch.store.records import load
 
 KEY = "silences"
@@ -26,7 +26,7 @@ async def edit(store: Store, now: datetime, change: Callable[[list[Silence]], li
     while True:
         (stored,) = await store.get(KEY)
         silences = change(in_force(stored, now))
-        lifetime = KEEP + max((silence.ends_at - now for silence in silences), default=timedelta())
+        lifetime = DEFAULT_LIFETIME + max((silence.ends_at - now for silence in silences), default=timedelta())
         put = {KEY: msgspec.json.encode(Silences(silences=silences))}
         if await store.commit(Change(expect={KEY: stored}, put=put, lifetimes={KEY: lifetime})):
             return silences

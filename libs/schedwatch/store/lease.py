@@ -1,4 +1,4 @@
-"""The right to do one job, held by one replica at a time. It lapses unless it is renewed."""
+"""Keeps replicas from doing the same job."""
 
 import asyncio
 import secrets
@@ -9,13 +9,14 @@ from datetime import timedelta
 from typing import TypeVar
 
 from schedwatch.model.errors import OutageError
-from schedwatch.store import Change, Store
-from schedwatch.telemetry.loops import pause
+from schedwatch.store.protocol import Change, Store
 
 T = TypeVar("T")
 
 
 class Lease:
+    """The right to do one job, held by one replica at a time. It lapses unless it is renewed."""
+
     def __init__(self, store: Store, key: str, lifetime: timedelta) -> None:
         self._store, self._key, self.lifetime = store, key, lifetime
         self._owner = secrets.token_hex(8).encode()
@@ -50,6 +51,6 @@ class Lease:
 
     async def _renew_forever(self) -> None:
         while True:
-            await pause(self.lifetime.total_seconds() / 3)
+            await asyncio.sleep(self.lifetime.total_seconds() / 3)
             with suppress(OutageError):
                 await self.commit(Change())

@@ -7,7 +7,7 @@ import structlog
 
 from schedwatch.model.codec import NewerVersionError, UnreadableError, from_json
 from schedwatch.model.errors import OutageError
-from schedwatch.store import Store
+from schedwatch.store.protocol import Store
 
 log = structlog.get_logger()
 T = TypeVar("T")

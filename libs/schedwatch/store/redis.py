@@ -1,5 +1,6 @@
 """The store in Redis."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from redis.asyncio import BlockingConnectionPool, Redis
 from redis.exceptions import RedisError
 
 from schedwatch.model.errors import ConfigError, OutageError
-from schedwatch.store import KEEP, Change
+from schedwatch.store.protocol import DEFAULT_LIFETIME, Change
 
 # Each key comes with three arguments: a verb, a value and a lifetime. Conditions come first.
 # The shebang makes Redis refuse the whole script when it is out of memory, not half of it.
@@ -36,14 +37,24 @@ return 1
 
 
 @contextmanager
-def _guarded() -> Iterator[None]:
+def _as_outage() -> Iterator[None]:
+    """Goes around every call to the client."""
+    task = asyncio.current_task()
+    assert task
+    cancellations = task.cancelling()
     try:
         yield
     except (RedisError, OSError) as error:
         raise OutageError(f"Redis: {error}") from None
+    finally:
+        # The client uses Python 3.11's wait_for, which drops a cancellation that comes with its result.
+        if task.cancelling() > cancellations:
+            raise asyncio.CancelledError
 
 
 class RedisStore:
+    """The store that several processes share."""
+
     def __init__(self, url: str, namespace: str, tls: Mapping[str, str] | None = None) -> None:
         self._values, self._queues = f"{namespace}:", f"{namespace}/"
         try:
@@ -59,21 +70,21 @@ class RedisStore:
     async def get(self, *keys: str) -> list[bytes | None]:
         if not keys:
             return []
-        with _guarded():
+        with _as_outage():
             return cast(list[bytes | None], await self._redis.mget([self._values + key for key in keys]))
 
     async def keys(self, prefix: str) -> list[str]:
         pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", self._values + prefix) + "*"
-        with _guarded():
+        with _as_outage():
             found = {key async for key in self._redis.scan_iter(pattern, count=5000)}
         return sorted(key.decode().removeprefix(self._values) for key in found)
 
     async def head(self, queue: str, count: int) -> list[bytes]:
-        with _guarded():
+        with _as_outage():
             return await cast(Awaitable[list[bytes]], self._redis.lrange(self._queues + queue, 0, count - 1))
 
     async def length(self, queue: str) -> int:
-        with _guarded():
+        with _as_outage():
             return await self._redis.llen(self._queues + queue)
 
     async def commit(self, change: Change) -> bool:
@@ -81,13 +92,13 @@ class RedisStore:
         for key, expected in change.expect.items():
             steps.append((self._values + key, "absent" if expected is None else "equals", expected or b"", 0))
         for key, value in change.put.items():
-            lifetime = max(1, change.lifetimes.get(key, KEEP) // timedelta(milliseconds=1))
+            lifetime = max(1, change.lifetimes.get(key, DEFAULT_LIFETIME) // timedelta(milliseconds=1))
             steps.append((self._values + key, "put", value, lifetime))
         steps += [(self._values + key, "delete", b"", 0) for key in change.delete]
         steps += [(self._queues + queue, "append", item, 0) for queue, item in change.append]
         steps += [(self._queues + queue, "remove", item, 0) for queue, item in change.remove]
         arguments: list[Any] = [argument for step in steps for argument in step[1:]]
-        with _guarded():
+        with _as_outage():
             return bool(await self._commit([step[0] for step in steps], arguments))
 
     async def close(self) -> None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from schedwatch.model.errors import ConfigError, OutageError
-from schedwatch.store import KEEP, Change
+from schedwatch.store.protocol import DEFAULT_LIFETIME, Change
 
 IN_MEMORY = Path(":memory:")
 
@@ -42,6 +42,8 @@ def _journal_mode(folder: Path) -> str:
 
 
 class SqliteStore:
+    """The store that needs no server."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
@@ -58,7 +60,7 @@ class SqliteStore:
             raise ConfigError(f"cannot open {path} ({error}); set state_dir to a folder you can write") from None
 
     @contextmanager
-    def _guarded(self) -> Iterator[sqlite3.Connection]:
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
             with self._db:
                 yield self._db
@@ -76,40 +78,40 @@ class SqliteStore:
 
     def _last_write(self, default: float) -> float:
         (latest,) = self._db.execute("SELECT max(expires) FROM entries WHERE key LIKE 'poll:%'").fetchone()
-        return min(latest - KEEP.total_seconds() + _LONGEST_STEP_SECONDS, default) if latest else default
+        return min(latest - DEFAULT_LIFETIME.total_seconds() + _LONGEST_STEP_SECONDS, default) if latest else default
 
     def _value(self, key: str, now: float) -> bytes | None:
         row = self._db.execute("SELECT value FROM entries WHERE key = ? AND expires > ?", (key, now)).fetchone()
         return row[0] if row else None
 
     async def get(self, *keys: str) -> list[bytes | None]:
-        with self._guarded():
+        with self._transaction():
             now = self._clock()
             return [self._value(key, now) for key in keys]
 
     async def keys(self, prefix: str) -> list[str]:
         query = "SELECT key FROM entries WHERE key >= ? AND key < ? AND expires > ? ORDER BY key"
-        with self._guarded() as db:
+        with self._transaction() as db:
             return [key for (key,) in db.execute(query, (prefix, prefix + "\U0010ffff", self._clock()))]
 
     async def head(self, queue: str, count: int) -> list[bytes]:
         query = "SELECT value FROM items WHERE queue = ? ORDER BY position LIMIT ?"
-        with self._guarded() as db:
+        with self._transaction() as db:
             return [value for (value,) in db.execute(query, (queue, count))]
 
     async def length(self, queue: str) -> int:
-        with self._guarded() as db:
+        with self._transaction() as db:
             return int(db.execute("SELECT count(*) FROM items WHERE queue = ?", (queue,)).fetchone()[0])
 
     async def commit(self, change: Change) -> bool:
-        with self._guarded() as db:
+        with self._transaction() as db:
             db.execute("BEGIN IMMEDIATE")
             now = self._clock(note=True)
             if any(self._value(key, now) != value for key, value in change.expect.items()):
                 return False
             db.execute("DELETE FROM entries WHERE expires <= ?", (now,))
             for key, value in change.put.items():
-                expires = now + change.lifetimes.get(key, KEEP).total_seconds()
+                expires = now + change.lifetimes.get(key, DEFAULT_LIFETIME).total_seconds()
                 db.execute("REPLACE INTO entries VALUES (?, ?, ?)", (key, expires, value))
             db.executemany("DELETE FROM entries WHERE key = ?", [(key,) for key in change.delete])
             db.executemany("INSERT INTO items (queue, value) VALUES (?, ?)", change.append)

@@ -13,7 +13,7 @@ import structlog
 from structlog.typing import EventDict, Processor
 
 from schedwatch.model.scrubbing import scrub
-from schedwatch.telemetry.stderr import Outlet, QueuedOutlet
+from schedwatch.telemetry.stderr import DirectStderr, QueuedStderr
 
 # How long the last lines may keep a process from ending.
 _EXIT_SECONDS = 2
@@ -41,12 +41,12 @@ def configure_logging(level: str, *, long_running: bool = False) -> None:
         event = {"event": "log lines were dropped: standard error was stalled or full", "lines": lines}
         return str(render(None, "warning", stamp(None, "warning", event | {"level": "warning"})))
 
-    outlet = (QueuedOutlet if long_running else Outlet)(descriptor, report_loss)
-    if isinstance(outlet, QueuedOutlet):
-        atexit.register(outlet.drain, _EXIT_SECONDS)
+    stderr = (QueuedStderr if long_running else DirectStderr)(descriptor, report_loss)
+    if isinstance(stderr, QueuedStderr):
+        atexit.register(stderr.drain, _EXIT_SECONDS)
     # For every writer, so that messages and tracebacks keep their place among the log's lines.
     encoding = sys.stderr.encoding if sys.stderr else "utf-8"
-    sys.stderr = io.TextIOWrapper(outlet, encoding, "backslashreplace", line_buffering=True)
+    sys.stderr = io.TextIOWrapper(stderr, encoding, "backslashreplace", line_buffering=True)
     sys.excepthook = lambda _kind, error, _trace: sys.stderr.write(scrub("".join(traceback.format_exception(error))))
     structlog.configure(
         processors=[*shared, render],

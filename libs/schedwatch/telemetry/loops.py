@@ -15,16 +15,6 @@ T = TypeVar("T")
 _RETRY_SECONDS = 1
 
 
-async def pause(seconds: float) -> None:
-    """The sleep for a loop that calls Redis or NATS.
-
-    Their clients use Python 3.11's wait_for, which drops a cancellation that comes with its result.
-    """
-    if (task := asyncio.current_task()) and task.cancelling():
-        raise asyncio.CancelledError
-    await asyncio.sleep(seconds)
-
-
 async def retry(what: str, call: Callable[[], Awaitable[T]]) -> T:
     """Waits out an outage of the bus or the store."""
     last_failure = ""
@@ -35,7 +25,7 @@ async def retry(what: str, call: Callable[[], Awaitable[T]]) -> T:
             if str(error) != last_failure:
                 log.warning("waiting out an outage", task=what, error=str(error))
             last_failure = str(error)
-        await pause(_RETRY_SECONDS)
+        await asyncio.sleep(_RETRY_SECONDS)
 
 
 async def forever(what: str, step: Callable[[], Awaitable[float]]) -> NoReturn:
@@ -48,4 +38,7 @@ async def forever(what: str, step: Callable[[], Awaitable[float]]) -> NoReturn:
             if repr(error) != last_failure:
                 log.exception("unexpected failure", task=what)
             rest, last_failure = _RETRY_SECONDS, repr(error)
-        await pause(rest)
+        # A step's own asyncio.wait_for can drop a cancellation on Python 3.11.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError
+        await asyncio.sleep(rest)

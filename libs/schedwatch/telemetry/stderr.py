@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 _MAX_WAITING_BYTES = 2**20
 
 
-class Outlet(io.RawIOBase):
-    """What a full disk or a closed pipe does not take is counted, and `report` words that count once it can be told."""
+class DirectStderr(io.RawIOBase):
+    """Writes at once. It counts the lines that a full disk or a closed pipe refuses; `report` words that count."""
 
     def __init__(self, descriptor: int, report: Callable[[int], str]) -> None:
         self._descriptor, self._report = descriptor, report
@@ -55,8 +55,8 @@ class Outlet(io.RawIOBase):
         return True
 
 
-class QueuedOutlet(Outlet):
-    """A thread does the writing. While the reader is stalled, lines wait up to a limit, and are then dropped."""
+class QueuedStderr(DirectStderr):
+    """Writes from a thread. While the reader is stalled, lines wait up to a limit, and are then dropped."""
 
     def __init__(self, descriptor: int, report: Callable[[int], str]) -> None:
         super().__init__(descriptor, report)

@@ -13,7 +13,7 @@ from schedwatch.config.loading import Config, split_address
 from schedwatch.model.errors import ConfigError
 from schedwatch.query.reader import Reader
 from schedwatch.store import Store
-from schedwatch.telemetry.loops import pause, retry
+from schedwatch.telemetry.loops import retry
 from schedwatch.web.access import Access
 from schedwatch.web.link import share_link
 from schedwatch.web.privacy import hides_jobs
@@ -78,7 +78,6 @@ async def _share(access: Access, url: str, folder: Path) -> None:
     """From when the token is first needed, which perhaps only a poll can tell, until we stop."""
     rest = 0.1
     while not await retry("dashboard", access.hides_jobs):
-        await pause(0)
         # A request that is turned away need not wait for the next round.
         with suppress(TimeoutError):
             async with asyncio.timeout(rest):

@@ -7,13 +7,14 @@ import pytest
 
 from schedwatch.bus import OBSERVATIONS, SNAPSHOTS
 from schedwatch.bus.jetstream import ERROR_HEADER, JetStreamBus
-from schedwatch.bus.layout import Layout
+from schedwatch.bus.layout import StreamLayout
 from schedwatch.bus.local import LocalBus
 from schedwatch.model.errors import OutageError
 from schedwatch.model.snapshot import Snapshot
+from schedwatch.telemetry.metrics import DEAD_LETTERS, LAG_SECONDS
 from tests.support.world import World, minute
 
-LAYOUT = Layout("test")
+LAYOUT = StreamLayout("test")
 
 
 def snapshot(index, cluster="alpha"):
@@ -41,7 +42,7 @@ async def connect(nats):
     opened = []
 
     def connect():
-        opened.append(JetStreamBus([nats.url], LAYOUT))
+        opened.append(JetStreamBus([nats.url], LAYOUT, lag=LAG_SECONDS, dead_letters=DEAD_LETTERS))
         return opened[-1]
 
     yield connect

@@ -10,6 +10,7 @@ from schedwatch.store import Change
 from schedwatch.store.lease import Lease
 from schedwatch.store.redis import RedisStore
 from schedwatch.store.sqlite import SqliteStore
+from tests.support.cancelling import dropped_cancellations
 
 
 @pytest.fixture(params=["sqlite", "redis"])
@@ -91,3 +92,26 @@ async def test_redis_is_an_outage_while_it_is_away_and_works_again_after(redis):
     await asyncio.sleep(0.3)
     assert await store.commit(Change(expect={"k": b"1"}, put={"k": b"2"}))
     await store.close()
+
+
+async def test_redis_drops_no_cancellation(redis):
+    store = RedisStore(redis.url, "a")
+    await store.get("k")
+    for call in (lambda: store.get("k"), lambda: store.commit(Change(put={"k": b"1"}))):
+        assert await dropped_cancellations(call) == []
+    await store.close()
+
+
+async def test_a_cancelled_task_can_still_clean_up(connect):
+    store = connect()
+
+    async def work():
+        try:
+            asyncio.current_task().cancel()
+            await asyncio.sleep(0)
+        finally:
+            for key in "ab":
+                await store.commit(Change(put={key: b"1"}))
+
+    await asyncio.wait([asyncio.create_task(work())])
+    assert await store.keys("") == ["a", "b"]
