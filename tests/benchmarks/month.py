@@ -28,7 +28,7 @@ def record(path, looks):
     with FeedOutput(path) as output:
         for look in range(looks):
             cluster.advance(60)
-            observation = pipeline.remember(cluster.observation())
+            observation = pipeline.add_job_history(cluster.observation())
             output.write(writer.line(observation))
             if look % SAMPLE_EVERY == SAMPLE_EVERY // 2:
                 as_json += SAMPLE_EVERY * len(msgspec.json.encode(observation))

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from schedwatch.alerting.judge import situations_now
-from schedwatch.analysis.reduce import reduce
+from schedwatch.analysis.snapshot import build_snapshot
 from schedwatch.query.polling import poll_once
 from schedwatch.schedulers.slurm import SlurmSettings
 from tests.support.http import Replies
@@ -74,7 +74,7 @@ def read_as_captured(folder):
 
 def judged(observation, toml=""):
     rules = configure(toml).default_rules
-    snapshot = reduce(observation, rules.snapshot)
+    snapshot = build_snapshot(observation, rules.snapshot)
     return snapshot.state, {(found.scenario, found.scope): found for found in situations_now(snapshot, rules.tunings)}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from schedwatch.analysis.analysis import Analysis
-from schedwatch.analysis.reduce import reduce
+from schedwatch.analysis.snapshot import build_snapshot
 from schedwatch.config.loading import parse_config
 from schedwatch.model.observation import Job, Needs, Node, Observation, Queue, Reservation
 from schedwatch.model.reasons import Reason
@@ -106,7 +106,7 @@ class World:
         return Analysis(self.observation(), self.pipeline.rules_of(self.name).snapshot)
 
     def state(self):
-        return reduce(self.observation(), self.pipeline.rules_of(self.name).snapshot).state
+        return build_snapshot(self.observation(), self.pipeline.rules_of(self.name).snapshot).state
 
     def diagnose(self, job_id):
         found = self.analysis().diagnoser.diagnose(self.jobs[job_id])

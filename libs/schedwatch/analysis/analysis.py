@@ -18,6 +18,8 @@ _JUST_ENDED = timedelta(minutes=1)
 
 
 class Analysis:
+    """An observation with its indexes and diagnoses, each computed once."""
+
     def __init__(self, observation: Observation, settings: SnapshotSettings) -> None:
         self.observation, self.settings = observation, settings
         self.pools = Pools(observation, settings)

@@ -37,13 +37,15 @@ _BELIEVED: dict[ReasonCode | None, Cause] = {
 _CLOSED_CODES = ("queue_closed", "queue_draining")
 _REFUSED_CODES = ("bad_resreq", "match_fail")
 # These all say no more than "not yet", so they are diagnosed alike.
-_WAITS_FOR_ROOM = (None, "no_resource", "priority")
+_WAITS_FOR_RESOURCES = (None, "no_resource", "priority")
 _NEVER = datetime.max.replace(tzinfo=UTC)
 _shape_key = msgspec.msgpack.Encoder().encode
 
 
 @dataclass(slots=True)
 class Diagnosis:
+    """Why a job waits, and the nodes that are to blame."""
+
     cause: Cause
     # Most diagnoses are only counted, so the words are made on demand.
     words: Callable[[], str]
@@ -69,13 +71,13 @@ class Diagnoser:
     def __init__(
         self, observation: Observation, settings: SnapshotSettings, pools: Pools, job_index: JobIndex, sees_all: bool
     ) -> None:
-        self._observation, self._settings, self._pools, self._census = observation, settings, pools, job_index
+        self._observation, self._settings, self._pools, self._job_index = observation, settings, pools, job_index
         self._sees_all = sees_all
         self._shapes: dict[bytes, tuple[Fit, Diagnosis | None]] = {}
         self._startable: dict[tuple[Fit, NodeSet, bool], Diagnosis] = {}
 
     @cached_property
-    def room(self) -> NodeIndex:
+    def node_index(self) -> NodeIndex:
         return NodeIndex(self._pools)
 
     def diagnose(self, job: Job) -> Diagnosis:
@@ -107,11 +109,11 @@ class Diagnoser:
         code = job.reason.code if job.reason else None
         # Time limits vary widely, and matter only against a reservation or a queue's limit.
         limit = job.time_limit_seconds if self._observation.reservations or code in _REFUSED_CODES else 0
-        said = None if code in _WAITS_FOR_ROOM else job.reason
+        said = None if code in _WAITS_FOR_RESOURCES else job.reason
         key = _shape_key((job.queue, job.other_queues, job.request, job.needs, said, limit))
         if key not in self._shapes:
             serving = [queue for queue in job.queues if not self._is_closed(queue, job)]
-            fit = Fit(job, serving or list(job.queues), self.room, self._observation)
+            fit = Fit(job, serving or list(job.queues), self.node_index, self._observation)
             self._shapes[key] = fit, self._obstacle(fit, closed=not serving)
         return self._shapes[key]
 
@@ -125,19 +127,19 @@ class Diagnoser:
 
     def _obstacle(self, fit: Fit, *, closed: bool) -> Diagnosis | None:
         """None if nothing that can be seen is in the way."""
-        job, room, code = fit.job, self.room, _code(fit.job)
+        job, node_index, code = fit.job, self.node_index, _code(fit.job)
         if _BELIEVED.get(code) == "chosen":
             return Diagnosis("chosen", lambda: explain.scheduler_says(job))
         if never := self._never_fits(fit):
             return never
-        in_maintenance = fit.in_queue and not fit.in_queue & ~(room.maintenance | room.unhealthy)
-        if (job.reason and job.reason.maintenance) or (in_maintenance and fit.in_queue & room.maintenance):
+        in_maintenance = fit.in_queue and not fit.in_queue & ~(node_index.maintenance | node_index.unhealthy)
+        if (job.reason and job.reason.maintenance) or (in_maintenance and fit.in_queue & node_index.maintenance):
             return Diagnosis("maintenance", explain.behind_maintenance)
         if closed and code != "bad_resreq":
             return Diagnosis("queue_closed", lambda: explain.queue_closed(job))
         if not fit.in_queue and self._observation.nodes_complete and code != "bad_resreq":
             return Diagnosis("no_nodes", explain.no_nodes)
-        out = fit.suitable & room.unhealthy
+        out = fit.suitable & node_index.unhealthy
         could_be_nodes = (code == "match_fail" or code not in _BELIEVED) and not job.needs.reservation
         if could_be_nodes and out and fit.enough(fit.suitable) and not fit.enough(fit.suitable & ~out):
             return self._blame(fit, out)
@@ -147,7 +149,7 @@ class Diagnoser:
             return Diagnosis("reserved", lambda: explain.own_reservation(job))
         if not fit.request or not fit.enough(fit.suitable):
             return Diagnosis("cannot_tell", lambda: explain.cannot_place(fit))
-        return None if fit.enough(fit.usable) else self._no_room(fit)
+        return None if fit.enough(fit.usable) else self._why_not_enough_free(fit)
 
     def _never_fits(self, fit: Fit) -> Diagnosis | None:
         job = fit.job
@@ -164,24 +166,24 @@ class Diagnoser:
             return Diagnosis("never_fits", lambda: passed)
         return None
 
-    def _no_room(self, fit: Fit) -> Diagnosis:
-        room, usable = self.room, fit.usable
-        out = fit.suitable & room.unhealthy
-        free = fit.roomy & room.up
-        for_maintenance = fit.suitable & (room.maintenance | fit.booked_for_maintenance) & ~out
-        unreserved = free & ~(room.reserved | fit.booked | for_maintenance)
+    def _why_not_enough_free(self, fit: Fit) -> Diagnosis:
+        node_index, usable = self.node_index, fit.usable
+        out = fit.suitable & node_index.unhealthy
+        free = fit.with_enough_free & node_index.up
+        for_maintenance = fit.suitable & (node_index.maintenance | fit.booked_for_maintenance) & ~out
+        unreserved = free & ~(node_index.reserved | fit.booked | for_maintenance)
         if fit.enough(unreserved):
-            return Diagnosis("backfill", lambda: explain.kept_for_another(fit, unreserved & room.planned))
+            return Diagnosis("backfill", lambda: explain.kept_for_another(fit, unreserved & node_index.planned))
         if _is_material(for_maintenance, fit) and fit.enough(unreserved | for_maintenance):
             return Diagnosis("maintenance", explain.behind_maintenance)
         if fit.enough(free):
             return Diagnosis("reserved", lambda: explain.reserved(fit, free & ~usable))
         if _is_material(out, fit) and fit.enough(free | out):
             return self._blame(fit, out)
-        asleep = fit.suitable & ~(room.up | room.unhealthy | room.maintenance)
+        asleep = fit.suitable & ~(node_index.up | node_index.unhealthy | node_index.maintenance)
         if asleep and fit.enough(free | asleep):
             return Diagnosis("cannot_tell", lambda: explain.not_running(fit, asleep))
-        open_nodes = fit.suitable & room.up & ~room.reserved
+        open_nodes = fit.suitable & node_index.up & ~node_index.reserved
         if fit.free_in_total(open_nodes):
             return Diagnosis("fragmented", lambda: explain.fragmented(fit, open_nodes))
         return Diagnosis("full", lambda: explain.full(fit, open_nodes))
@@ -194,20 +196,22 @@ class Diagnoser:
     def _blockers(self) -> list[tuple[tuple[int, datetime], Fit]]:
         """Jobs that wait for room, for which a scheduler may keep nodes idle; the first of each kind."""
         first: dict[tuple[str, NodeSet], tuple[tuple[int, datetime], Fit]] = {}
-        for job in self._census.pending:
+        for job in self._job_index.pending:
             if _code(job) in _BELIEVED:
                 continue
             fit, diagnosis = self._shape(job)
             if diagnosis and diagnosis.cause in ("full", "fragmented", "backfill", "reserved", "nodes_unhealthy"):
                 key = (job.queue, fit.suitable)
                 # A job that needs a failed node cannot be planned, and keeps nothing.
-                if fit.enough(fit.suitable & ~self.room.unhealthy) and (key not in first or _rank(job) < first[key][0]):
+                if fit.enough(fit.suitable & ~self.node_index.unhealthy) and (
+                    key not in first or _rank(job) < first[key][0]
+                ):
                     first[key] = _rank(job), fit
         return list(first.values())
 
     @cached_property
     def _queues_found_full(self) -> set[str]:
-        return {queue for job in self._census.pending if _code(job) == "no_resource" for queue in job.queues}
+        return {queue for job in self._job_index.pending if _code(job) == "no_resource" for queue in job.queues}
 
     def _why_not_started(self, fit: Fit, kept: NodeSet, has_plan: bool) -> Diagnosis:
         job, usable = fit.job, fit.usable
@@ -216,7 +220,7 @@ class Diagnoser:
         if has_plan:
             return Diagnosis("backfill", explain.planned)
         usable &= ~kept
-        unexplained = _code(job) not in (*_WAITS_FOR_ROOM, *_CLOSED_CODES)
+        unexplained = _code(job) not in (*_WAITS_FOR_RESOURCES, *_CLOSED_CODES)
         if unexplained or not self._sees_all or job.needs.unmodelled or len(fit.request) < len(job.request):
             return Diagnosis("cannot_tell", lambda: explain.fits_in_doubt(fit, usable, self.not_considered(job)))
         # If the scheduler has looked for room and found none, a rule that we cannot see may be why.
@@ -228,7 +232,7 @@ class Diagnoser:
             and not self._observation.unwatched
             and _code(job) not in _CLOSED_CODES
             and any(queue and queue.state == "open" for queue in states)
-            and fit.enough(usable & self.room.idle)
+            and fit.enough(usable & self.node_index.idle)
         )
         unchecked = [] if proven else self.not_considered(job)
         return Diagnosis("not_started", lambda: explain.not_started(fit, usable, unchecked), proven=proven)

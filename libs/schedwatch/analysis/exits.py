@@ -61,6 +61,8 @@ def summarise_exits(analysis: Analysis) -> Exits:
 
 
 class Burst:
+    """The jobs that failed within the exit window, and what they have in common."""
+
     def __init__(self, failed: list[Job], ended: list[Job], analysis: Analysis) -> None:
         self.failed, self.total = failed, _tasks(failed)
         self._ended, self._analysis = ended, analysis

@@ -10,7 +10,7 @@ from schedwatch.model.observation import Job, Queue
 
 
 def _names(fit: Fit, nodes: NodeSet) -> str:
-    return abridge(fit.room.names(nodes), 80)
+    return abridge(fit.node_index.names(nodes), 80)
 
 
 def _unchecked(rules: list[str]) -> str:
@@ -85,14 +85,14 @@ def over_queue_limit(job: Job, queue: Queue) -> str:
 
 
 def nodes_out(fit: Fit, blamed: NodeSet) -> str:
-    nodes = fit.room.members(blamed)
+    nodes = fit.node_index.members(blamed)
     state = nodes[0].state if len({node.state for node in nodes}) == 1 else "unhealthy"
     reasons = Counter(sorted(node.reason for node in nodes if node.reason))
     quoted = "".join(f' "{words.clip(reason, 60)}"' for reason, _ in reasons.most_common(1))
     named = _names(fit, blamed) + quoted + (" and other reasons" if len(reasons) > 1 else "")
     if blamed & fit.required:
         return f"It asks for {'a node that is' if len(nodes) == 1 else 'nodes that are'} {state}: {named}."
-    suitable, up = fit.suitable.bit_count(), (fit.suitable & fit.room.up).bit_count()
+    suitable, up = fit.suitable.bit_count(), (fit.suitable & fit.node_index.up).bit_count()
     if len(nodes) == suitable:
         return f"Every node that could take it is {state}: {named}."
     text = f"{len(nodes):,} of the {suitable:,} nodes that could take it {words.verb(len(nodes))} {state}: {named}."
@@ -106,28 +106,28 @@ def kept_for_another(fit: Fit, kept: NodeSet) -> str:
 
 
 def reserved(fit: Fit, held: NodeSet) -> str:
-    by = [item.name for item in fit.reservations if fit.room.named(item.nodes) & held]
+    by = [item.name for item in fit.reservations if fit.node_index.named(item.nodes) & held]
     named = f" ({words.clip(words.listing(by, 3))})" if by else ""
     return f"There is room on {_names(fit, held)}, but a reservation{named} holds it, now or before the job would end."
 
 
 def not_running(fit: Fit, asleep: NodeSet) -> str:
-    states = " or ".join(sorted({node.state.replace("_", " ") for node in fit.room.members(asleep)}))
+    states = " or ".join(sorted({node.state.replace("_", " ") for node in fit.node_index.members(asleep)}))
     return f"Cannot tell: it would fit on {_names(fit, asleep)} ({states})."
 
 
 def _also_out(fit: Fit) -> str:
-    out = fit.suitable & fit.room.unhealthy
+    out = fit.suitable & fit.node_index.unhealthy
     return f" Out of service: {_names(fit, out)}." if out else ""
 
 
 def fragmented(fit: Fit, nodes: NodeSet) -> str:
     resource = fit.scarcest(nodes)
-    free, each = fit.room.free.total(resource, nodes), fit.share[resource]
-    able = (fit.room.free.at_least(resource, each) & nodes).bit_count()
+    free, each = fit.node_index.free.total(resource, nodes), fit.share[resource]
+    able = (fit.node_index.free.at_least(resource, each) & nodes).bit_count()
     text = f"Enough is free, but in pieces: {words.amount(resource, free)} free"
     if not able:
-        most = words.quantity(resource, fit.room.free.total(resource, nodes, 1))
+        most = words.quantity(resource, fit.node_index.free.total(resource, nodes, 1))
         text += f", at most {most} on a node, and it needs {words.quantity(resource, each)}."
     elif able < fit.count:
         text += f", with {words.quantity(resource, each)} on only {able:,} of the {fit.count:,} nodes that it needs."
@@ -139,9 +139,9 @@ def fragmented(fit: Fit, nodes: NodeSet) -> str:
 
 
 def full(fit: Fit, nodes: NodeSet) -> str:
-    room = fit.room
-    resource = min(fit.request, key=lambda name: (room.free.total(name, nodes) / fit.request[name], name))
-    free, total = room.free.total(resource, nodes), room.capacity.total(resource, nodes)
+    node_index = fit.node_index
+    resource = min(fit.request, key=lambda name: (node_index.free.total(name, nodes) / fit.request[name], name))
+    free, total = node_index.free.total(resource, nodes), node_index.capacity.total(resource, nodes)
     where = "The nodes that could take it are" if fit.suitable != fit.in_queue else "The queue is"
     wanted = words.quantity(resource, fit.request[resource])
     return f"{where} full: {words.share(resource, free, total)} free, and it needs {wanted}.{_also_out(fit)}"

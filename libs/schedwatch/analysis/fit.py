@@ -23,8 +23,10 @@ class Shortage:
 
 
 class Fit:
-    def __init__(self, job: Job, queues: list[str], room: NodeIndex, observation: Observation) -> None:
-        self.job, self.room = job, room
+    """Which nodes could take a job's request: when empty, and now."""
+
+    def __init__(self, job: Job, queues: list[str], node_index: NodeIndex, observation: Observation) -> None:
+        self.job, self.node_index = job, node_index
         needs = job.needs
         self._named = count(needs.required_nodes) if needs.required_nodes else 0
         self.count = max(needs.nodes, self._named, 1)
@@ -32,34 +34,34 @@ class Fit:
         self.request = {
             name: amount
             for name, amount in job.request.items()
-            if amount > 0 and (name in room.offered or name.startswith("gpu") or observation.nodes_complete)
+            if amount > 0 and (name in node_index.offered or name.startswith("gpu") or observation.nodes_complete)
         }
-        self.in_queue = reduce(or_, map(room.of_queue, queues), 0)
-        self.required = room.named(needs.required_nodes) if needs.required_nodes else 0
+        self.in_queue = reduce(or_, map(node_index.of_queue, queues), 0)
+        self.required = node_index.named(needs.required_nodes) if needs.required_nodes else 0
         self.candidates = self._candidates()
         self.share = self._even_share()
-        self.suitable = room.capacity.having(self.share, self.candidates)
-        self.roomy = room.free.having(self.share, self.suitable)
+        self.suitable = node_index.capacity.having(self.share, self.candidates)
+        self.with_enough_free = node_index.free.having(self.share, self.suitable)
         if needs.exclusive:
-            self.roomy &= room.idle
+            self.with_enough_free &= node_index.idle
         self.reservations = self._reservations_in_the_way(observation)
         self.booked = self.booked_for_maintenance = 0
         for reservation in self.reservations:
             if reservation.maintenance:
-                self.booked_for_maintenance |= room.named(reservation.nodes)
+                self.booked_for_maintenance |= node_index.named(reservation.nodes)
             else:
-                self.booked |= room.named(reservation.nodes)
-        held = room.reserved | room.planned | self.booked | self.booked_for_maintenance
-        self.usable = self.roomy & room.up & ~held
+                self.booked |= node_index.named(reservation.nodes)
+        held = node_index.reserved | node_index.planned | self.booked | self.booked_for_maintenance
+        self.usable = self.with_enough_free & node_index.up & ~held
 
     def _candidates(self) -> NodeSet:
-        needs, room, nodes = self.job.needs, self.room, self.in_queue
+        needs, node_index, nodes = self.job.needs, self.node_index, self.in_queue
         if needs.features:
             nodes &= reduce(
-                or_, (reduce(and_, map(room.with_feature, all_of), EVERY_NODE) for all_of in needs.features)
+                or_, (reduce(and_, map(node_index.with_feature, all_of), EVERY_NODE) for all_of in needs.features)
             )
         if needs.excluded_nodes:
-            nodes &= ~room.named(needs.excluded_nodes)
+            nodes &= ~node_index.named(needs.excluded_nodes)
         if self._named == self.count:
             nodes &= self.required
         return nodes
@@ -96,7 +98,7 @@ class Fit:
         """Proof that the request can never fit. Unless `strict`, it may use more nodes than it names."""
         if self.enough(self.suitable):
             return None
-        capacity = self.room.capacity
+        capacity = self.node_index.capacity
         for resource, wanted in self.job.needs.per_node.items():
             if wanted > (most := capacity.total(resource, self.candidates, 1)) + SLACK:
                 return Shortage(resource, wanted, most, 1)
@@ -110,9 +112,9 @@ class Fit:
         """The resource that the fewest of these nodes have enough of, free."""
 
         def supply(resource: str) -> tuple[int, str]:
-            return (self.room.free.at_least(resource, self.share[resource]) & nodes).bit_count(), resource
+            return (self.node_index.free.at_least(resource, self.share[resource]) & nodes).bit_count(), resource
 
         return min(self.share, key=supply)
 
     def free_in_total(self, nodes: NodeSet) -> bool:
-        return all(self.room.free.total(name, nodes) >= amount - SLACK for name, amount in self.request.items())
+        return all(self.node_index.free.total(name, nodes) >= amount - SLACK for name, amount in self.request.items())

@@ -8,6 +8,8 @@ from schedwatch.model.settings import SnapshotSettings
 
 
 class JobIndex:
+    """An observation's jobs, by state and queue."""
+
     def __init__(self, observation: Observation, settings: SnapshotSettings) -> None:
         jobs = observation.jobs.values()
         self.pending = [job for job in jobs if job.state == "pending"]

@@ -26,8 +26,8 @@ def as_set(flags: Iterable[bool]) -> NodeSet:
     return int.from_bytes(bytes(flags), "little")
 
 
-class Measure:
-    """A figure for every node and resource. Everything is worked out when it is first asked for."""
+class NodeAmounts:
+    """An amount, such as free capacity, for every node and resource. Each is computed when first asked for."""
 
     def __init__(self, pools: list[Pool], values: Callable[[Pool, str], Iterable[Amount]]) -> None:
         self._pools, self._values = pools, values
@@ -86,11 +86,13 @@ def _free(pool: Pool, resource: str) -> Iterable[Amount]:
 
 
 class NodeIndex:
+    """The cluster's nodes, as sets by state, queue, feature and capacity."""
+
     def __init__(self, pools: Pools) -> None:
         self._pools = pools
         self.nodes = [node for pool in pools.all for node in pool.nodes]
-        self.capacity = Measure(pools.all, _capacity)
-        self.free = Measure(pools.all, _free)
+        self.capacity = NodeAmounts(pools.all, _capacity)
+        self.free = NodeAmounts(pools.all, _free)
         self.offered = {resource for pool in pools.all for resource in pool.kind.capacity}
         self.up = self._where(lambda pool: pool.kind.state == "up")
         self.reserved = self._where(lambda pool: pool.kind.reserved)

@@ -47,22 +47,22 @@ def find_overcommit(analysis: Analysis) -> Overcommit:
 
 def _suspects(analysis: Analysis) -> set[str]:
     """A scheduler may cap what it reports at the capacity, so the jobs on each full node are added up too."""
-    suspects, room_left = set(), defaultdict[str, dict[str, float]](dict)
+    suspects, free_by_resource = set(), defaultdict[str, dict[str, float]](dict)
     for pool in analysis.pools.all:
         for resource, column in pool.taken.items() if _is_forbidden(pool.kind, analysis.observation) else ():
             capacity, most = pool.kind.capacity[resource] + SLACK, max(column)
             brim = max(capacity - 2 * SLACK, SLACK)
             if most >= brim:
                 full = [node.name for node, used in zip(pool.nodes, column, strict=True) if used >= brim]
-                room_left[resource].update(dict.fromkeys(full, capacity))
+                free_by_resource[resource].update(dict.fromkeys(full, capacity))
                 if most > capacity:
                     suspects.update(full)
-    for resource, room in room_left.items():
-        for placement in filterfalse(room.keys().isdisjoint, [job.placement for job in analysis.job_index.placed]):
+    for resource, free_on in free_by_resource.items():
+        for placement in filterfalse(free_on.keys().isdisjoint, [job.placement for job in analysis.job_index.placed]):
             for name, share in placement.items():
-                if name in room:
-                    room[name] -= share.get(resource, 0)
-        suspects.update([name for name, left in room.items() if left < 0])
+                if name in free_on:
+                    free_on[name] -= share.get(resource, 0)
+        suspects.update([name for name, left in free_on.items() if left < 0])
     return suspects
 
 

@@ -57,6 +57,8 @@ class Pool:
 
 
 class Pools:
+    """An observation's nodes, grouped so that alike ones are handled once."""
+
     def __init__(self, observation: Observation, settings: SnapshotSettings) -> None:
         alike: dict[object, list[Node]] = defaultdict(list)
         kind, capacity, members = None, None, list[Node]()

@@ -105,7 +105,7 @@ def stalls_by_cause(analysis: Analysis, stalled: list[Stalled], explained: int) 
 
 
 def _explained(analysis: Analysis, stall: Stall, job: Job, diagnosis: Diagnosis) -> Stall:
-    blamed = abridge(analysis.diagnoser.room.names(diagnosis.blamed), 80) if diagnosis.blamed else ""
+    blamed = abridge(analysis.diagnoser.node_index.names(diagnosis.blamed), 80) if diagnosis.blamed else ""
     return replace(stall, why=words.clip(diagnosis.why(job), 300), nodes=blamed)
 
 

@@ -32,6 +32,8 @@ _SECRET_LIKE = re.compile(r"://|(?<![^\W_])(?=(?:[A-Za-z]*+\d++(?=[A-Za-z])){2})
 
 
 class SiteSettings(Settings, frozen=True, kw_only=True):
+    """The top-level keys of the configuration file."""
+
     namespace: str = "schedwatch"
     nats_url: Secret | None = None
     redis_url: Secret | None = None
@@ -75,6 +77,8 @@ def split_address(address: str) -> tuple[str, int]:
 
 @dataclass(frozen=True)
 class Config:
+    """The whole configuration, checked and with its defaults filled in."""
+
     site: SiteSettings
     state_dir: Path
     clusters: list[ClusterSettings]

@@ -53,4 +53,4 @@ def _explain(message: str, text: str) -> str:
     if not (char := line[int(place[2]) - 1 :][:1]).isprintable():
         name = unicodedata.name(char, "control character").lower()
         return f"{message}; there is an invisible character there, U+{ord(char):04X} ({name}); retype it"
-    return next((f"{message}; {slip}" for look, slip in _SLIPS.items() if re.match(look, line[:1000])), message)
+    return next((f"{message}; {slip}" for pattern, slip in _SLIPS.items() if re.match(pattern, line[:1000])), message)

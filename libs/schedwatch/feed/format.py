@@ -23,6 +23,7 @@ _BLANK = re.compile(rb"[ \t\r\xef\xbb\xbf]*(?:(?:#|//|```)[^\r]*\r?)?")
 _ONE_ON_EACH = "write one object on each line"
 
 
+# One line of a feed. A docstring here would change the published schema.
 class Line(Struct, kw_only=True, omit_defaults=True):
     at: Instant
     version: int = 0
@@ -47,7 +48,9 @@ class Line(Struct, kw_only=True, omit_defaults=True):
         )
 
 
-class Parsed(NamedTuple):
+class ParsedLine(NamedTuple):
+    """A line of a feed, with what was noticed while it was parsed."""
+
     line: Line
     # The same for a line that is sent again.
     digest: int
@@ -71,7 +74,7 @@ def is_cut_short(text: bytes) -> bool:
     return False
 
 
-def parse_line(text: bytes) -> Parsed:
+def parse_line(text: bytes) -> ParsedLine:
     notes: list[str] = []
     found = _decode(text.decode("utf-8-sig", "replace"), notes)
     if not isinstance(found, dict):
@@ -88,7 +91,7 @@ def parse_line(text: bytes) -> Parsed:
     if (at := bounded(line.at)) is None:
         raise UnreadableError(f"`at` is in the year {line.at.year}")
     line.at = at
-    return Parsed(line, hash(text.strip()), notes)
+    return ParsedLine(line, hash(text.strip()), notes)
 
 
 def _decode(text: str, notes: list[str]) -> object:

@@ -1,4 +1,4 @@
-"""Turns the life stories of jobs into a feed, as if the cluster had been polled every minute."""
+"""Turns the accounting records of jobs into a feed, as if the cluster had been polled every minute."""
 
 import heapq
 from collections import defaultdict
@@ -17,7 +17,7 @@ _TAIL = 3600
 
 
 def _idle_offsets() -> Iterator[int]:
-    """Timers need looks to run on, but few of them run long after the last event."""
+    """Timers need observations to run on, but few of them run long after the last event."""
     return chain(range(_POLL, 5400, _POLL), range(5400, 90_000, 600), count(90_000, 21_600))
 
 
@@ -36,45 +36,47 @@ def _stages(job: Job) -> Iterator[tuple[datetime, Patch | None]]:
         yield job.ended_at, whole
 
 
-def _look_of(at: datetime) -> int:
+def _next_poll(at: datetime) -> int:
     return -int(-at.timestamp() // _POLL) * _POLL
 
 
 def history_lines(jobs: Iterable[tuple[str, Job]]) -> Iterator[bytes]:
     """Each job comes with its cluster, which may be empty."""
-    looks: dict[str, dict[int, list[Job]]] = defaultdict(lambda: defaultdict(list))
+    polls: dict[str, dict[int, list[Job]]] = defaultdict(lambda: defaultdict(list))
     for cluster, job in jobs:
-        for look in {_look_of(at) for at in (job.submitted_at, job.started_at, job.ended_at) if at}:
-            looks[cluster][look].append(job)
+        for poll_at in {_next_poll(at) for at in (job.submitted_at, job.started_at, job.ended_at) if at}:
+            polls[cluster][poll_at].append(job)
     # By time across clusters, as a recording of a fleet would be.
-    for _, line in heapq.merge(*(_cluster_lines(cluster, found) for cluster, found in looks.items())):
+    for _, line in heapq.merge(*(_cluster_lines(cluster, found) for cluster, found in polls.items())):
         yield line
 
 
-def _cluster_lines(cluster: str, looks: dict[int, list[Job]]) -> Iterator[tuple[int, bytes]]:
+def _cluster_lines(cluster: str, polls: dict[int, list[Job]]) -> Iterator[tuple[int, bytes]]:
     numbers = count()
 
-    def encoded(look: int, changes: dict[str, Patch | None]) -> tuple[int, bytes]:
+    def encoded(poll_at: int, changes: dict[str, Patch | None]) -> tuple[int, bytes]:
         removed = [job_id for job_id, patch in changes.items() if patch is None]
         line = Line(
-            at=datetime.fromtimestamp(look, UTC),
+            at=datetime.fromtimestamp(poll_at, UTC),
             cluster=cluster,
             full=next(numbers) == 0,
             jobs=[patch for patch in changes.values() if patch],
             removed={"jobs": removed} if removed else {},
         )
-        return look, msgspec.json.encode(line) + b"\n"
+        return poll_at, msgspec.json.encode(line) + b"\n"
 
-    times = sorted(looks)
-    for look, following in zip(times, [*times[1:], times[-1] + _TAIL], strict=True):
-        stages = [(at, job.id, patch) for job in looks[look] for at, patch in _stages(job) if _look_of(at) == look]
+    times = sorted(polls)
+    for poll_at, following in zip(times, [*times[1:], times[-1] + _TAIL], strict=True):
+        stages = [
+            (at, job.id, patch) for job in polls[poll_at] for at, patch in _stages(job) if _next_poll(at) == poll_at
+        ]
         changes: dict[str, Patch | None] = {}
         for _, job_id, patch in sorted(stages, key=lambda stage: stage[:2]):
-            # A job that ends and is requeued within one look needs two lines, or its exit would be lost.
+            # A job that ends and is requeued within one poll needs two lines, or its exit would be lost.
             if (earlier := changes.get(job_id)) and earlier["state"] in ENDED:
-                yield encoded(look, changes)
+                yield encoded(poll_at, changes)
                 changes = {}
             changes[job_id] = patch
-        yield encoded(look, changes)
-        for offset in takewhile((following - look).__gt__, _idle_offsets()):
-            yield encoded(look + offset, {})
+        yield encoded(poll_at, changes)
+        for offset in takewhile((following - poll_at).__gt__, _idle_offsets()):
+            yield encoded(poll_at + offset, {})

@@ -12,6 +12,8 @@ _PACKED_STEP = 256
 
 
 class LineSplitter:
+    """Splits a stream of bytes, plain or zstd, into lines."""
+
     def __init__(self) -> None:
         self._packed: bool | None = None
         self._frame: zstandard.ZstdDecompressionObj | None = None

@@ -15,7 +15,9 @@ _REMEMBERED_LINES = 2048
 Place = Literal["next", "repeat", "late", "set_back"]
 
 
-class Order:
+class LineOrder:
+    """Tells whether a line is the next, a repeat, late, or from a clock that was set back."""
+
     def __init__(self) -> None:
         self.latest: datetime | None = None
         # By digest, the round in which a line came. One of an earlier round is new: a clock may pass a time twice.

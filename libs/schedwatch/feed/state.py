@@ -8,9 +8,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from schedwatch.feed import records
-from schedwatch.feed.blind_spots import BlindSpots
-from schedwatch.feed.format import Line, Parsed, Patch
-from schedwatch.feed.order import REORDERING, Order, Place
+from schedwatch.feed.format import Line, ParsedLine, Patch
+from schedwatch.feed.missing_data import MissingData
+from schedwatch.feed.order import REORDERING, LineOrder, Place
 from schedwatch.feed.records import KINDS, Kind, merge, plain_spelling
 from schedwatch.model.observation import ENDED, Job, Node, Observation, Queue, Resources
 from schedwatch.model.words import clip, duration
@@ -26,11 +26,13 @@ _COLLECTION_OF = {kind: collection for collection, kind in KINDS.items()}
 
 
 class FeedState:
+    """What a feed's lines have said about one cluster so far."""
+
     def __init__(self, cluster: str, keep_ended: timedelta = _KEEP_ENDED) -> None:
         self._keep_ended = keep_ended
         # Its dicts are changed in place, and copied into each observation.
         self._known = Observation(cluster=cluster, at=_NEVER, scheduler="feed")
-        self.order, self.blind_spots = Order(), BlindSpots()
+        self.order, self.missing_data = LineOrder(), MissingData()
         # Together these increase with every line.
         self.clock_steps, self.at = 0, _NEVER
         self._unrecorded_steps = 0
@@ -56,12 +58,12 @@ class FeedState:
         self.problems: list[str] = []
         self.refused_any = False
 
-    def apply(self, parsed: Parsed) -> Observation:
+    def apply(self, parsed: ParsedLine) -> Observation:
         """For a file of the past."""
         self.take(parsed)
         return self.observation()
 
-    def take(self, parsed: Parsed, now: datetime | None = None, written_at: datetime | None = None) -> Place:
+    def take(self, parsed: ParsedLine, now: datetime | None = None, written_at: datetime | None = None) -> Place:
         """Raises UnreadableError, with nothing changed, if the line as a whole is unusable.
 
         A live line comes with our clock, and with the time to take for it if its own is in doubt.
@@ -94,14 +96,14 @@ class FeedState:
                 self.problems.append(note)
         return place
 
-    def miss(self, cause: str) -> None:
+    def note_lost_lines(self, cause: str) -> None:
         """From here to the next full line, what is known may be out of date."""
         self.revision += 1
-        spots = self.blind_spots
-        spots.of_lines = spots.of_lines or f"changes may be missing until the next full line, because {cause}"
+        missing = self.missing_data
+        missing.of_lines = missing.of_lines or f"changes may be missing until the next full line, because {cause}"
 
     def observation(self) -> Observation:
-        known, spots = self._known, self.blind_spots
+        known, missing = self._known, self.missing_data
         if self.error:
             error, scheduler = self.error
             return Observation(
@@ -116,9 +118,9 @@ class FeedState:
             jobs=dict(known.jobs),
             reason_logs=dict(known.reason_logs),
             earlier_exits=dict(known.earlier_exits),
-            refused=known.refused + len(spots),
-            refused_jobs=known.refused_jobs + spots.jobs,
-            refusal=known.refusal or spots.first,
+            refused=known.refused + len(missing),
+            refused_jobs=known.refused_jobs + missing.jobs,
+            refusal=known.refusal or missing.first,
         )
 
     def resume(self, last: Observation, last_line_at: datetime | None) -> None:
@@ -135,7 +137,7 @@ class FeedState:
         named = {queue for node in last.nodes.values() for queue in node.queues}
         self._queue_names = {plain_spelling(name): name for name in (*named, *last.queues)}
         for position in range(last.refused):
-            self.blind_spots.add(last.refusal, Job if position < last.refused_jobs else None)
+            self.missing_data.add(last.refusal, Job if position < last.refused_jobs else None)
         for job in last.jobs.values():
             self._keep(job)
             if job.ended_at:
@@ -162,7 +164,7 @@ class FeedState:
         if line.full:
             self._known = Observation(cluster=before.cluster, at=line.at, scheduler="feed")
             self._is_recording, self.has_base, self._full_at = line.recorded is not None, True, line.at
-            self.blind_spots = BlindSpots()
+            self.missing_data = MissingData()
             for index in (self._mentioned, self._expiring, self._shares, self._own_allocation, self._queue_names):
                 index.clear()
         self._merge_header(line, dict(recorded), late=late)
@@ -185,11 +187,11 @@ class FeedState:
             try:
                 reservations = records.read_reservations(line.reservations, self._notes)
                 if not late:
-                    header["reservations"], self.blind_spots.of_reservations = reservations, ""
+                    header["reservations"], self.missing_data.of_reservations = reservations, ""
                 elif reservations != self._known.reservations:
                     self._leave_out("a list of reservations", line, self.at)
             except ValueError as error:
-                header["reservations"], self.blind_spots.of_reservations = None, self._refuse(str(error))
+                header["reservations"], self.missing_data.of_reservations = None, self._refuse(str(error))
         self._known = replace(self._known, **header)
 
     def _merge_records(
@@ -209,13 +211,13 @@ class FeedState:
                     self._merge_queue(key, patch)
             except ValueError as error:
                 problem = self._refuse(records.describe_refusal(kind, key, position, error))
-                self.blind_spots.add_record(problem, kind, key, "state" in patch)
+                self.missing_data.add_record(problem, kind, key, "state" in patch)
                 if kind is Node and "state" in patch and key in self._known.nodes:
                     self._known.nodes[key] = replace(self._known.nodes[key], state="unknown")
                 continue
             if not line.full:
                 is_over = kind is Job and "state" in patch and self._known.jobs[key].state in ENDED
-                self.blind_spots.mend(kind, key, None if is_over else set(patch))
+                self.missing_data.resolve(kind, key, None if is_over else set(patch))
                 self._mentioned[kind, key] = line.at
 
     def _refuse(self, problem: str) -> str:
@@ -240,9 +242,9 @@ class FeedState:
             problem = f"{what} is left out, being {duration(newer - line.at)} older than an earlier line"
             self.problems.append(problem)
             if self._is_live and record:
-                self.blind_spots.add_record(problem, *record, True)
+                self.missing_data.add_record(problem, *record, True)
             elif self._is_live:
-                self.miss(problem)
+                self.note_lost_lines(problem)
 
     def _merge_queue(self, name: str, patch: Patch) -> None:
         queue = merge(Queue, self._known.queues.get(name), patch, self._notes, exact=self._is_recording)
@@ -333,7 +335,7 @@ class FeedState:
         removed = getattr(self._known, collection).pop(key, None)
         if kind := KINDS.get(collection):
             self._mentioned.pop((kind, key), None)
-            self.blind_spots.mend(kind, key)
+            self.missing_data.resolve(kind, key)
         if isinstance(removed, Job) and collection == "jobs":
             self._unplace(removed)
             self._expiring.pop(key, None)

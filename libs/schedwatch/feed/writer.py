@@ -15,6 +15,8 @@ _HEADER = [name for name in RECORDED_FIELDS if name not in COLLECTIONS]
 
 
 class FeedWriter:
+    """Turns observations into feed lines, each with only what has changed."""
+
     def __init__(self) -> None:
         self._last: dict[str, Observation] = {}
 

@@ -14,7 +14,7 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from schedwatch.analysis.carry import carry
+from schedwatch.analysis.job_history import with_job_history
 from schedwatch.bus import OBSERVATIONS, Bus
 from schedwatch.model.observation import Observation
 from schedwatch.model.packing import Packer, unpack_observation
@@ -156,7 +156,9 @@ class Poller:
         clock_steps, at = polls.next_position(
             load(last_poll_key, stored, polls.LastPoll), now if observation.error else observation.at
         )
-        observation = carry(self._previous, replace(observation, at=at, clock_steps=clock_steps), self._exit_window)
+        observation = with_job_history(
+            self._previous, replace(observation, at=at, clock_steps=clock_steps), self._exit_window
+        )
         packed, error, quiet = self._packer.pack(observation), observation.error, self._cluster.longest_quiet
         stamp = msgspec.json.encode(
             polls.LastPoll(

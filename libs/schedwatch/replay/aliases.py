@@ -15,7 +15,7 @@ _DISTINCT = 5
 
 
 class Aliases:
-    """A name always gets the same alias. The key is thrown away, so no list of names can undo it."""
+    """Gives each name one random alias. The key is thrown away, so no list of names can undo it."""
 
     def __init__(self) -> None:
         self._key = secrets.token_bytes(32)
@@ -25,8 +25,8 @@ class Aliases:
         return name and f"{kind}-{digest.translate(_LETTERS).decode()}"
 
 
-class Names:
-    """Names are compared by their letters and digits alone, so `Ada.King` is `ada_king`."""
+class NameReplacer:
+    """Replaces known names in free text. Only letters and digits count, so `Ada.King` is `ada_king`."""
 
     def __init__(self, aliases: Aliases) -> None:
         self._aliases = aliases

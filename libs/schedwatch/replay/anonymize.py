@@ -16,7 +16,7 @@ from schedwatch.model.hostlist import expand, fold
 from schedwatch.model.observation import Hints, Job, Node, Observation, Queue, Reservation
 from schedwatch.model.reasons import SENTENCES
 from schedwatch.model.words import listing
-from schedwatch.replay.aliases import Aliases, Names
+from schedwatch.replay.aliases import Aliases, NameReplacer
 
 log = structlog.get_logger()
 
@@ -46,10 +46,12 @@ def _holds_text(kind: Any) -> bool:
 
 
 class Anonymizer:
+    """Replaces the user, account and job names in observations with aliases."""
+
     def __init__(self) -> None:
         self._aliases = Aliases()
         # Jobs are called "test" or "gpu", so their names are looked for in free text only, and not in labels.
-        self._owners, self._all = Names(self._aliases), Names(self._aliases)
+        self._owners, self._all = NameReplacer(self._aliases), NameReplacer(self._aliases)
         # A label keeps its first spelling: a queue that changed its name would end one incident and open another.
         self._labels: dict[str, str] = {}
         self._late: set[str] = set()
@@ -89,7 +91,7 @@ class Anonymizer:
         return anonymized
 
     def _meet(self, observation: Observation) -> None:
-        """Everyone is named first, so that this very look loses their names too."""
+        """Everyone is named first, so that this very observation loses their names too."""
         for job in (*observation.jobs.values(), *observation.earlier_exits.values()):
             self._name("user", job.user)
             self._name("account", job.account)

@@ -17,6 +17,8 @@ _KINDS = ("opened", "updated", "reminder", "resolved")
 
 
 class Backtest:
+    """Runs the pipeline over a recording, and counts the notices and who would have got them."""
+
     def __init__(self, rules_of: Callable[[str], Rules], receivers: Sequence[ReceiverSettings], site: Site) -> None:
         self._pipeline, self._routes = Pipeline(rules_of), [receiver.route(site) for receiver in receivers]
         self._open: dict[str, DeliveryState] = {}

@@ -22,6 +22,8 @@ USAGE = "break job ID | node NAME | event KIND | scenario NAME | notice [KIND|SE
 
 @dataclass(frozen=True)
 class Breakpoint:
+    """A condition on which the debugger stops."""
+
     on: str
     target: str
 
@@ -40,16 +42,16 @@ class Breakpoint:
     def __str__(self) -> str:
         return f"{self.on} {self.target}".strip()
 
-    def hits(self, moment: SessionResult) -> bool:
-        target, events = self.target, moment.events
+    def hits(self, result: SessionResult) -> bool:
+        target, events = self.target, result.events
         match self.on:
             case "job":
                 return any(target in event.jobs for event in events)
             case "node":
-                told = (expand(notice.new_nodes) for notice in moment.notices)
-                return any(target in names for names in (*(event.nodes for event in events), *told))
+                notified = (expand(notice.new_nodes) for notice in result.notices)
+                return any(target in names for names in (*(event.nodes for event in events), *notified))
             case "event":
                 return any(event.kind == target for event in events)
             case "scenario":
-                return target in moment.stirred
-        return any(target in ("", notice.kind, notice.severity, notice.scenario) for notice in moment.notices)
+                return target in result.active_scenarios
+        return any(target in ("", notice.kind, notice.severity, notice.scenario) for notice in result.notices)

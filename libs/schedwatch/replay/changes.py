@@ -1,4 +1,4 @@
-"""What happened between two looks at a cluster."""
+"""What happened between two observations of a cluster."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ from schedwatch.model import words
 from schedwatch.model.arrays import fold_ids
 from schedwatch.model.hostlist import abridge, expand
 from schedwatch.model.observation import ENDED, Job, Observation
-from schedwatch.replay.pipeline import Step
+from schedwatch.replay.pipeline import PipelineResult
 
 EventKind = Literal[
     "start", "resync", "poll", "queue", "node", "submitted", "pending", "dispatched", "suspended", "ended", "gone",
@@ -18,7 +18,9 @@ EventKind = Literal[
 ]  # fmt: skip
 
 
-class Event(Struct, frozen=True, array_like=True):
+class ClusterEvent(Struct, frozen=True, array_like=True):
+    """One change between two observations, as the debugger shows it."""
+
     kind: EventKind
     text: str
     # The ids of its jobs and of their arrays, and the names of its nodes.
@@ -26,28 +28,30 @@ class Event(Struct, frozen=True, array_like=True):
     nodes: list[str] = []
 
 
-def changes(last: Step | None, last_good: Step | None, step: Step, *, full: bool) -> list[Event]:
+def changes(
+    last: PipelineResult | None, last_good: PipelineResult | None, step: PipelineResult, *, full: bool
+) -> list[ClusterEvent]:
     now, was_error = step.observation, last and last.observation.error
     if now.error:
-        return [] if now.error == was_error else [Event("poll", f"failed: {now.error}")]
-    events = [Event("poll", "works again")] if was_error else []
+        return [] if now.error == was_error else [ClusterEvent("poll", f"failed: {now.error}")]
+    events = [ClusterEvent("poll", "works again")] if was_error else []
     if last_good is None:
         counts = [words.plural(len(getattr(now, f"{noun}s")), noun) for noun in ("node", "queue", "job")]
-        events.append(Event("start", ", ".join(counts)))
+        events.append(ClusterEvent("start", ", ".join(counts)))
     else:
         before = last_good.observation
-        events += [Event("resync", "a full line replaces what was known")] if full else []
+        events += [ClusterEvent("resync", "a full line replaces what was known")] if full else []
         events += [*_queue_events(before, now), *_node_events(before, now), *_job_events(before, now)]
     return events + _overcommit_events(last_good, step)
 
 
-def _queue_events(before: Observation, now: Observation) -> Iterator[Event]:
+def _queue_events(before: Observation, now: Observation) -> Iterator[ClusterEvent]:
     for name, queue in now.queues.items():
         if name not in before.queues or before.queues[name].state != queue.state:
-            yield Event("queue", f"{name} is {queue.state}")
+            yield ClusterEvent("queue", f"{name} is {queue.state}")
 
 
-def _node_events(before: Observation, now: Observation) -> Iterator[Event]:
+def _node_events(before: Observation, now: Observation) -> Iterator[ClusterEvent]:
     groups: dict[str, list[str]] = defaultdict(list)
     for name, node in now.nodes.items():
         old = before.nodes.get(name)
@@ -60,7 +64,7 @@ def _node_events(before: Observation, now: Observation) -> Iterator[Event]:
             groups[f"now has {words.amounts(node.capacity)}"].append(name)
     for name in before.nodes.keys() - now.nodes.keys():
         groups["removed"].append(name)
-    return (Event("node", f"{abridge(names)}: {what}", nodes=names) for what, names in groups.items())
+    return (ClusterEvent("node", f"{abridge(names)}: {what}", nodes=names) for what, names in groups.items())
 
 
 def _job_change(old: Job | None, job: Job) -> Iterator[tuple[EventKind, str]]:
@@ -76,7 +80,7 @@ def _job_change(old: Job | None, job: Job) -> Iterator[tuple[EventKind, str]]:
             yield "dispatched" if job.state == "running" else "suspended", f"on {abridge(job.placement)}"
 
 
-def _job_events(before: Observation, now: Observation) -> Iterator[Event]:
+def _job_events(before: Observation, now: Observation) -> Iterator[ClusterEvent]:
     groups: dict[tuple[EventKind, str], list[Job]] = defaultdict(list)
     left = [before.jobs[job_id] for job_id in before.jobs.keys() - now.jobs.keys()]
     # The record of a pending array changes its id whenever a task leaves it.
@@ -97,19 +101,19 @@ def _job_events(before: Observation, now: Observation) -> Iterator[Event]:
     order = ["submitted", "pending", "dispatched", "suspended", "ended", "gone"]
     for (kind, what), jobs in sorted(groups.items(), key=lambda item: (order.index(item[0][0]), item[0][1])):
         nodes = sorted({node for job in jobs for node in job.placement})
-        yield Event(kind, f"{words.listing(fold_ids(jobs), 10)} {what}", _ids(jobs), nodes)
+        yield ClusterEvent(kind, f"{words.listing(fold_ids(jobs), 10)} {what}", _ids(jobs), nodes)
 
 
 def _ids(jobs: Iterable[Job]) -> list[str]:
     return sorted({name for job in jobs for name in (job.id, job.array) if name})
 
 
-def _overcommit_events(last_good: Step | None, step: Step) -> list[Event]:
+def _overcommit_events(last_good: PipelineResult | None, step: PipelineResult) -> list[ClusterEvent]:
     assert step.snapshot.state
     found, before = step.snapshot.state.overcommit, last_good and last_good.snapshot.state
     fresh = set(expand(found.nodes)) - set(expand(before.overcommit.nodes) if before else ())
     shown = [excess for excess in found.worst if excess.node in fresh]
-    events = [Event("overcommit", excess.describe(), nodes=[excess.node]) for excess in shown]
+    events = [ClusterEvent("overcommit", excess.describe(), nodes=[excess.node]) for excess in shown]
     if others := sorted(fresh - {excess.node for excess in shown}):
-        events.append(Event("overcommit", abridge(others), nodes=others))
+        events.append(ClusterEvent("overcommit", abridge(others), nodes=others))
     return events

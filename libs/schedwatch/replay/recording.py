@@ -65,8 +65,8 @@ class FeedFile:
 
 
 @dataclass(frozen=True)
-class Session:
-    """One good line of a file."""
+class RecordedLine:
+    """One good line of a feed file, with the observation that it gives. The debugger calls it a session."""
 
     number: int
     text: bytes
@@ -76,7 +76,7 @@ class Session:
     state: FeedState
 
 
-def read_sessions(file: FeedFile, default_cluster: str, only: str | None = None) -> Iterator[Session]:
+def read_recording(file: FeedFile, default_cluster: str, only: str | None = None) -> Iterator[RecordedLine]:
     """A bad line is reported, and the rest go on."""
     states: dict[str, FeedState] = {}
     bad_lines, cause = 0, "each line must be one JSON object with `at`"
@@ -102,7 +102,7 @@ def read_sessions(file: FeedFile, default_cluster: str, only: str | None = None)
             continue
         for problem in state.problems:
             file.complain(problem, damage=state.refused_any)
-        yield Session(file.line_number, text, parsed.line, observation, state)
+        yield RecordedLine(file.line_number, text, parsed.line, observation, state)
     if not states:
         raise SchedwatchError(f"{file.path} holds no line of a feed; {cause}")
     if only and only not in states:
@@ -110,4 +110,4 @@ def read_sessions(file: FeedFile, default_cluster: str, only: str | None = None)
 
 
 def read_observations(file: FeedFile, default_cluster: str, only: str | None = None) -> Iterator[Observation]:
-    return (session.observation for session in read_sessions(file, default_cluster, only))
+    return (session.observation for session in read_recording(file, default_cluster, only))

@@ -18,29 +18,29 @@ from msgspec import Struct
 
 from schedwatch.alerting.judge import ClusterRecord, Decision
 from schedwatch.alerting.lifecycle import Incident
-from schedwatch.analysis.carry import carry
+from schedwatch.analysis.job_history import with_job_history
 from schedwatch.feed.format import parse_line
 from schedwatch.model.notice import Notice
 from schedwatch.model.observation import Observation
-from schedwatch.replay.changes import Event, changes
-from schedwatch.replay.pipeline import Pipeline, Step
-from schedwatch.replay.recording import Session
+from schedwatch.replay.changes import ClusterEvent, changes
+from schedwatch.replay.pipeline import Pipeline, PipelineResult
+from schedwatch.replay.recording import RecordedLine
 
 _CHECKPOINT_EVERY = 64
 
 
 class SessionResult(Struct, frozen=True):
-    """What one session did."""
+    """What one line of a recording led to: events, notices and the reasons for them."""
 
     number: int
     at: datetime
     cluster: str
     error: str | None
-    events: list[Event]
+    events: list[ClusterEvent]
     notices: list[Notice]
     decisions: list[Decision]
     # The scenarios that notified here, or began to wait for a timer.
-    stirred: list[str]
+    active_scenarios: list[str]
     incidents: list[Incident]
 
     @property
@@ -48,20 +48,22 @@ class SessionResult(Struct, frozen=True):
         return bool(self.events or self.notices)
 
 
-_moments = msgspec.msgpack.Decoder(SessionResult)
+_results = msgspec.msgpack.Decoder(SessionResult)
 
 
 class Timeline:
-    def __init__(self, sessions: Iterator[Session], pipeline: Pipeline) -> None:
+    """Steps forwards and backwards through a recording, for the debugger."""
+
+    def __init__(self, sessions: Iterator[RecordedLine], pipeline: Pipeline) -> None:
         self._sessions, self._pipeline = sessions, pipeline
         self.rules_of = pipeline.rules_of
-        self._last: dict[str, Step] = {}
-        self._last_good: dict[str, Step] = {}
-        self._looks: Counter[str] = Counter()
+        self._last: dict[str, PipelineResult] = {}
+        self._last_good: dict[str, PipelineResult] = {}
+        self._session_counts: Counter[str] = Counter()
         # With no name, SQLite makes a private file and removes it.
         self._db = sqlite3.connect("")
         self._db.executescript(
-            "CREATE TABLE sessions (number INTEGER PRIMARY KEY, at REAL, cluster TEXT, moment BLOB, line BLOB);"
+            "CREATE TABLE sessions (number INTEGER PRIMARY KEY, at REAL, cluster TEXT, result BLOB, line BLOB);"
             "CREATE INDEX sessions_by_time ON sessions (at);"
             "CREATE TABLE checkpoints (cluster TEXT, number INTEGER, state BLOB, PRIMARY KEY (cluster, number));"
         )
@@ -79,8 +81,8 @@ class Timeline:
         return self._stored("number <= ? ORDER BY number DESC", number)
 
     def _stored(self, condition: str, *values: object) -> SessionResult | None:
-        row = self._db.execute(f"SELECT moment FROM sessions WHERE {condition}", values).fetchone()
-        return _moments.decode(zstandard.decompress(row[0])) if row else None
+        row = self._db.execute(f"SELECT result FROM sessions WHERE {condition}", values).fetchone()
+        return _results.decode(zstandard.decompress(row[0])) if row else None
 
     def _advance(self) -> SessionResult | None:
         session = next(self._sessions, None)
@@ -91,7 +93,7 @@ class Timeline:
         last = self._last.get(cluster)
         earlier = last.judgement.decisions if last else []
         waiting = [found for found in judgement.decisions if found.reason in ("below_threshold", "cooling_down")]
-        moment = SessionResult(
+        result = SessionResult(
             number=session.number,
             at=step.observation.at,
             cluster=cluster,
@@ -99,31 +101,31 @@ class Timeline:
             events=changes(last, self._last_good.get(cluster), step, full=session.line.full),
             notices=judgement.notices,
             decisions=judgement.decisions,
-            stirred=[notice.scenario for notice in judgement.notices]
+            active_scenarios=[notice.scenario for notice in judgement.notices]
             + [each.scenario for each in waiting if each not in earlier],
             incidents=self._pipeline.records.get(cluster, ClusterRecord()).incidents,
         )
         self._last[cluster] = step
-        if not moment.error:
+        if not result.error:
             self._last_good[cluster] = step
-        packed = zstandard.compress(msgspec.msgpack.encode(moment), 1)
-        row = (moment.number, moment.at.timestamp(), cluster, packed, zstandard.compress(session.text, 1))
+        packed = zstandard.compress(msgspec.msgpack.encode(result), 1)
+        row = (result.number, result.at.timestamp(), cluster, packed, zstandard.compress(session.text, 1))
         self._db.execute("INSERT INTO sessions VALUES (?, ?, ?, ?, ?)", row)
-        if self._looks[cluster] % _CHECKPOINT_EVERY == 0:
+        if self._session_counts[cluster] % _CHECKPOINT_EVERY == 0:
             state = zstandard.compress(pickle.dumps((session.state, self._pipeline.last_good.get(cluster))), 1)
-            self._db.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", (cluster, moment.number, state))
-        self._looks[cluster] += 1
+            self._db.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", (cluster, result.number, state))
+        self._session_counts[cluster] += 1
         # Decoded again, because the pipeline goes on to change its incidents in place.
-        return _moments.decode(zstandard.decompress(packed))
+        return _results.decode(zstandard.decompress(packed))
 
-    def observation(self, moment: SessionResult) -> Observation | None:
-        """The last good look at the moment's cluster."""
+    def observation(self, result: SessionResult) -> Observation | None:
+        """The last good observation of this session's cluster."""
         query = "SELECT number, state FROM checkpoints WHERE cluster = ? AND number <= ? ORDER BY number DESC"
-        number, packed = self._db.execute(query, (moment.cluster, moment.number)).fetchone()
+        number, packed = self._db.execute(query, (result.cluster, result.number)).fetchone()
         state, good = pickle.loads(zstandard.decompress(packed))
-        window = self.rules_of(moment.cluster).snapshot.exit_window
+        window = self.rules_of(result.cluster).snapshot.exit_window
         query = "SELECT line FROM sessions WHERE number > ? AND number <= ? AND cluster = ? ORDER BY number"
-        for (line,) in self._db.execute(query, (number, moment.number, moment.cluster)):
-            observation = carry(good, state.apply(parse_line(zstandard.decompress(line))), window)
+        for (line,) in self._db.execute(query, (number, result.number, result.cluster)):
+            observation = with_job_history(good, state.apply(parse_line(zstandard.decompress(line))), window)
             good = good if observation.error else observation
         return cast(Observation | None, good)

@@ -176,7 +176,7 @@ def why(analysis: Analysis, members: list[Job]) -> Report:
             "cause": diagnosis.cause,
             "why": explanation,
             "proven": diagnosis.proven,
-            "nodes": fold(analysis.diagnoser.room.names(diagnosis.blamed)),
+            "nodes": fold(analysis.diagnoser.node_index.names(diagnosis.blamed)),
             "not_considered": unchecked,
         },
         "reason_log": [

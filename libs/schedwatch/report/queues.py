@@ -5,7 +5,7 @@ from collections.abc import Collection
 import msgspec
 
 from schedwatch.analysis.analysis import Analysis
-from schedwatch.analysis.reduce import summarise_queue
+from schedwatch.analysis.snapshot import summarise_queue
 from schedwatch.model import words
 from schedwatch.model.hostlist import abridge
 from schedwatch.model.observation import Queue

@@ -11,7 +11,7 @@ from typing import Any
 
 from schedwatch.alerting.scenarios import SCENARIOS
 from schedwatch.analysis.analysis import Analysis
-from schedwatch.analysis.reduce import summarise
+from schedwatch.analysis.snapshot import summarise
 from schedwatch.model import words
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.typed_names import no_such

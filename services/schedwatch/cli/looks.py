@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from schedwatch.alerting.judge import ClusterRecord
-from schedwatch.analysis.carry import carry
+from schedwatch.analysis.job_history import with_job_history
 from schedwatch.cli.output import warn
 from schedwatch.config.loading import Config
 from schedwatch.model.errors import OutageError
@@ -50,7 +50,7 @@ async def latest_looks(config: Config, clusters: Sequence[ClusterSettings]) -> l
         finally:
             await store.close()
     for polled in await poll_once([cluster for cluster in clusters if cluster.name not in found]):
-        observation = carry(None, polled, config.rules_of(polled.cluster).snapshot.exit_window)
+        observation = with_job_history(None, polled, config.rules_of(polled.cluster).snapshot.exit_window)
         found[polled.cluster] = Latest(polled.cluster, None if polled.error else observation, polled.error)
     return [found[cluster.name] for cluster in clusters]
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from schedwatch.cli.output import warn
 from schedwatch.config.loading import Config
-from schedwatch.replay.recording import FeedFile, Session, read_sessions
+from schedwatch.replay.recording import FeedFile, RecordedLine, read_recording
 
 _MAX_COMPLAINTS = 50
 
 
-class Complaints:
+class ProblemPrinter:
     def __init__(self) -> None:
         self.count = 0
 
@@ -22,12 +22,12 @@ class Complaints:
             warn(problem if self.count < _MAX_COMPLAINTS else "further problems with this file are not shown")
 
 
-def open_sessions(arguments: Namespace, config: Config) -> tuple[FeedFile, Iterator[Session]]:
+def open_sessions(arguments: Namespace, config: Config) -> tuple[FeedFile, Iterator[RecordedLine]]:
     """Lines that name no cluster belong to --cluster, to the only configured one, or to the file's name."""
-    file = FeedFile(arguments.file, Complaints())
+    file = FeedFile(arguments.file, ProblemPrinter())
     stem = arguments.file.name.partition(".")[0].strip("-") or "feed"
     name = arguments.cluster or (config.clusters[0].name if len(config.clusters) == 1 else stem)
-    return file, read_sessions(file, name, arguments.cluster)
+    return file, read_recording(file, name, arguments.cluster)
 
 
 class Progress:

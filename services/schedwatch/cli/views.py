@@ -7,7 +7,7 @@ from pathlib import Path
 from schedwatch.alerting.judge import situations_now
 from schedwatch.alerting.lifecycle import Incident
 from schedwatch.analysis.analysis import Analysis
-from schedwatch.analysis.reduce import summarise
+from schedwatch.analysis.snapshot import summarise
 from schedwatch.analysis.visibility import Evidence, Visibility, visibility
 from schedwatch.cli.constants import CANNOT_SEE
 from schedwatch.cli.looks import Latest, latest_looks

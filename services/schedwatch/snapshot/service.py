@@ -6,7 +6,7 @@ from collections.abc import Callable
 import structlog
 from msgspec.structs import replace
 
-from schedwatch.analysis.reduce import reduce
+from schedwatch.analysis.snapshot import build_snapshot
 from schedwatch.bus import OBSERVATIONS, SNAPSHOTS, Bus
 from schedwatch.model.observation import Observation
 from schedwatch.model.settings import SnapshotSettings
@@ -26,12 +26,12 @@ class SnapshotService:
         settings = self._settings_of(observation.cluster)
         try:
             if len(observation.jobs) + len(observation.nodes) >= _LARGE:
-                snapshot = await asyncio.to_thread(reduce, observation, settings)
+                snapshot = await asyncio.to_thread(build_snapshot, observation, settings)
             else:
-                snapshot = reduce(observation, settings)
+                snapshot = build_snapshot(observation, settings)
         except Exception as error:
             # A fault of ours must show as no_data, not as silence.
             log.exception("an observation cannot be analysed", cluster=observation.cluster)
             problem = f"schedwatch failed to analyse it ({type(error).__name__}); report this as a bug, with the log"
-            snapshot = reduce(replace(observation, error=problem), settings)
+            snapshot = build_snapshot(replace(observation, error=problem), settings)
         await self._bus.publish(SNAPSHOTS, snapshot)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from schedwatch.alerting.judge import ClusterRecord, judge
-from schedwatch.analysis.reduce import reduce
+from schedwatch.analysis.snapshot import build_snapshot
 from schedwatch.model.observation import Queue
 from tests.support.world import World
 
@@ -59,7 +59,7 @@ def snapshots(history):
     for step, minutes in history:
         take(world, step)
         for _ in range(minutes):
-            yield reduce(world.pipeline.remember(world.observation()), rules.snapshot)
+            yield build_snapshot(world.pipeline.add_job_history(world.observation()), rules.snapshot)
             world.now += 1
 
 
@@ -106,7 +106,9 @@ def test_the_order_of_records_changes_no_snapshot(history, seed):
         return dict(random.Random(seed).sample(list(records.items()), len(records)))
 
     mixed = replace(observation, nodes=shuffled(observation.nodes), jobs=shuffled(observation.jobs))
-    assert msgspec.json.encode(reduce(mixed, settings)) == msgspec.json.encode(reduce(observation, settings))
+    assert msgspec.json.encode(build_snapshot(mixed, settings)) == msgspec.json.encode(
+        build_snapshot(observation, settings)
+    )
 
 
 @given(histories, st.integers())

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from schedwatch.alerting.judge import ClusterRecord, judge, judge_self
 from schedwatch.alerting.recovery import catch_up
 from schedwatch.alerting.scenarios.self_health import SelfReport
-from schedwatch.analysis.reduce import reduce
+from schedwatch.analysis.snapshot import build_snapshot
 from schedwatch.analysis.visibility import Evidence, visibility
 from schedwatch.bus import SNAPSHOTS
 from schedwatch.bus.local import LocalBus
@@ -170,7 +170,7 @@ def test_sums_past_the_bound_of_one_amount_still_make_a_snapshot():
     world = World(0)
     for name in ("n1", "n2", "n3"):
         world.add_node(name, state="down", scratch=2**62)
-    snapshot = reduce(world.observation(), world.pipeline.rules_of("alpha").snapshot)
+    snapshot = build_snapshot(world.observation(), world.pipeline.rules_of("alpha").snapshot)
     assert SNAPSHOTS.decode(SNAPSHOTS.encode(snapshot)).state.resources["scratch"].total == 3 * 2**62
 
 
@@ -185,7 +185,7 @@ class Watcher:
         for _ in range(minutes):
             steps, at = next_position(self._stamp, minute(self.world.now + self.offset))
             self._stamp = LastPoll(at=at, clock_steps=steps, written_at=at, interval_seconds=60)
-            snapshot = reduce(replace(self.world.observation(), at=at, clock_steps=steps), rules.snapshot)
+            snapshot = build_snapshot(replace(self.world.observation(), at=at, clock_steps=steps), rules.snapshot)
             self._record = msgspec.json.decode(msgspec.json.encode(self._record), type=ClusterRecord)
             notices += judge(self._record, snapshot, rules.tunings).notices
             self.world.now += 1

@@ -78,7 +78,7 @@ def test_a_failed_node_that_could_not_have_taken_it_is_not_blamed():
 
 @pytest.mark.parametrize(("busy", "cause"), [(True, "full"), (False, "cannot_tell")])
 def test_nodes_that_are_up_are_not_blamed(busy, cause):
-    """Field case 5."""
+    """Slurm can say ReqNodeNotAvail while every node is up."""
     world = gpu_world()
     if busy:
         world.fill()
@@ -197,7 +197,6 @@ def test_each_shape_is_diagnosed_once():
 
 
 def test_a_maintenance_day_gives_no_warning():
-    """Field case 25."""
     world = World()
     world.reserve("n[1-8]", 600, 2400, maintenance=True)
     for reason in (Reason("reservation", "Reserved for maintenance", maintenance=True), "priority", "no_resource"):
@@ -218,7 +217,6 @@ def test_a_maintenance_day_gives_no_warning():
 
 
 def test_a_rolling_reboot_gives_no_notice():
-    """Field case 25."""
     world = World()
     for name in world.nodes:
         for state in ("maintenance", "starting", "up"):

@@ -1,6 +1,6 @@
 from msgspec.structs import replace
 
-from schedwatch.analysis.carry import MAX_LOG_ENTRIES
+from schedwatch.analysis.job_history import MAX_LOG_ENTRIES
 from schedwatch.model.reasons import Reason
 from tests.support.world import World, minute
 

@@ -3,7 +3,7 @@ import random
 import msgspec
 import pytest
 
-from schedwatch.analysis.reduce import reduce
+from schedwatch.analysis.snapshot import build_snapshot
 from schedwatch.model.hostlist import expand
 from schedwatch.model.observation import Queue
 from tests.support.world import GIB, World, minute
@@ -14,7 +14,6 @@ def queue(state, name):
 
 
 def test_a_node_in_three_queues_counts_once():
-    """Field case 1."""
     world = World(0)
     world.add_node("n1", ("batch", "short", "long"), cpu=32)
     world.start("n1", {"cpu": 8})
@@ -24,7 +23,6 @@ def test_a_node_in_three_queues_counts_once():
 
 
 def test_a_job_in_two_queues_counts_once():
-    """Field case 2."""
     world = World(0)
     world.add_node("n1", ("batch", "short"), cpu=4)
     world.fill()
@@ -36,7 +34,6 @@ def test_a_job_in_two_queues_counts_once():
 
 @pytest.mark.parametrize("as_one_record", [True, False])
 def test_an_array_counts_as_its_tasks_and_takes_one_place(as_one_record):
-    """Field case 3."""
     world = World()
     world.fill()
     if as_one_record:
@@ -50,7 +47,7 @@ def test_an_array_counts_as_its_tasks_and_takes_one_place(as_one_record):
 
 
 def test_chosen_waits_are_listed_and_never_stall():
-    """Field case 4."""
+    """Nobody should be paged for a throttled array, or for a job that is held or waits for another."""
     world = World()
     world.submit(id="5_[5-1999%5]", array="5", tasks=1995, reason="throttled", waited=5000)
     for reason in ("held", "dependency", "deferred", "limit_user"):
@@ -102,7 +99,7 @@ def test_an_expected_drain_reason_is_maintenance():
 
 
 def test_twenty_thousand_cloud_nodes_are_quiet_and_small():
-    """Field case 19."""
+    """Nodes that a cloud has powered off are no fault, and must not fill the snapshot."""
     world = World()
     for index in range(20_000):
         world.add_node(f"cloud{index}", state="powered_off", cpu=64)
@@ -126,7 +123,7 @@ def test_the_largest_cluster_fits_32_kib():
         world.submit(
             request, reason, waited=rng.randrange(600), queue=rng.choice(queues), user=f"user{rng.randrange(500)}"
         )
-    snapshot = reduce(world.observation(), world.pipeline.rules_of("alpha").snapshot)
+    snapshot = build_snapshot(world.observation(), world.pipeline.rules_of("alpha").snapshot)
     assert len(msgspec.json.encode(snapshot)) <= 32 * 1024
     assert sorted(name for group in snapshot.state.nodes.unhealthy for name in expand(group.nodes)) == sorted(broken)
 
@@ -154,7 +151,7 @@ def test_overcommit_names_the_jobs_even_if_the_node_reports_only_full(reported):
 
 @pytest.mark.parametrize("policy", [True, None])
 def test_no_overcommit_where_the_site_allows_it_or_may(policy):
-    """Field case 17."""
+    """With OverSubscribe, a partition hands out more than its nodes have on purpose."""
     assert overbooked(oversubscribe=policy).run(5) == []
 
 

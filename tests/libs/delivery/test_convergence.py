@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from schedwatch.alerting.judge import ClusterRecord
 from schedwatch.alerting.silences import Silence
 from schedwatch.alerting.wording import incident_id
-from schedwatch.analysis.reduce import reduce
+from schedwatch.analysis.snapshot import build_snapshot
 from schedwatch.bus import NOTICES
 from schedwatch.bus.local import LocalBus
 from schedwatch.delivery.notifier import Notifier
@@ -147,7 +147,9 @@ class Convergence(RuleBasedStateMachine):
 
     def _poll(self, world, minutes, prompt):
         for _ in range(0, minutes + 1, 2):
-            self.do(self.detect.handle(reduce(world.observation(), world.pipeline.rules_of(world.name).snapshot)))
+            self.do(
+                self.detect.handle(build_snapshot(world.observation(), world.pipeline.rules_of(world.name).snapshot))
+            )
             world.now += 2
         if prompt:
             self.pass_on(0, False)

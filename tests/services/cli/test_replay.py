@@ -12,7 +12,7 @@ import pytest
 from schedwatch.bus import OBSERVATIONS
 from schedwatch.config.loading import load_config
 from schedwatch.model.observation import Observation
-from schedwatch.replay.pacing import Playhead
+from schedwatch.replay.pacing import ReplayClock
 from schedwatch.runtime.connections import open_jetstream
 from tests.support import captures, feeds
 from tests.support.http import Replies
@@ -272,9 +272,9 @@ async def test_record_goes_on_after_the_bus_is_wiped_and_says_so(servers_toml, w
 
 
 def test_a_replay_keeps_its_pace_when_a_clock_is_set_back():
-    playhead = Playhead()
+    clock = ReplayClock()
     looks = [look(60), look(900, 0, "b"), look(61), look(2, 1), look(901, 0, "b"), look(3, 1), look(5, 1)]
-    assert [playhead.move_to(each) / timedelta(minutes=1) for each in looks] == [0, 0, 1, 1, 1, 2, 4]
+    assert [clock.advance_to(each) / timedelta(minutes=1) for each in looks] == [0, 0, 1, 1, 1, 2, 4]
 
 
 def test_a_second_replay_gives_the_same_as_the_first_and_as_backtest(servers_toml, story, webhook, write, launch):

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 import msgspec
 from msgspec import Struct
 
-from schedwatch.feed.format import Parsed
+from schedwatch.feed.format import ParsedLine
 from schedwatch.feed.order import Place
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Observation
@@ -97,7 +97,7 @@ class PushedSource(FeedSource):
         state, last_poll_key = self._state, polls.last_poll_key(self._cluster)
         stored, stored_stamp = await store.get(self._progress_key, last_poll_key)
         if stored not in self._written:
-            state.miss("the store has been wiped or restored, with any pushes that waited in it")
+            state.note_lost_lines("the store has been wiped or restored, with any pushes that waited in it")
         stamp, offered, self._offered = load(last_poll_key, stored_stamp, polls.LastPoll), self._offered, None
         if offered and stamp and stamp.error is None and stamp.at >= offered[1]:
             self._stored_revision = offered[0]
@@ -111,12 +111,12 @@ class PushedSource(FeedSource):
 
     async def _save(self, store: Store) -> None:
         # A resumed feed asks too: a store that was restored a moment ago cannot be told from the right one.
-        is_sure = self._has_had_full and self._state.has_base and not self._state.blind_spots
+        is_sure = self._has_had_full and self._state.has_base and not self._state.missing_data
         key, wish = wish_key(self._cluster), NO if is_sure else YES
         if await store.get(key) != [wish]:
             await store.commit(Change(put={key: wish}))
 
-    def _take(self, parsed: Parsed, number: int, now: datetime) -> Place:
+    def _take(self, parsed: ParsedLine, number: int, now: datetime) -> Place:
         line, latest = parsed.line, self._state.order.latest
         if self._restarted_at:
             # A sender speaks within silent_after. So a longer gap had lines, which nobody took or the store forgot.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import structlog
 from msgspec.structs import replace
 
-from schedwatch.feed.format import Line, Parsed, is_blank, parse_line
+from schedwatch.feed.format import Line, ParsedLine, is_blank, parse_line
 from schedwatch.feed.order import CLOCK_TOLERANCE, Place
 from schedwatch.feed.state import FeedState
 from schedwatch.model.codec import UnreadableError
@@ -156,10 +156,10 @@ class FeedSource:
 
     def _admit_losses(self) -> None:
         for cause in self._losses:
-            self._state.miss(cause)
+            self._state.note_lost_lines(cause)
         self._losses.clear()
 
-    def _take(self, parsed: Parsed, number: int, now: datetime) -> Place:
+    def _take(self, parsed: ParsedLine, number: int, now: datetime) -> Place:
         line, state = parsed.line, self._state
         if state.order.has_seen(parsed.digest):
             # What is read again has lost nothing up to a line that we have had.

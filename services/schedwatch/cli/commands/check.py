@@ -3,7 +3,7 @@ from pathlib import Path
 
 from schedwatch.alerting.judge import situations_now
 from schedwatch.alerting.scenario import Situation
-from schedwatch.analysis.reduce import reduce
+from schedwatch.analysis.snapshot import build_snapshot
 from schedwatch.analysis.visibility import Evidence, visibility
 from schedwatch.cli.constants import CANNOT_SEE
 from schedwatch.cli.output import print_json, warn
@@ -27,7 +27,7 @@ def check(*, config: Path | None, json: bool, cluster: str | None, url: str | No
     results = []
     for observation in run_to_end(poll_once(clusters)):
         rules = loaded.rules_of(observation.cluster)
-        snapshot = reduce(observation, rules.snapshot)
+        snapshot = build_snapshot(observation, rules.snapshot)
         situations = sorted(situations_now(snapshot, rules.tunings), key=lambda found: -RANK[found.severity])
         results.append((snapshot, situations))
         if snapshot.error:

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from schedwatch.cli.constants import CANNOT_SEE
 from schedwatch.cli.output import warn
-from schedwatch.cli.recordings import Complaints
+from schedwatch.cli.recordings import ProblemPrinter
 from schedwatch.config.tables import nearest
 from schedwatch.model.errors import ConfigError, SchedwatchError
 from schedwatch.replay.output import FeedOutput, in_open_pieces
@@ -27,7 +27,7 @@ def import_history(arguments: Namespace) -> int:
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) != signal.SIG_IGN:
             signal.signal(stop, lambda number, _: sys.exit(128 + number))
-    complaints = Complaints()
+    complaints = ProblemPrinter()
     with FeedOutput(arguments.output, all_or_nothing=True) if arguments.output else nullcontext() as output:
         lines, notes = _read(arguments, zone, complaints)
         if output:
@@ -41,7 +41,7 @@ def import_history(arguments: Namespace) -> int:
     return CANNOT_SEE if complaints.count else 0
 
 
-def _read(arguments: Namespace, zone: tzinfo, complaints: Complaints) -> tuple[Iterator[bytes], list[str]]:
+def _read(arguments: Namespace, zone: tzinfo, complaints: ProblemPrinter) -> tuple[Iterator[bytes], list[str]]:
     path, columns = arguments.file, arguments.columns.replace("|", ",").split(",") if arguments.columns else []
     try:
         with Path("/dev/stdin" if str(path) == "-" else path).open(encoding="utf-8-sig", errors="replace") as text:

@@ -15,9 +15,9 @@ from schedwatch.cli.constants import CANNOT_SEE
 from schedwatch.cli.recordings import open_sessions
 from schedwatch.config.loading import Config, load_config, require_namespace
 from schedwatch.model.errors import ConfigError
-from schedwatch.replay.pacing import Playhead
+from schedwatch.replay.pacing import ReplayClock
 from schedwatch.replay.pipeline import Pipeline
-from schedwatch.replay.recording import Session
+from schedwatch.replay.recording import RecordedLine
 from schedwatch.runtime.connections import open_jetstream, open_store, start_or_fail
 from schedwatch.runtime.signals import run_until_stopped
 from schedwatch.state import polls
@@ -48,7 +48,7 @@ def replay(arguments: Namespace) -> int:
     return CANNOT_SEE if file.damaged else 0
 
 
-async def _replay(config: Config, sessions: Iterator[Session], speed: float) -> None:
+async def _replay(config: Config, sessions: Iterator[RecordedLine], speed: float) -> None:
     bus, store = open_jetstream(config, "replay"), open_store(config)
     try:
         if await store.keys(polls.LEASES):
@@ -79,12 +79,12 @@ async def _catch_up(bus: JetStreamBus, allowed: int, *topics: Topic[Any]) -> Non
         await asyncio.sleep(0.02)
 
 
-async def _publish(bus: JetStreamBus, sessions: Iterator[Session], pipeline: Pipeline, speed: float) -> int:
-    started, playhead = time.monotonic(), Playhead()
+async def _publish(bus: JetStreamBus, sessions: Iterator[RecordedLine], pipeline: Pipeline, speed: float) -> int:
+    started, clock = time.monotonic(), ReplayClock()
     looks = unchecked = unchecked_bytes = 0
     for session in sessions:
-        observation = replace(pipeline.remember(session.observation), replayed=True)
-        await asyncio.sleep(playhead.move_to(observation).total_seconds() / speed - (time.monotonic() - started))
+        observation = replace(pipeline.add_job_history(session.observation), replayed=True)
+        await asyncio.sleep(clock.advance_to(observation).total_seconds() / speed - (time.monotonic() - started))
         encoded = OBSERVATIONS.encode(observation)
         await bus.publish(OBSERVATIONS, observation, encoded)
         looks, unchecked, unchecked_bytes = looks + 1, unchecked + 1, unchecked_bytes + len(encoded)

@@ -13,7 +13,7 @@ MAX_LOG_ENTRIES = 8
 ReasonLog = tuple[ReasonEntry, ...]
 
 
-def carry(previous: Observation | None, current: Observation, exit_window: timedelta) -> Observation:
+def with_job_history(previous: Observation | None, current: Observation, exit_window: timedelta) -> Observation:
     """`previous` is the last good observation. A recorded observation already has its reason logs."""
     previous = previous or Observation(cluster=current.cluster, at=current.at)
     if current.error or (current := unless_emptied(previous, current)).error:
@@ -38,12 +38,12 @@ def _reason_logs(previous: Observation, current: Observation) -> dict[str, Reaso
                 break
         else:
             if key not in current.reason_logs:
-                log = _switch(log, job.reason, previous, current)
+                log = _with_new_reason(log, job.reason, previous, current)
         logs[key] = log
     return logs
 
 
-def _switch(log: ReasonLog, reason: Reason | None, previous: Observation, current: Observation) -> ReasonLog:
+def _with_new_reason(log: ReasonLog, reason: Reason | None, previous: Observation, current: Observation) -> ReasonLog:
     look = previous.look + 1
     entries = [entry.closed(previous) for entry in log]
     for position, entry in enumerate(entries):

@@ -1,4 +1,4 @@
-"""What a feed has tried to say and has not got across. Each is remembered until a later line mends it."""
+"""What a feed has failed to deliver. Each gap is remembered until a later line fills it."""
 
 import re
 from collections import Counter
@@ -7,15 +7,17 @@ from schedwatch.feed.records import Kind
 from schedwatch.model.observation import Job
 from schedwatch.model.words import clip
 
-_MAX_MENDABLE = 20_000
+_MAX_TRACKED_RECORDS = 20_000
 _FIELD_AT_FAULT = re.compile(r"`\$\.(\w+)")
 
 
-class BlindSpots:
+class MissingData:
+    """The lines and records of a feed that were lost or refused, and have not been sent again since."""
+
     def __init__(self) -> None:
         # By record: the problem, and the fields that good records must give again.
         self._records: dict[tuple[Kind, str], tuple[str, set[str]]] = {}
-        # Only a full line mends lost lines, and records that cannot be told apart.
+        # Only a full line makes up for lost lines, and records that cannot be told apart.
         self._others: Counter[Kind | None] = Counter()
         self._first_other = self.of_lines = ""
         self.of_reservations = ""
@@ -37,16 +39,16 @@ class BlindSpots:
         self._first_other = self._first_other or problem
 
     def add_record(self, problem: str, kind: Kind, key: str, changes_state: bool) -> None:
-        if not key or ((kind, key) not in self._records and len(self._records) >= _MAX_MENDABLE):
+        if not key or ((kind, key) not in self._records and len(self._records) >= _MAX_TRACKED_RECORDS):
             self.add(problem, kind)
             return
         _, lacking = self._records.get((kind, key), ("", set()))
         lacking.update(_FIELD_AT_FAULT.findall(problem)[-1:], ["state"] * changes_state)
         self._records[kind, key] = problem, lacking
 
-    def mend(self, kind: Kind, key: str, fields: set[str] | None = None) -> None:
+    def resolve(self, kind: Kind, key: str, fields: set[str] | None = None) -> None:
         """With no fields, the record no longer matters."""
-        if spot := self._records.get((kind, key)):
-            spot[1].difference_update(fields or ())
-            if fields is None or not spot[1]:
+        if record := self._records.get((kind, key)):
+            record[1].difference_update(fields or ())
+            if fields is None or not record[1]:
                 del self._records[kind, key]

@@ -16,7 +16,7 @@ from schedwatch.model.snapshot import ClusterState, QueueSummary, Snapshot
 _DETAIL, _MOST_DETAIL_PER_QUEUE = 20, 3
 
 
-def reduce(observation: Observation, settings: SnapshotSettings) -> Snapshot:
+def build_snapshot(observation: Observation, settings: SnapshotSettings) -> Snapshot:
     return Snapshot(
         cluster=observation.cluster,
         at=observation.at,
