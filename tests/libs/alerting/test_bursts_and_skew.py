@@ -11,7 +11,6 @@ def burst(world):
 
 
 def test_failures_that_the_scheduler_has_purged_count_once():
-    """Field case 14."""
     world = World()
     for _ in range(10):
         world.end()
@@ -46,7 +45,6 @@ def test_a_burst_lasts_until_failures_fall_below_half():
 
 
 def test_a_node_that_kills_many_users_jobs_is_named():
-    """Field case 15."""
     world = World()
     for user in USERS[:3]:
         world.end(5, "n3", user=user)
@@ -72,7 +70,6 @@ def test_jobs_lost_with_a_node_name_it():
 
 
 def test_one_user_on_many_nodes_is_named():
-    """Field case 16."""
     world = World()
     for node in world.nodes:
         world.end(3, node, user="lin")
@@ -81,7 +78,6 @@ def test_one_user_on_many_nodes_is_named():
 
 
 def test_one_user_on_one_node_cannot_be_told_apart_until_another_runs_there():
-    """Field case 16."""
     for neighbour, expected in ((False, ("cannot_tell", "")), (True, ("user", "lin"))):
         world = World()
         world.end(12, "n1", user="lin")
@@ -108,7 +104,6 @@ def test_many_users_on_many_nodes(code, expected):
 
 @pytest.mark.parametrize("minutes_between", [1, 3])
 def test_the_resolve_gives_the_whole_burst(minutes_between):
-    """Field case 27."""
     world = World()
     world.end(400)
     for _ in range(6):

@@ -62,7 +62,6 @@ def test_flapping_is_one_incident():
 
 
 def test_draining_to_drained_is_no_news():
-    """Field case 9."""
     world = World(100)
     world.drain("n1", state="draining")
     world.run(30)
@@ -72,7 +71,6 @@ def test_draining_to_drained_is_no_news():
 
 
 def test_a_failed_poll_resolves_nothing():
-    """Field case 10."""
     world = drained_world()
     world.error = "slurmctld is down"
     (notice,) = world.run(120)
@@ -92,7 +90,6 @@ def test_a_failed_poll_pauses_the_wait_for_a_resolve():
 
 
 def test_one_failed_poll_in_ten_gives_no_notice():
-    """Field case 11."""
     world = World()
     for poll in range(200):
         world.error = "timeout" if poll % 10 == 0 else None
@@ -100,7 +97,6 @@ def test_one_failed_poll_in_ten_gives_no_notice():
 
 
 def test_hidden_jobs_are_said_to_be_hidden_while_nodes_are_judged():
-    """Field case 28."""
     world = stalled_world()
     world.jobs.clear()
     world.set(*world.nodes, allocated={"cpu": 16})
@@ -221,7 +217,6 @@ def test_a_queue_left_with_no_node_is_critical():
 
 
 def test_a_repaired_node_that_fails_again_is_told_again():
-    """Field case 24."""
     world = drained_world()
     world.drain("n2")
     world.run(30)
@@ -242,7 +237,6 @@ def test_entering_maintenance_is_no_recovery():
 
 
 def test_nodes_drained_for_months_are_one_info():
-    """Field case 26."""
     world = World(100)
     world.set(*list(world.nodes)[:30], state="drained", reason="retired", reason_at=minute(-200_000))
     assert brief(world.run(10_000, every=20)) == [("worker_health", "opened", "info")]
@@ -270,7 +264,6 @@ def test_a_disabled_scenario_closes_as_no_longer_watched():
 
 
 def test_a_removed_cluster_closes_once():
-    """Field case 22."""
     record = drained_world().pipeline.records["alpha"]
     assert [notice.reason for notice in retire(record, "alpha", minute(5)).notices] == ["no_longer_watched"]
     assert retire(record, "alpha", minute(6)).notices == []

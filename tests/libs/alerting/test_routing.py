@@ -70,7 +70,6 @@ def test_one_who_joins_at_an_escalation_gets_the_whole_story():
 
 
 def test_whoever_was_told_that_it_opened_is_told_that_it_ends():
-    """Field case 20."""
     office = Office()
     office.world.drain("n1")
     office.run()
