@@ -16,6 +16,10 @@ test-lab *args:
 check:
     scripts/lint
 
+# The small faults in alerting that its tests miss
+mutation *module:
+    scripts/mutation "$@"
+
 # The services on a local NATS and Redis, with no Docker
 up *config:
     scripts/up "$@"

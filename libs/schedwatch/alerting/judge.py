@@ -1,12 +1,11 @@
-"""Runs every scenario on a snapshot, and carries one cluster's state from look to look."""
+"""Runs every scenario on a snapshot, and carries one cluster's state from poll to poll."""
 
-from collections.abc import Mapping
-from datetime import datetime, timedelta
-from functools import partial
+from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from schedwatch.alerting.lifecycle import (
     Incident,
@@ -17,24 +16,14 @@ from schedwatch.alerting.lifecycle import (
     Verdict,
     advance,
 )
-from schedwatch.alerting.scenario import (
-    ClusterScenario,
-    Findings,
-    ScenarioInput,
-    ScenarioSettings,
-    ScopedSettings,
-    Situation,
-)
+from schedwatch.alerting.scenario import Findings, ScenarioInput, ScenarioSettings, ScopedSettings, Situation
 from schedwatch.alerting.scenarios import SCENARIOS, self_health
 from schedwatch.alerting.timers import Timers, not_after
 from schedwatch.alerting.wording import write_notice
 from schedwatch.analysis.visibility import Evidence, visibility
 from schedwatch.model.notice import Notice
-from schedwatch.model.snapshot import Snapshot
+from schedwatch.model.snapshot import ClusterState, Snapshot
 
-_LONGEST_SELF_GAP = timedelta(seconds=10)
-
-# By scenario.
 SettingsByScenario = Mapping[str, ScopedSettings[Any]]
 
 
@@ -50,7 +39,7 @@ class ClusterRecord(Struct):
     # How many records were unreadable when it was last seen.
     refused: int = 0
     # By scenario, then by scope.
-    tracks: dict[str, dict[str, Lifecycle]] = {}
+    lifecycles: dict[str, dict[str, Lifecycle]] = field(default_factory=dict, name="tracks")
     memories: dict[str, Any] = {}
     unsent: list[Notice] = []
     retired: bool = False
@@ -67,14 +56,16 @@ class ClusterRecord(Struct):
 
     @property
     def incidents(self) -> list[Incident]:
-        return [track.incident for tracks in self.tracks.values() for track in tracks.values() if track.incident]
+        return [each.incident for scopes in self.lifecycles.values() for each in scopes.values() if each.incident]
 
     def incident(self, scenario: str, scope: str) -> Incident | None:
-        track = self.tracks.get(scenario, {}).get(scope)
-        return track.incident if track else None
+        lifecycle = self.lifecycles.get(scenario, {}).get(scope)
+        return lifecycle.incident if lifecycle else None
 
 
 class Decision(Struct, frozen=True):
+    """Why one scenario and scope did or did not notify."""
+
     scenario: str
     scope: str
     reason: NoNoticeReason | NoticeReason
@@ -82,134 +73,128 @@ class Decision(Struct, frozen=True):
 
 
 class Judgement(Struct):
+    """What one snapshot led to."""
+
     notices: list[Notice] = []
     decisions: list[Decision] = []
 
 
-def judge(record: ClusterRecord, snapshot: Snapshot, tunings: SettingsByScenario) -> Judgement:
+def judge(record: ClusterRecord, snapshot: Snapshot, settings: SettingsByScenario) -> Judgement:
     """Updates the record in place. A snapshot that is no newer than the last changes nothing."""
-    judgement = Judgement()
+    judgement, state = Judgement(), snapshot.state
     if record.at and (snapshot.clock_steps, snapshot.at) <= (record.clock_steps, record.at):
         return judgement
     for name, scenario in SCENARIOS.items():
         if not isinstance(memory := record.memories.get(name, {}), scenario.memory):
             record.memories[name] = msgspec.convert(memory, scenario.memory, str_keys=True)
     _move_clock(record, snapshot.at)
-    seen, refused = (
-        visibility(Evidence.of(snapshot), record.unseen_since),
-        snapshot.state.refused if snapshot.state else 0,
-    )
+    seen = visibility(Evidence.of(snapshot), record.unseen_since)
     for name, scenario in SCENARIOS.items():
-        tuning = tunings[name]
-        taken_back = (found := record.incident(name, "")) and not found.situation.hash and found.situation.nodes
-        look = ScenarioInput(snapshot, seen, tuning, record.seen_at, announced_nodes=taken_back or "")
-        findings = scenario.find(look, record.memories[name])
+        inputs = ScenarioInput(snapshot, seen, settings[name], record.seen_at, _nodes_from_notice(record, name))
+        findings = scenario.find(inputs, record.memories[name])
         # Once enabled again, a scenario starts afresh.
-        if not (tuning.cluster.enabled or tuning.queues):
+        if not (settings[name].cluster.enabled or settings[name].queues):
             record.memories[name] = {}
-        for scope, verdict in _verdicts(findings, record.tracks.get(name, {})).items():
-            before = record.incident(name, scope)
-            if before and snapshot.state and not _has_shrunk(before, verdict):
-                before.refused += max(0, refused - record.refused)
-            if verdict == "absent" and _may_be_hidden(scenario, before, snapshot):
+        for scope, verdict in _verdicts(findings, record.lifecycles.get(name, {})).items():
+            known = record.incident(name, scope)
+            if state and known:
+                _rule_out_unreadable(known, verdict, record.refused, state.refused)
+            if state and verdict == "absent" and scenario.needs_jobs and _jobs_may_be_missing(state, known):
                 verdict = "cannot_tell"
-            _advance(record, snapshot.cluster, (name, scope), verdict, tuning.of(scope), judgement)
-            if snapshot.state and (incident := record.incident(name, scope)):
-                incident.refused = min(incident.refused, refused) if before else refused
+            _decide(judgement, record, snapshot.cluster, name, scope, verdict, settings[name].of(scope))
+            if state and not known and (new := record.incident(name, scope)):
+                new.refused = state.refused
     record.clock_steps, record.unseen_since, record.retired = snapshot.clock_steps, seen.since, False
-    if snapshot.state:
-        record.seen_at, record.refused = snapshot.at, refused
+    if state:
+        record.seen_at, record.refused = snapshot.at, state.refused
     return judgement
 
 
 def judge_self(
-    record: ClusterRecord, report: self_health.SelfReport, tunings: SettingsByScenario, at: datetime
+    record: ClusterRecord, report: self_health.SelfReport, settings: SettingsByScenario, at: datetime
 ) -> Judgement:
     """As `judge`, for the record of schedwatch's own incidents."""
     judgement, name = Judgement(), self_health.SCENARIO.name
-    settings = tunings[name].cluster
+    own = settings[name].cluster
     record.memories[name] = msgspec.convert(record.memories.get(name, {}), Timers)
     _move_clock(record, at)
-    # While we were stopped ourselves, nobody saw whether the trouble lasted.
-    record.memories[name].skip_gap(at, _LONGEST_SELF_GAP)
-    found = {situation.scope: situation for situation in self_health.find(report, settings, at)}
-    lasting = record.memories[name].lasting(found, at, partial(self_health.threshold, settings))
-    findings = Findings([found[scope] for scope in lasting], below_threshold=found.keys() - lasting)
-    for scope, verdict in _verdicts(findings, record.tracks.get(name, {})).items():
-        _advance(record, self_health.CLUSTER, (name, scope), verdict, settings, judgement)
+    findings = self_health.find(report, own, record.memories[name], at)
+    for scope, verdict in _verdicts(findings, record.lifecycles.get(name, {})).items():
+        _decide(judgement, record, self_health.CLUSTER, name, scope, verdict, own)
     return judgement
-
-
-def _move_clock(record: ClusterRecord, at: datetime) -> None:
-    """If the clock has been set back, every timer that it would hold up starts again."""
-    if record.at and at < record.at:
-        for name in ("tracks", "memories", "seen_at", "unseen_since"):
-            setattr(record, name, not_after(getattr(record, name), at))
-    record.at = at
-
-
-def _has_shrunk(incident: Incident, verdict: Verdict) -> bool:
-    """If so, a record that became unreadable at the same time may be one of its own."""
-    count = verdict.count if isinstance(verdict, Situation) else 0
-    return incident.absent_since is None and count < incident.situation.count
-
-
-def _may_be_hidden(scenario: ClusterScenario[Any, Any], incident: Incident | None, snapshot: Snapshot) -> bool:
-    state = snapshot.state
-    if state is None or not scenario.needs_jobs:
-        return False
-    return state.hidden_jobs is not None or state.refused > (incident.refused if incident else 0)
 
 
 def retire(record: ClusterRecord, cluster: str, at: datetime) -> Judgement:
     """Closes the incidents of a cluster that has left the configuration."""
     judgement = Judgement()
     _move_clock(record, at)
-    for name, tracks in list(record.tracks.items()):
-        for scope in list(tracks):
-            _advance(record, cluster, (name, scope), "unwatched", ScenarioSettings(), judgement)
+    for name, scopes in record.lifecycles.items():
+        for scope in list(scopes):
+            _decide(judgement, record, cluster, name, scope, "unwatched", ScenarioSettings())
     record.seen_at, record.unseen_since, record.memories, record.retired = None, None, {}, True
     # If it comes back, its polls are counted afresh.
     record.clock_steps = 0
     return judgement
 
 
-def situations_now(snapshot: Snapshot, tunings: SettingsByScenario) -> list[Situation]:
-    """What one look shows, with no history."""
-    seen = visibility(Evidence.of(snapshot))
-    return [
-        situation
-        for name, scenario in SCENARIOS.items()
-        for situation in scenario.find(
-            ScenarioInput(snapshot, seen, tunings[name], None, True), scenario.memory()
-        ).present
-        if tunings[name].of(situation.scope).enabled
-    ]
+def situations_now(snapshot: Snapshot, settings: SettingsByScenario) -> list[Situation]:
+    """What one snapshot shows, with no history."""
+    seen, found = visibility(Evidence.of(snapshot)), []
+    for name, scenario in SCENARIOS.items():
+        findings = scenario.find(ScenarioInput(snapshot, seen, settings[name], timers_met=True), scenario.memory())
+        found += [situation for situation in findings.present if settings[name].of(situation.scope).enabled]
+    return found
 
 
-def _verdicts(findings: Findings, tracks: dict[str, Lifecycle]) -> dict[str, Verdict]:
+def _move_clock(record: ClusterRecord, at: datetime) -> None:
+    """If the clock has been set back, every timer that it would hold up starts again."""
+    if record.at and at < record.at:
+        for name in ("lifecycles", "memories", "seen_at", "unseen_since"):
+            setattr(record, name, not_after(getattr(record, name), at))
+    record.at = at
+
+
+def _nodes_from_notice(record: ClusterRecord, scenario: str) -> str:
+    """An incident that was rebuilt from a notice has no hash until it is seen again."""
+    incident = record.incident(scenario, "")
+    return incident.situation.nodes if incident and not incident.situation.hash else ""
+
+
+def _verdicts(findings: Findings, known_scopes: Iterable[str]) -> dict[str, Verdict]:
     rest: Verdict = "absent" if findings.rest_absent else "cannot_tell"
-    found: dict[str, Verdict] = dict.fromkeys(tracks, rest)
+    found: dict[str, Verdict] = dict.fromkeys(known_scopes, rest)
     found.update(dict.fromkeys(findings.below_threshold, "below_threshold"))
     found.update({situation.scope: situation for situation in findings.present})
     return dict(sorted(found.items())) or {"": rest}
 
 
-def _advance(
+def _rule_out_unreadable(incident: Incident, verdict: Verdict, refused_before: int, refused_now: int) -> None:
+    """A record that has become unreadable can be one of an incident's own only if the incident shrank just then."""
+    count = verdict.count if isinstance(verdict, Situation) else 0
+    if incident.absent_since or count >= incident.situation.count:
+        incident.refused += max(0, refused_now - refused_before)
+    incident.refused = min(incident.refused, refused_now)
+
+
+def _jobs_may_be_missing(state: ClusterState, incident: Incident | None) -> bool:
+    return state.hidden_jobs is not None or state.refused > (incident.refused if incident else 0)
+
+
+def _decide(
+    judgement: Judgement,
     record: ClusterRecord,
     cluster: str,
-    key: tuple[str, str],
+    scenario: str,
+    scope: str,
     verdict: Verdict,
     settings: ScenarioSettings,
-    judgement: Judgement,
 ) -> None:
-    """At the record's time. `key` is a scenario and a scope."""
-    (scenario, scope), at = key, record.at
+    """Advances one lifecycle to the record's time, and adds what comes of it to the judgement."""
+    at, scopes = record.at, record.lifecycles.setdefault(scenario, {})
     assert at
-    tracks = record.tracks.setdefault(scenario, {})
-    track = tracks.pop(scope, None) or Lifecycle()
-    outcome = advance(track, verdict if settings.enabled else "unwatched", settings, at)
-    if track.incident or (track.last_notice and at < track.last_notice.at + settings.cooldown):
-        tracks[scope] = track
+    lifecycle = scopes.pop(scope, None) or Lifecycle()
+    outcome = advance(lifecycle, verdict if settings.enabled else "unwatched", settings, at)
+    if lifecycle.incident or (lifecycle.last_notice and at < lifecycle.last_notice.at + settings.cooldown):
+        scopes[scope] = lifecycle
     judgement.notices += [write_notice(cluster, announcement, at) for announcement in outcome.announcements]
     judgement.decisions.append(Decision(scenario, scope, outcome.reason, outcome.until))

@@ -8,6 +8,8 @@ from schedwatch.model.hashing import digest
 
 
 class KnownReceiver(Struct, frozen=True):
+    """What a receiver is recognised by."""
+
     name: str
     destination: str
 

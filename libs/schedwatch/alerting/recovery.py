@@ -12,14 +12,14 @@ def catch_up(record: ClusterRecord, notice: Notice) -> Notice:
 
     An open incident is taken over as it was told, so that it goes on, or resolves, by what the next polls show.
     """
-    track = record.tracks.setdefault(notice.scenario, {}).setdefault(notice.scope, Lifecycle())
-    known = track.incident
+    lifecycle = record.lifecycles.setdefault(notice.scenario, {}).setdefault(notice.scope, Lifecycle())
+    known = lifecycle.incident
     if known and known.notices and known.opened_at != notice.opened_at:
         return notice if notice.kind == "resolved" else abandon(notice)
     if known and known.notices >= notice.ordinal:
         return notice
     if notice.kind == "resolved":
-        track.incident = None if known and known.opened_at == notice.opened_at else known
+        lifecycle.incident = None if known and known.opened_at == notice.opened_at else known
         return notice
     situation = Situation(
         scenario=notice.scenario,
@@ -32,7 +32,7 @@ def catch_up(record: ClusterRecord, notice: Notice) -> Notice:
         hash="",
         nodes=notice.nodes,
     )
-    track.incident = Incident(
+    lifecycle.incident = Incident(
         opened_at=notice.opened_at,
         situation=situation,
         seen_at=notice.at,
@@ -43,6 +43,6 @@ def catch_up(record: ClusterRecord, notice: Notice) -> Notice:
         largest=notice.count,
         nodes=notice.nodes,
     )
-    track.last_notice = LastNotice(min(notice.at, record.at or notice.at), notice.severity)
+    lifecycle.last_notice = LastNotice(min(notice.at, record.at or notice.at), notice.severity)
     record.retired = False
     return notice

@@ -6,13 +6,12 @@ A new notice, a new receiver, an ended silence and a restored backup all go thro
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from schedwatch.alerting.scenarios import self_health
-from schedwatch.alerting.silences import Silence, holds
+from schedwatch.alerting.silences import Silence, is_silenced
 from schedwatch.model.delivery import Delivery
 from schedwatch.model.hostlist import abridge, expand, fold
 from schedwatch.model.notice import Notice, NoticeKind
@@ -49,6 +48,8 @@ def recipients(routes: Sequence[Route], notice: Notice) -> list[Route]:
 
 
 class NoticeSummary(Struct, frozen=True):
+    """One line of an incident's history."""
+
     id: str
     at: datetime
     kind: NoticeKind
@@ -84,8 +85,7 @@ class DeliveryState(Struct, kw_only=True):
     @property
     def is_settled(self) -> bool:
         """Whether it is over, and everyone who knew of it has been told so."""
-        told = (each.kind == "resolved" and not each.in_doubt for each in self.deliveries.values())
-        return self.latest.kind == "resolved" and all(told)
+        return self.latest.kind == "resolved" and not any(map(_left_open, self.deliveries.values()))
 
 
 def with_notice(state: DeliveryState | None, notice: Notice) -> DeliveryState:
@@ -118,30 +118,38 @@ def route(
     `withdraw`: receivers that it is no longer routed to are told so.
     `moved`: the keys of the receivers that were told at another destination than they have now.
     """
-    news = _release(state, silences)
-    latest, shown = state.latest, news or (state.released if state.held else state.latest)
-    wanted = recipients(routes, latest)
-    may_join = shown is not None and (news is not None or not holds(silences, shown, expand(shown.nodes)))
-    sent = []
+    latest, news = state.latest, _release(state, silences)
+    # The last notice that got past the silences, if any did.
+    current = news or (state.released if state.held else latest)
+    may_open = current is not None and (news is not None or not is_silenced(silences, current, expand(current.nodes)))
+    wanted, sent = recipients(routes, latest), []
     for receiver in routes:
-        last, source = state.deliveries.get(receiver.key), latest
-        knows = last is not None and (last.kind != "resolved" or last.in_doubt)
+        last, source, notice = state.deliveries.get(receiver.key), latest, None
         if latest.kind == "resolved":
             # If all that came before was lost, a needless resolve does less harm than a page that is left open.
-            notice = latest if knows or (news and len(state.history) == 1 and receiver in wanted) else None
+            all_else_lost = news is not None and len(state.history) == 1
+            notice = latest if _left_open(last) or (all_else_lost and receiver in wanted) else None
         elif receiver not in wanted:
-            notice = _parting(latest, receiver, wanted, withdraw) if knows else None
-        elif shown is None or receiver not in recipients(routes, shown):
-            notice = None
-        elif last is None or last.kind == "resolved" or receiver.key in moved:
-            notice, source = _joining(state, shown) if may_join else None, shown
-        elif last.in_doubt and last.kind == "opened":
-            notice, source = _joining(state, shown), shown
-        else:
-            notice, source = shown if last.in_doubt or last.source != shown.id else None, shown
+            notice = _withdrawal(latest, receiver, wanted, withdraw) if _left_open(last) else None
+        elif current and receiver in recipients(routes, current):
+            source, notice = current, _difference(state, current, None if receiver.key in moved else last, may_open)
         if notice:
-            sent.append((receiver, _note(state, receiver, source, notice)))
+            sent.append((receiver, _record_delivery(state, receiver, source, notice)))
     return sent
+
+
+def _left_open(last: Delivery | None) -> bool:
+    """Whether a receiver that was last sent this may still show the incident as open."""
+    return last is not None and (last.kind != "resolved" or last.in_doubt)
+
+
+def _difference(state: DeliveryState, current: Notice, last: Delivery | None, may_open: bool) -> Notice | None:
+    """What a receiver that was last sent `last` lacks of an open incident."""
+    if last is None or last.kind == "resolved":
+        return _as_opening(state, current) if may_open else None
+    if last.in_doubt:
+        return _as_opening(state, current) if last.kind == "opened" else current
+    return None if last.source == current.id else current
 
 
 def _release(state: DeliveryState, silences: Sequence[Silence]) -> Notice | None:
@@ -152,7 +160,7 @@ def _release(state: DeliveryState, silences: Sequence[Silence]) -> Notice | None
     state.held, state.unrouted = True, False
     out, new = {*expand(notice.nodes)}, {*expand(notice.new_nodes)}
     failed = out & {*expand(state.held_nodes)}
-    if notice.kind != "resolved" and holds(silences, notice, new | (out if state.held_all_nodes else failed)):
+    if notice.kind != "resolved" and is_silenced(silences, notice, new | (out if state.held_all_nodes else failed)):
         return None
     state.held, state.released, state.held_nodes, state.held_all_nodes = False, None, "", False
     if notice.kind == "resolved" or not (was_held or failed - new):
@@ -163,39 +171,33 @@ def _release(state: DeliveryState, silences: Sequence[Silence]) -> Notice | None
     return replace(notice, details=(note, *notice.details), new_nodes=fold(failed | new))
 
 
-def _joining(state: DeliveryState, notice: Notice) -> Notice:
+def _as_opening(state: DeliveryState, notice: Notice) -> Notice:
     """A notice states the whole of the present. One who joins late lacks only how it began."""
     first = state.history[0]
     if first.id == notice.id:
         return replace(notice, kind="opened")
-    began = f"It opened at {moment(notice.opened_at)}" + (
-        f", as {first.severity}: {first.summary}" if first.kind == "opened" else "."
-    )
+    how = f", as {first.severity}: {first.summary}" if first.kind == "opened" else "."
+    began = f"It opened at {moment(notice.opened_at)}{how}"
     return replace(notice, kind="opened", details=(began, *notice.details), new_nodes=notice.nodes)
 
 
-def _parting(notice: Notice, receiver: Route, wanted: Sequence[Route], withdraw: bool) -> Notice | None:
+def _withdrawal(notice: Notice, receiver: Route, wanted: Sequence[Route], withdraw: bool) -> Notice | None:
     """The resolve for a receiver that no longer takes an incident which is still open."""
-    changes: dict[str, Any]
     # A pager knows an incident by its id, so this resolve would close the other receiver's page.
     if any(other.destination == receiver.destination for other in wanted):
         return None
     if receiver.concerns(notice) and RANK[notice.severity] < RANK[receiver.min_severity]:
-        changes = {"summary": f"still open, but now only {notice.severity}: {notice.summary}"}
-    elif withdraw:
-        changes = {"summary": f"still open, but no longer routed here: {notice.summary}", "reason": "no_longer_routed"}
-    else:
-        return None
-    return replace(notice, kind="resolved", **changes)
+        return replace(notice, kind="resolved", summary=f"still open, but now only {notice.severity}: {notice.summary}")
+    summary = f"still open, but no longer routed here: {notice.summary}"
+    return replace(notice, kind="resolved", summary=summary, reason="no_longer_routed") if withdraw else None
 
 
-def _note(state: DeliveryState, receiver: Route, source: Notice, notice: Notice) -> Notice:
+def _record_delivery(state: DeliveryState, receiver: Route, source: Notice, notice: Notice) -> Notice:
     """Gives the notice its ordinal and id for this receiver, and notes the delivery."""
     if last := state.deliveries.get(receiver.key):
         # Receivers drop what is not newer than their last. A repeat of what was in doubt must look like one.
         repeat = last.in_doubt and (last.source, last.kind) == (source.id, notice.kind)
         notice = replace(notice, ordinal=last.ordinal if repeat else max(notice.ordinal, last.ordinal + 1))
-    original = state.latest if source.id == state.latest.id else state.released
-    notice = within_limit(notice if notice == original else notice.with_id(source.id))
+    notice = within_limit(notice if notice in (state.latest, state.released) else notice.with_id(source.id))
     state.deliveries[receiver.key] = Delivery(source=source.id, id=notice.id, ordinal=notice.ordinal, kind=notice.kind)
     return notice

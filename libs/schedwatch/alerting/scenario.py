@@ -1,4 +1,4 @@
-"""What a scenario is: its settings, what it remembers between looks, and what it finds."""
+"""What a scenario is: its settings, what it remembers between polls, and what it finds."""
 
 import shlex
 from collections.abc import Callable
@@ -15,6 +15,8 @@ from schedwatch.model.snapshot import Snapshot
 
 
 class ScenarioSettings(Settings, frozen=True, kw_only=True):
+    """The keys that every `[detect.NAME]` table has."""
+
     enabled: bool = True
     after: Duration = Duration()
     notify_on: Literal["news", "any_change"] = "news"
@@ -39,6 +41,8 @@ class ScopedSettings(Generic[SettingsT]):
 
 
 class Situation(Struct, frozen=True, kw_only=True):
+    """The trouble that a scenario finds in one scope at one poll."""
+
     scenario: str
     scope: str
     severity: Severity
@@ -51,15 +55,15 @@ class Situation(Struct, frozen=True, kw_only=True):
     since: datetime | None = None
     # A cause is news once per incident.
     causes: tuple[str, ...] = ()
-    # Folded host lists: the nodes that have not recovered, and those that failed at this very look.
+    # Folded host lists: the nodes that have not recovered, and those that failed at this very poll.
     nodes: str = ""
     newly_failed: str = ""
-    # Words for what is new at this look, should that have to be told later.
+    # Words for what is new at this poll, should that have to be told later.
     news: tuple[str, ...] = ()
 
 
 class Findings(Struct):
-    """Each scope is present, absent or unknown."""
+    """What a scenario finds at one poll: each scope is present, absent or unknown."""
 
     present: list[Situation] = []
     # Scopes that show the symptom, but not yet for long enough.
@@ -70,22 +74,24 @@ class Findings(Struct):
 
 @dataclass(frozen=True)
 class ScenarioInput(Generic[SettingsT]):
+    """What a scenario is given at each poll."""
+
     snapshot: Snapshot
     visibility: Visibility
-    tuning: ScopedSettings[SettingsT]
-    # The time of the last look that could see the cluster.
-    previous_at: datetime | None
-    # `check` looks only once, so it takes every timer as run out.
-    timers_met: bool = False
-    # The nodes of an incident that was taken back after a restored backup. The memory may lack them.
+    settings: ScopedSettings[SettingsT]
+    # The time of the last poll that could see the cluster.
+    previous_at: datetime | None = None
+    # The nodes of an incident that was rebuilt from its last notice. The memory may lack them.
     announced_nodes: str = ""
+    # `check` polls only once, so it takes every timer as run out.
+    timers_met: bool = False
 
     @property
     def at(self) -> datetime:
         return self.snapshot.at
 
     def threshold(self, scope: str = "") -> timedelta:
-        return timedelta() if self.timers_met else self.tuning.of(scope).after
+        return timedelta() if self.timers_met else self.settings.of(scope).after
 
     def lasted(self, since: datetime, span: timedelta) -> bool:
         return self.timers_met or self.at - since >= span

@@ -10,7 +10,7 @@ from schedwatch.model.notice import Notice
 
 
 class Silence(Struct, frozen=True, kw_only=True):
-    """It matches a notice that agrees with every field that is set."""
+    """Holds back, for a time, the notices that agree with every field that is set."""
 
     id: str
     cluster: str = ""
@@ -27,7 +27,7 @@ class Silence(Struct, frozen=True, kw_only=True):
         return all(wanted in ("", actual) for wanted, actual in pairs)
 
 
-def holds(silences: Sequence[Silence], notice: Notice, untold_nodes: Collection[str]) -> bool:
+def is_silenced(silences: Sequence[Silence], notice: Notice, untold_nodes: Collection[str]) -> bool:
     """Silencing a rack must not hide a failure elsewhere, so node silences have to cover every node that is news."""
     matching = [silence for silence in silences if silence.matches(notice)]
     if any(not silence.nodes for silence in matching):

@@ -31,17 +31,15 @@ class Timers(Struct):
             elapsed = (at - last.at).total_seconds()
             seconds = round(min(max(last.seconds + (elapsed if last.present else -elapsed), 0), needed), 6)
             if name in present or seconds:
-                since[name], balances[name] = (
-                    began if seconds or last.present else at,
-                    Balance(at, name in present, seconds),
-                )
+                since[name] = began if seconds or last.present else at
+                balances[name] = Balance(at, name in present, seconds)
             if name in present and seconds >= needed:
                 met.append(name)
         self.since, self.balances = since, balances
         return met
 
     def skip_gap(self, at: datetime, longest: timedelta) -> None:
-        """Lets no more than this much count of the time since the last look."""
+        """Lets no more than this much count of the time since the last call."""
         self.balances = {name: replace(each, at=max(each.at, at - longest)) for name, each in self.balances.items()}
 
 

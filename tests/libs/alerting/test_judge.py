@@ -102,9 +102,9 @@ def test_nothing_is_kept_of_an_incident_once_its_cooldown_is_over():
     cluster = Timeline("pend_stall")
     cluster.poll(0, queues=stalled())
     cluster.poll(1, 11, 29.9)
-    assert list(cluster.record.tracks["pend_stall"]) == ["batch"]
+    assert list(cluster.record.lifecycles["pend_stall"]) == ["batch"]
     cluster.poll(30)
-    assert cluster.record.tracks["pend_stall"] == {}
+    assert cluster.record.lifecycles["pend_stall"] == {}
 
 
 def test_a_removed_cluster_is_no_all_clear_and_starts_afresh_if_it_returns():
@@ -116,6 +116,6 @@ def test_a_removed_cluster_is_no_all_clear_and_starts_afresh_if_it_returns():
         minute(60),
         "worker_health is no longer watched; this is not an all-clear",
     )
-    assert cluster.record == ClusterRecord(at=minute(60), refused=1, tracks=cluster.record.tracks, retired=True)
+    assert cluster.record == ClusterRecord(at=minute(60), refused=1, lifecycles=cluster.record.lifecycles, retired=True)
     assert cluster.reasons(61, 62, nodes=N1_OUT) == ["below_threshold", "threshold_met"]
     assert cluster.record.retired is False

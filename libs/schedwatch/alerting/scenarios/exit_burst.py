@@ -34,8 +34,8 @@ class Memory(Struct):
     earlier: int = 0
 
 
-def find(look: ScenarioInput[ExitBurstSettings], memory: Memory) -> Findings:
-    state, settings = look.snapshot.state, look.tuning.cluster
+def find(inputs: ScenarioInput[ExitBurstSettings], memory: Memory) -> Findings:
+    state, settings = inputs.snapshot.state, inputs.settings.cluster
     if state is None:
         return Findings(rest_absent=False)
     exits = state.exits
@@ -44,22 +44,22 @@ def find(look: ScenarioInput[ExitBurstSettings], memory: Memory) -> Findings:
     if not (begins or lasts):
         memory.since, memory.slices, memory.earlier = None, {}, 0
         return Findings()
-    memory.since = memory.since or look.at
+    memory.since = memory.since or inputs.at
     memory.earlier += sum(count for start, count in memory.slices.items() if start < min(exits.slices))
     memory.slices = {start: max(count, memory.slices.get(start, 0)) for start, count in exits.slices.items()}
-    if not look.lasted(memory.since, settings.after):
+    if not inputs.lasted(memory.since, settings.after):
         return Findings(below_threshold={""})
-    return Findings([_situation(look, exits, memory.earlier + sum(memory.slices.values()))])
+    return Findings([_situation(inputs, exits, memory.earlier + sum(memory.slices.values()))])
 
 
-def _situation(look: ScenarioInput[ExitBurstSettings], exits: Exits, total: int) -> Situation:
+def _situation(inputs: ScenarioInput[ExitBurstSettings], exits: Exits, total: int) -> Situation:
     blame = exits.attribution
     assert blame
     # One user's bad day, on top of everyone's usual failures, is not many users being hit.
     others_failed, others_ended = exits.failed - exits.most_of_one_user, exits.ended - exits.most_of_one_user
     many_hit = (
         exits.users >= _MANY_USERS
-        and others_failed >= look.tuning.cluster.share * others_ended
+        and others_failed >= inputs.settings.cluster.share * others_ended
         and blame.cause not in ("user", "array")
     )
     recent = f"{exits.failed:,} in the last {words.duration(exits.window_seconds)}"
@@ -74,7 +74,7 @@ def _situation(look: ScenarioInput[ExitBurstSettings], exits: Exits, total: int)
             f"Cause: {blame.why}",
             f"Failed: {recent}, of {exits.ended:,} that ended; {statuses}",
             f"Latest: {', '.join(exits.latest)}",
-            next_step(look.snapshot.hints.exits),
+            next_step(inputs.snapshot.hints.exits),
         ),
         evidence={
             **msgspec.to_builtins(blame),

@@ -20,18 +20,18 @@ class Memory(Struct):
     since: datetime | None = None
 
 
-def find(look: ScenarioInput[NoDataSettings], memory: Memory) -> Findings:
-    settings, seen = look.tuning.cluster, look.visibility
+def find(inputs: ScenarioInput[NoDataSettings], memory: Memory) -> Findings:
+    settings, seen = inputs.settings.cluster, inputs.visibility
     critical = seen.severity == "critical"
     memory.polls, memory.critical_polls = (
         min(max(count + (1 if bad else -1), 0), settings.polls)
         for count, bad in ((memory.polls, seen.cause), (memory.critical_polls, critical))
     )
-    memory.since = (memory.since or look.at) if memory.polls else None
+    memory.since = (memory.since or inputs.at) if memory.polls else None
     if not (seen.cause and memory.since):
         return Findings()
     polls = memory.critical_polls if critical else memory.polls
-    if not (look.timers_met or polls >= settings.polls) or not look.lasted(memory.since, settings.after):
+    if not (inputs.timers_met or polls >= settings.polls) or not inputs.lasted(memory.since, settings.after):
         return Findings(below_threshold={""})
     situation = Situation(
         scenario="no_data",

@@ -20,12 +20,12 @@ class OvercommitSettings(ScenarioSettings, frozen=True, kw_only=True):
     after: Duration = Duration(minutes=1)
 
 
-def find(look: ScenarioInput[OvercommitSettings], memory: Timers) -> Findings:
-    state = look.snapshot.state
+def find(inputs: ScenarioInput[OvercommitSettings], memory: Timers) -> Findings:
+    state = inputs.snapshot.state
     if state is None:
         return Findings(rest_absent=False)
     found = state.overcommit
-    nodes = memory.lasting(set(expand(found.nodes)), look.at, lambda _: look.threshold())
+    nodes = memory.lasting(set(expand(found.nodes)), inputs.at, lambda _: inputs.threshold())
     if not nodes:
         return Findings(below_threshold={""} if found.nodes else set(), rest_absent=not found.unjudged)
     shown = [excess for excess in found.worst if excess.node in nodes]

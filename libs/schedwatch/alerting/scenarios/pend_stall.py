@@ -41,12 +41,12 @@ class Memory(Struct):
     queues: dict[str, QueueMemory] = {}
 
 
-def find(look: ScenarioInput[PendStallSettings], memory: Memory) -> Findings:
-    state = look.snapshot.state
+def find(inputs: ScenarioInput[PendStallSettings], memory: Memory) -> Findings:
+    state = inputs.snapshot.state
     if state is None:
         return Findings(rest_absent=False)
-    memory.queues = {queue.name: _remember(queue, memory.queues.get(queue.name), look.at) for queue in state.queues}
-    present = [_situation(look, queue, memory.queues[queue.name]) for queue in state.queues if queue.stalls]
+    memory.queues = {queue.name: _remember(queue, memory.queues.get(queue.name), inputs.at) for queue in state.queues}
+    present = [_situation(inputs, queue, memory.queues[queue.name]) for queue in state.queues if queue.stalls]
     return Findings(present)
 
 
@@ -66,24 +66,24 @@ def _remember(queue: QueueSummary, before: QueueMemory | None, at: datetime) -> 
 
 
 def _severity(
-    look: ScenarioInput[PendStallSettings], queue: QueueSummary, stall: Stall, memory: QueueMemory
+    inputs: ScenarioInput[PendStallSettings], queue: QueueSummary, stall: Stall, memory: QueueMemory
 ) -> Severity:
-    settings = look.tuning.of(queue.name)
+    settings = inputs.settings.of(queue.name)
     severity = severity_of(stall.cause, proven=stall.proven)
     if stall.cause == "not_started":
         # A poll can fall between room coming free and the scheduler's next pass.
-        settled = look.at - settling_time(settings.after)
+        settled = inputs.at - settling_time(settings.after)
         if queue.moving or (memory.disturbed_at and memory.disturbed_at > settled):
             severity = "warning" if memory.fits_since and memory.fits_since <= settled else "info"
     waited = timedelta(seconds=stall.waited_seconds)
     if memory.maintenance_at:
-        waited = min(waited, look.at - memory.maintenance_at)
+        waited = min(waited, inputs.at - memory.maintenance_at)
     overdue = waited >= settings.warn_after and stall.cause != "reserved"
     return worst((severity, "warning" if overdue else "info"))
 
 
-def _situation(look: ScenarioInput[PendStallSettings], queue: QueueSummary, memory: QueueMemory) -> Situation:
-    rated = [(_severity(look, queue, stall, memory), stall) for stall in queue.stalls]
+def _situation(inputs: ScenarioInput[PendStallSettings], queue: QueueSummary, memory: QueueMemory) -> Situation:
+    rated = [(_severity(inputs, queue, stall, memory), stall) for stall in queue.stalls]
     rated = [(rating, _hedged(stall) if rating == "info" else stall) for rating, stall in rated]
     severity = worst(rating for rating, _ in rated)
     stalls = [stall for _, stall in sorted(rated, key=lambda pair: (not pair[1].why, -RANK[pair[0]]))]
@@ -103,10 +103,10 @@ def _situation(look: ScenarioInput[PendStallSettings], queue: QueueSummary, memo
         severity=severity,
         count=tasks,
         summary=f"{words.plural(tasks, 'job')}{where} {have_waited} {words.duration(waited)}",
-        details=(*lines, f"Longest: {', '.join(map(_describe, queue.longest))}", _next(look, queue, stalls[0])),
+        details=(*lines, f"Longest: {', '.join(map(_describe, queue.longest))}", _next(inputs, queue, stalls[0])),
         evidence={"causes": msgspec.to_builtins(stalls), "longest": msgspec.to_builtins(list(queue.longest))},
         hash=queue.stall_hash,
-        since=look.at - timedelta(seconds=waited),
+        since=inputs.at - timedelta(seconds=waited),
         causes=tuple(stall.cause for rating, stall in rated if _is_established(stall, rating)),
     )
 
@@ -126,8 +126,8 @@ def _describe(job: StarvedJob) -> str:
     return f"{job.id} ({', '.join(filter(None, facts))})"
 
 
-def _next(look: ScenarioInput[PendStallSettings], queue: QueueSummary, stall: Stall) -> str:
-    if command := look.snapshot.hints.for_cause(stall.cause):
+def _next(inputs: ScenarioInput[PendStallSettings], queue: QueueSummary, stall: Stall) -> str:
+    if command := inputs.snapshot.hints.for_cause(stall.cause):
         return next_step(command, queue.name)
     return next_step("schedwatch why {}", queue.longest[0].id)
 

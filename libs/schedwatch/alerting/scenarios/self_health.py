@@ -5,13 +5,15 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from schedwatch.alerting.scenario import Scenario, ScenarioSettings, Situation
+from schedwatch.alerting.scenario import Findings, Scenario, ScenarioSettings, Situation
+from schedwatch.alerting.timers import Timers
 from schedwatch.model import words
 from schedwatch.model.settings import Duration
 from schedwatch.model.severity import Severity
 
 # What its notices give as their cluster.
 CLUSTER = "schedwatch"
+_LONGEST_GAP = timedelta(seconds=10)
 
 
 class SelfHealthSettings(ScenarioSettings, frozen=True, kw_only=True):
@@ -21,6 +23,8 @@ class SelfHealthSettings(ScenarioSettings, frozen=True, kw_only=True):
 
 
 class FailingReceiver(Struct, frozen=True):
+    """A receiver that has taken nothing since `since`."""
+
     name: str
     since: datetime
     error: str
@@ -40,7 +44,15 @@ def receiver_scope(name: str) -> str:
     return f"receiver {name}"
 
 
-def threshold(settings: SelfHealthSettings, scope: str) -> timedelta:
+def find(report: SelfReport, settings: SelfHealthSettings, timers: Timers, at: datetime) -> Findings:
+    # While we were stopped ourselves, nobody saw whether the trouble lasted.
+    timers.skip_gap(at, _LONGEST_GAP)
+    found = {situation.scope: situation for situation in _symptoms(report, settings, at)}
+    lasting = timers.lasting(found, at, lambda scope: _threshold(settings, scope))
+    return Findings([found[scope] for scope in lasting], below_threshold=found.keys() - lasting)
+
+
+def _threshold(settings: SelfHealthSettings, scope: str) -> timedelta:
     """A receiver has had `receiver_after` already. It only gets the time to be tried again after a restart."""
     return min(settings.after, timedelta(seconds=10)) if scope.startswith(receiver_scope("")) else settings.after
 
@@ -60,7 +72,7 @@ def _situation(
     )
 
 
-def find(report: SelfReport, settings: SelfHealthSettings, at: datetime) -> Iterator[Situation]:
+def _symptoms(report: SelfReport, settings: SelfHealthSettings, at: datetime) -> Iterator[Situation]:
     blind, status = "No cluster is watched meanwhile.", "Next: schedwatch status"
     # Without NATS, every replica signs off.
     if not report.bus_connected:

@@ -22,16 +22,16 @@ class UtilSkewSettings(ScenarioSettings, frozen=True, kw_only=True):
     cooldown: Duration = Duration(hours=6)
 
 
-def find(look: ScenarioInput[UtilSkewSettings], memory: Timers) -> Findings:
-    state = look.snapshot.state
+def find(inputs: ScenarioInput[UtilSkewSettings], memory: Timers) -> Findings:
+    state = inputs.snapshot.state
     if state is None:
         return Findings(rest_absent=False)
     skews = {queue.name: queue.skew for queue in state.queues if queue.skew}
-    lasting = memory.lasting(skews, look.at, look.threshold)
+    lasting = memory.lasting(skews, inputs.at, inputs.threshold)
     return Findings(
         [_situation(name, skews[name], memory.since[name]) for name in lasting],
         below_threshold=skews.keys() - lasting,
-        rest_absent=look.visibility.cause != "nodes_unknown",
+        rest_absent=inputs.visibility.cause != "nodes_unknown",
     )
 
 

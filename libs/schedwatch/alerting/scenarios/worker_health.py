@@ -1,7 +1,7 @@
 """Nodes are unhealthy. Each node has its own threshold, because a large cluster always has one out."""
 
 import re
-from collections import Counter
+from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
 
 import msgspec
@@ -36,10 +36,14 @@ class WorkerHealthSettings(ScenarioSettings, frozen=True, kw_only=True):
     expected_reasons: tuple[re.Pattern[str], ...] = ()
 
 
+Inputs = ScenarioInput[WorkerHealthSettings]
+
+
 class Outage(Struct, array_like=True):
     first_seen: datetime
-    # None if it had failed, at some unknown time, before we looked.
+    # None if it had failed, at some unknown time, before we watched.
     failed_at: datetime | None
+    # It has met the threshold.
     confirmed: bool = False
     healthy_since: datetime | None = None
     # How many node records were unreadable when it was last seen. It cannot be one of those.
@@ -53,137 +57,135 @@ class Memory(Timers):
     failures: dict[str, list[datetime]] = {}
 
 
-def find(look: ScenarioInput[WorkerHealthSettings], memory: Memory) -> Findings:
-    state = look.snapshot.state
+def find(inputs: Inputs, memory: Memory) -> Findings:
+    state = inputs.snapshot.state
     if state is None:
         return Findings(rest_absent=False)
     unhealthy = {name: group for group in state.nodes.unhealthy for name in expand(group.nodes)}
-    for name in expand(look.announced_nodes):
-        memory.outages.setdefault(name, Outage(look.at, None)).confirmed = True
-    newly_failed = _confirm_failures(look, memory, unhealthy)
-    groups = [*state.nodes.unhealthy, *_not_yet_back(look, memory, state, unhealthy)]
+    for name in expand(inputs.announced_nodes):
+        memory.outages.setdefault(name, Outage(inputs.at, None)).confirmed = True
+    newly_failed = _confirm_failures(inputs, memory, unhealthy)
+    groups = [*state.nodes.unhealthy, *_follow_recoveries(inputs, memory, state, unhealthy)]
     confirmed = {name for name, outage in memory.outages.items() if outage.confirmed}
-    out = [(group, members) for group in groups if (members := confirmed.intersection(expand(group.nodes)))]
-    if out:
-        return Findings([_situation(look, memory, state, out, newly_failed)])
-    return Findings(below_threshold={""} if unhealthy else set(), rest_absent=look.visibility.cause != "nodes_unknown")
+    if out := [(group, members) for group in groups if (members := confirmed.intersection(expand(group.nodes)))]:
+        return Findings([_situation(inputs, memory, state, out, newly_failed)])
+    nodes_seen = inputs.visibility.cause != "nodes_unknown"
+    return Findings(below_threshold={""} if unhealthy else set(), rest_absent=nodes_seen)
 
 
-def _confirm_failures(
-    look: ScenarioInput[WorkerHealthSettings], memory: Memory, unhealthy: dict[str, NodeGroup]
-) -> list[str]:
-    watching = look.previous_at is not None and look.at - look.previous_at <= _SUDDEN_WINDOW
+def _confirm_failures(inputs: Inputs, memory: Memory, unhealthy: dict[str, NodeGroup]) -> list[str]:
+    """Times the unhealthy nodes, and returns those that have only now met the threshold."""
+    at, week_ago = inputs.at, inputs.at - _REPEAT_WINDOW
+    was_watching = inputs.previous_at is not None and at - inputs.previous_at <= _SUDDEN_WINDOW
     for name in unhealthy.keys() - memory.outages.keys():
-        memory.outages[name] = Outage(look.at, look.at if watching else unhealthy[name].since)
+        memory.outages[name] = Outage(at, at if was_watching else unhealthy[name].since)
     unconfirmed = {name for name in unhealthy if not memory.outages[name].confirmed}
-    confirmed = memory.lasting(unconfirmed, look.at, lambda _: look.threshold())
-    oldest = look.at - _REPEAT_WINDOW
+    confirmed = memory.lasting(unconfirmed, at, lambda _: inputs.threshold())
     for name in confirmed:
         memory.outages[name].confirmed = True
         del memory.since[name], memory.balances[name]
-        memory.failures[name] = [*(at for at in memory.failures.get(name, ()) if at > oldest), look.at][-_MAX_REPEATS:]
-    memory.failures = {name: times for name, times in memory.failures.items() if times[-1] > oldest}
+        earlier = [time for time in memory.failures.get(name, ()) if time > week_ago]
+        memory.failures[name] = [*earlier, at][-_MAX_REPEATS:]
+    memory.failures = {name: times for name, times in memory.failures.items() if times[-1] > week_ago}
     return confirmed
 
 
-def _not_yet_back(
-    look: ScenarioInput[WorkerHealthSettings], memory: Memory, state: ClusterState, unhealthy: dict[str, NodeGroup]
+def _follow_recoveries(
+    inputs: Inputs, memory: Memory, state: ClusterState, unhealthy: Collection[str]
 ) -> list[NodeGroup]:
     """Forgets the nodes that have recovered. Returns those that are no longer shown as unhealthy, but not as up."""
-    unknown, unjudged = (
-        set(expand(names if memory.outages else "")) for names in (state.nodes.unknown, state.nodes.unjudged)
-    )
-    refused, unseen, in_maintenance = state.refused - state.refused_jobs, list[str](), list[str]()
+    if not memory.outages:
+        return []
+    unknown, unjudged = set(expand(state.nodes.unknown)), set(expand(state.nodes.unjudged))
+    refused, unreported, in_maintenance = state.refused - state.refused_jobs, [], []
     for name, outage in list(memory.outages.items()):
         if name in unhealthy:
             outage.healthy_since, outage.refused = None, refused
         elif not outage.confirmed:
             if name not in memory.since:
                 del memory.outages[name]
-        elif name in unknown or (outage.healthy_since is None and (name in unjudged or refused > outage.refused)):
+        elif name in unjudged and name not in unknown and not outage.healthy_since:
+            in_maintenance.append(name)
+        elif name in unknown or (refused > outage.refused and not outage.healthy_since):
             outage.healthy_since = None
-            (in_maintenance if name in unjudged and name not in unknown else unseen).append(name)
+            unreported.append(name)
         else:
-            outage.healthy_since = outage.healthy_since or look.at
-            if look.at - outage.healthy_since >= look.tuning.cluster.resolve_after:
+            outage.healthy_since = outage.healthy_since or inputs.at
+            if inputs.at - outage.healthy_since >= inputs.settings.cluster.resolve_after:
                 del memory.outages[name]
     return [
-        NodeGroup(nodes=fold(unseen), state="unknown"),
+        NodeGroup(nodes=fold(unreported), state="unknown"),
         NodeGroup(nodes=fold(in_maintenance), state="maintenance", known=True),
     ]
 
 
 def _situation(
-    look: ScenarioInput[WorkerHealthSettings],
-    memory: Memory,
-    state: ClusterState,
-    groups: list[tuple[NodeGroup, set[str]]],
-    newly_failed: list[str],
+    inputs: Inputs, memory: Memory, state: ClusterState, groups: list[tuple[NodeGroup, set[str]]], failed: list[str]
 ) -> Situation:
+    """`groups` has each group with those of its nodes that have met the threshold; `failed`, those that just did."""
     out = {name: group for group, members in groups for name in members}
-    active = {name for name, group in out.items() if not group.known}
+    unexpected = {name for name, group in out.items() if not group.known}
     powered = state.nodes.total - state.nodes.by_state.get("powered_off", 0)
-    alarms = _alarms(look, memory, state, active, powered)
     lines = [_describe(group, members) for group, members in groups[:_SHOWN_GROUPS]]
     if others := [name for _, members in groups[_SHOWN_GROUPS:] for name in members]:
         lines.append(f"Also: {abridge(others)}")
-    losses = {queue.name: queue for queue in state.queues if queue.lost}
-    if costs := [f"{name} loses {words.amounts(queue.lost)}" for name, queue in losses.items()]:
-        lines.append("Cost: " + "; ".join(costs[:4]) + (f"; and {len(costs) - 4} more queues" if costs[4:] else ""))
-    starved = [
-        f"{words.plural(stall.tasks, 'job')} in {queue.name}"
-        for queue in state.queues
-        for stall in queue.stalls
-        if stall.cause == "nodes_unhealthy"
-    ]
-    if starved:
-        lines.append(f"Stalled by this: {words.listing(starved)}")
-    states = Counter(group.state for group in out.values())
-    condition = next(iter(states)) if len(states) == 1 else "unhealthy"
-    ending = "" if active or "maintenance" in states else ", and long known to be"
-    subject = next(iter(out)) if len(out) == 1 else f"{len(out):,} of {powered:,} nodes"
-    repeats = sorted((name, len(memory.failures[name])) for name in newly_failed if len(memory.failures[name]) > 1)
-    starts = (group.since or memory.outages[name].first_seen for name, group in out.items() if name in (active or out))
+    lines += _impact(state)
+    if alarms := "; ".join(_why_critical(inputs, memory, state, unexpected, powered)):
+        lines.append(f"Critical: {alarms}.")
+    repeats = sorted((name, len(memory.failures[name])) for name in failed if len(memory.failures[name]) > 1)
     return Situation(
         scenario="worker_health",
         scope="",
-        severity="critical" if alarms else "warning" if active else "info",
+        severity="critical" if alarms else "warning" if unexpected else "info",
         count=len(out),
-        summary=f"{subject} {words.verb(len(out))} {_NOT_BACK.get(condition, condition)}{ending}",
-        details=(*lines, *(f"Critical: {alarm}." for alarm in alarms), next_step(look.snapshot.hints.nodes)),
+        summary=_summary(out, powered),
+        details=(*lines, next_step(inputs.snapshot.hints.nodes)),
         evidence={
             "groups": [msgspec.to_builtins(group) | {"nodes": abridge(members, 300)} for group, members in groups[:12]],
-            "queues": {name: queue.lost for name, queue in list(losses.items())[:20]},
+            "queues": dict([(queue.name, queue.lost) for queue in state.queues if queue.lost][:20]),
             "recent_failures": dict(repeats[:20]),
         },
         hash=set_digest(f"{name} {group.state}" for name, group in out.items()),
-        since=min(starts),
+        since=min(out[name].since or memory.outages[name].first_seen for name in unexpected or out),
         nodes=fold(out),
-        newly_failed=fold(newly_failed),
+        newly_failed=fold(failed),
         news=tuple(f"{name} has failed {count} times in 7 d" for name, count in repeats[:5]),
     )
 
 
-def _alarms(
-    look: ScenarioInput[WorkerHealthSettings], memory: Memory, state: ClusterState, active: set[str], powered: int
-) -> list[str]:
-    alarms = []
-    if len(active) >= max(_CRITICAL_LEAST, _CRITICAL_SHARE * powered):
-        alarms.append(f"{len(active) / powered:.0%} of the powered nodes are out")
+def _summary(out: dict[str, NodeGroup], powered: int) -> str:
+    states = {group.state for group in out.values()}
+    condition = next(iter(states)) if len(states) == 1 else "unhealthy"
+    subject = next(iter(out)) if len(out) == 1 else f"{len(out):,} of {powered:,} nodes"
+    long_known = "maintenance" not in states and all(group.known for group in out.values())
+    summary = f"{subject} {words.verb(len(out))} {_NOT_BACK.get(condition, condition)}"
+    return f"{summary}, and long known to be" if long_known else summary
+
+
+def _impact(state: ClusterState) -> Iterator[str]:
+    if costs := [f"{queue.name} loses {words.amounts(queue.lost)}" for queue in state.queues if queue.lost]:
+        yield "Cost: " + "; ".join(costs[:4]) + (f"; and {len(costs) - 4} more queues" if costs[4:] else "")
+    stalls = [(queue, stall) for queue in state.queues for stall in queue.stalls if stall.cause == "nodes_unhealthy"]
+    if stalled := [f"{words.plural(stall.tasks, 'job')} in {queue.name}" for queue, stall in stalls]:
+        yield f"Stalled by this: {words.listing(stalled)}"
+
+
+def _why_critical(inputs: Inputs, memory: Memory, state: ClusterState, out: set[str], powered: int) -> Iterator[str]:
+    if len(out) >= max(_CRITICAL_LEAST, _CRITICAL_SHARE * powered):
+        yield f"{len(out) / powered:.0%} of the powered nodes are out"
     # Failures count from when they began, so the window has to cover the threshold too.
-    oldest = look.at - _SUDDEN_WINDOW - look.tuning.cluster.after
-    sudden = sum(1 for name in active if (failed_at := memory.outages[name].failed_at) and failed_at > oldest)
+    oldest = inputs.at - _SUDDEN_WINDOW - inputs.settings.cluster.after
+    sudden = sum(1 for name in out if (failed_at := memory.outages[name].failed_at) and failed_at > oldest)
     if sudden >= _SUDDEN_COUNT:
-        alarms.append(f"{sudden:,} nodes failed within {words.duration(_SUDDEN_WINDOW)}")
+        yield f"{sudden:,} nodes failed within {words.duration(_SUDDEN_WINDOW)}"
     stranded = [
         queue.name
         for queue in state.queues
-        if not active.isdisjoint(members := expand(queue.stranded_by))
+        if not out.isdisjoint(members := expand(queue.stranded_by))
         and all(memory.outages[name].confirmed for name in members)
     ]
     if stranded:
-        alarms.append(f"no node is left in {words.listing(stranded)}")
-    return ["; ".join(alarms)] if alarms else []
+        yield f"no node is left in {words.listing(stranded)}"
 
 
 def _describe(group: NodeGroup, members: set[str]) -> str:
