@@ -8,11 +8,15 @@ from msgspec import Struct
 from nats.js.api import RawStreamMsg
 from nats.js.errors import NotFoundError
 
-from schedwatch.bus.jetstream import ERROR_HEADER, OBJECT_HEADER, JetStreamBus, as_outage
-from schedwatch.bus.layout import DEAD
+from schedwatch.bus.client import as_outage
+from schedwatch.bus.jetstream import JetStreamBus
+from schedwatch.bus.large_bodies import object_header
+from schedwatch.bus.layout import DEAD, ERROR_HEADER
 
 
 class DeadLetter(Struct, frozen=True):
+    """A message that could not be handled, and why."""
+
     id: int
     at: datetime | None
     subject: str
@@ -43,7 +47,7 @@ async def handle_dead_letters(
             if ids and letter.id not in ids:
                 continue
             if republish:
-                headers = {name: value for name, value in (message.headers or {}).items() if name == OBJECT_HEADER}
+                headers = object_header(message.headers)
                 await bus.jetstream.publish(letter.subject, message.data or b"", headers=headers or None)
             if delete:
                 await bus.jetstream.delete_msg(bus.layout.stream(DEAD), letter.id)

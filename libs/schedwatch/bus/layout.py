@@ -11,6 +11,8 @@ from schedwatch.bus.topics import DELIVERIES, NOTICES, OBSERVATIONS, SNAPSHOTS
 
 SHARDS = 16
 DEAD = "dead"
+# Says why a dead letter is one.
+ERROR_HEADER = "Schedwatch-Error"
 _DEAD_AGE, _DEAD_BYTES = timedelta(days=14), 32 * 2**20
 _LARGE_BYTES = 256 * 2**20
 

@@ -20,22 +20,32 @@ class BusHealth:
 
 
 class Bus(Protocol):
+    """Carries events to handlers: locally within `publish`, or on NATS through streams that outlive the process."""
+
     health: BusHealth
 
     def subscribe(self, topic: Topic[EventT], group: str, handler: Handler[EventT]) -> None:
-        """Before `start`. Each group gets every message, and its replicas share them.
+        """Before `start`. Each group gets every message, a cluster's in order, and its replicas share them.
 
-        A handler that raises OutageError has not handled its message.
+        On NATS, a message comes again, before its cluster's next, if its handler raises OutageError or its replica
+        dies. Any other failure makes it a dead letter, which blocks nothing. No group holds up another.
+
+        Locally, any failure is raised to the publisher. Later groups get that event only if it is published again.
         """
 
     async def publish(self, topic: Topic[EventT], event: EventT, encoded: bytes | None = None) -> None:
-        """Raises OutageError unless the event is safe. `encoded` spares encoding it a second time."""
+        """Returns once NATS has stored the event or, locally, every group has handled it. Raises OutageError if NATS
+        is away. `encoded` spares encoding the event a second time.
+        """
 
     async def read_after(self, topic: Topic[EventT], position: int) -> tuple[list[EventT], int]:
-        """The notices or deliveries that it has kept after a position (0 is the start), and the last position."""
+        """The notices or deliveries that it has kept after a position (0 is the start), and the last position.
+
+        A position past the end, as after a wipe or a trimming of the local file, counts as the start.
+        """
 
     async def backlog(self, *topics: Topic[Any], group: str = "") -> int:
-        """How many messages a group, or every group, has yet to finish."""
+        """How many messages a group, or every group, has yet to finish. Locally none wait, so it is 0."""
 
     async def connect(self) -> None:
         """Waits for as long as the server is away."""
@@ -43,7 +53,8 @@ class Bus(Protocol):
     async def start(self) -> None:
         """Connects, and begins to call the handlers."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """On NATS, handlers get a few seconds to finish. The message of one that does not comes again."""
 
     @property
     def connected(self) -> bool: ...

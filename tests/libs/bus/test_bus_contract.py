@@ -7,8 +7,9 @@ import time
 import pytest
 from msgspec.structs import replace
 from prometheus_client import REGISTRY
+from structlog.testing import capture_logs
 
-from schedwatch.bus import NOTICES, OBSERVATIONS, SNAPSHOTS, jetstream, local
+from schedwatch.bus import NOTICES, OBSERVATIONS, SNAPSHOTS, local, streams
 from schedwatch.bus.dead_letters import handle_dead_letters
 from schedwatch.bus.jetstream import JetStreamBus
 from schedwatch.bus.layout import StreamLayout, shard_of
@@ -92,7 +93,7 @@ async def connect(nats):
 
 @pytest.fixture
 def quick_repair(monkeypatch):
-    monkeypatch.setattr(jetstream, "_REPAIR_SECONDS", 0.1)
+    monkeypatch.setattr(streams, "_REPAIR_SECONDS", 0.4)
 
 
 @pytest.fixture(params=["local", "jetstream"])
@@ -339,7 +340,7 @@ async def test_messages_that_a_stream_drops_unread_are_counted_once(connect):
     await eventually(lambda: begun)
     await bus.jetstream.update_stream((await bus.jetstream.stream_info("test_snapshots")).config.evolve(max_msgs=1))
     await eventually(lambda: bus.health.lost)
-    await asyncio.sleep(0.3)
+    await asyncio.sleep(0.6)
     release.set()
     assert bus.health.lost == {"snapshots": 3}
 
@@ -349,6 +350,7 @@ async def test_it_carries_on_after_nats_is_wiped_and_after_its_consumers_are_del
     bus = connect(ack_seconds=1)
     heard = listen(bus)
     await bus.start()
+    await asyncio.sleep(0.2)  # Between two repairs, so that no request has to time out.
     nats.kill()
     await eventually(lambda: not bus.connected)
     with pytest.raises(OutageError):
@@ -372,3 +374,25 @@ async def test_nats_drops_no_cancellation(connect):
         lambda: bus.read_after(NOTICES, 0),
     ):
         assert await dropped_cancellations(call) == []
+
+
+async def test_waiting_for_nats_drops_no_cancellation(connect, nats):
+    nats.kill()
+    for turns in range(20):
+        connecting = asyncio.create_task(connect().connect())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        connecting.cancel()
+        await asyncio.wait([connecting], timeout=5)
+        assert connecting.cancelled()
+
+
+@pytest.mark.usefixtures("quick_repair")
+async def test_an_outage_is_logged_once_and_not_at_every_try(connect, nats):
+    await connect().start()
+    await asyncio.sleep(0.2)  # Between two repairs, so that no request has to time out.
+    with capture_logs() as lines:
+        nats.kill()
+        await eventually(lambda: any(line["error"] == "NATS: not connected" for line in lines))
+        await asyncio.sleep(2.2)
+    assert len(lines) == len({(line["task"], line["error"]) for line in lines})

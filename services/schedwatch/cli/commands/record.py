@@ -70,7 +70,7 @@ def _since(text: str) -> datetime:
 
 
 async def _from_bus(config: Config, since: datetime | None, follow: bool, write: Handler[Observation]) -> None:
-    from schedwatch.bus.history import read_stream
+    from schedwatch.bus.stream_reader import read_stream
 
     bus = open_jetstream(config, "record")
     try:

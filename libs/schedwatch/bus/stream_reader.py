@@ -9,7 +9,8 @@ import structlog
 from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, StreamState
 
-from schedwatch.bus.jetstream import JetStreamBus, as_outage
+from schedwatch.bus.client import as_outage, raise_if_cancelled
+from schedwatch.bus.jetstream import JetStreamBus
 from schedwatch.model.errors import OutageError
 from schedwatch.model.words import moment
 
@@ -43,6 +44,7 @@ async def read_stream(
                 log.debug("reading", stream=stream)
                 taken = 0
                 while True:
+                    raise_if_cancelled()
                     messages = []
                     with suppress(TimeoutError):
                         messages = await reader.fetch(_BATCH, timeout=0.5)

@@ -1,0 +1,135 @@
+"""The connection to NATS: logging in, and turning the client's failures into outages."""
+
+import asyncio
+import ssl
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from urllib.parse import unquote, urlsplit
+
+import nats.errors
+import structlog
+from faststream.nats import NatsBroker
+from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken, NatsUserPassword
+from nats.aio.client import Client
+from nats.js import JetStreamContext
+
+from schedwatch.model.errors import ConfigError, OutageError
+
+log = structlog.get_logger()
+
+REQUEST_SECONDS = 5
+_HOW_TO_WRITE = (
+    "nats_url must look like nats://HOST:4222 or tls://USER:PASSWORD@HOST:4222, with / # ? and , percent-encoded"
+)
+
+
+def raise_if_cancelled(earlier: int = 0) -> None:
+    """The client uses Python 3.11's wait_for, which drops a cancellation that comes with its result."""
+    if (task := asyncio.current_task()) and task.cancelling() > earlier:
+        raise asyncio.CancelledError
+
+
+@contextmanager
+def as_outage() -> Iterator[None]:
+    """Goes around every call to the client. A task that was cancelled before the call may still clean up."""
+    earlier = task.cancelling() if (task := asyncio.current_task()) else 0
+    try:
+        yield
+    except (nats.errors.Error, OSError) as error:
+        raise OutageError(f"NATS: {str(error) or 'no answer'}") from None
+    finally:
+        raise_if_cancelled(earlier)
+
+
+def _login(
+    servers: Sequence[str], tls: ssl.SSLContext | None, credentials: str | None
+) -> tuple[list[str], NatsSecurity | None]:
+    """The servers' addresses, and how to log in."""
+    urls = [urlsplit(server if "://" in server else f"nats://{server}") for server in servers]
+    logins = {(url.username, url.password) for url in urls if url.username}
+    bare = [url._replace(netloc=url.netloc.rpartition("@")[2]).geturl() for url in urls]
+    if credentials:
+        return bare, NatsCredentials.from_file(credentials, ssl_context=tls)
+    # nats-py takes a URL's password as it stands, and does not undo percent-escapes as other clients do.
+    if not any("%" in f"{user}{password}" for user, password in logins):
+        return list(servers), NatsSecurity(ssl_context=tls) if tls else None
+    if len(logins) > 1:
+        raise ConfigError("nats_url: if a password has a percent-escape, every server must have the same one")
+    ((user, password),) = logins
+    if password is None:
+        return bare, NatsToken(unquote(user), ssl_context=tls)
+    return bare, NatsUserPassword(unquote(user), unquote(password), ssl_context=tls)
+
+
+class NatsClient:
+    """FastStream's broker, and the connection under it."""
+
+    def __init__(
+        self, servers: Sequence[str], domain: str, tls: ssl.SSLContext | None, credentials: str | None
+    ) -> None:
+        self._domain = domain or None
+        self._connection: Client | None = None
+        # By task: the last outage that was logged.
+        self.outages: dict[str, str] = {}
+        try:
+            addresses, security = _login(servers, tls, credentials)
+            self.broker = NatsBroker(
+                addresses,
+                security=security,
+                js_options={"domain": self._domain},
+                name="schedwatch",
+                # When reconnects run out, FastStream's pull loop spins and ignores SIGTERM.
+                max_reconnect_attempts=-1,
+                reconnect_time_wait=1,
+                ping_interval=10,
+                error_cb=self._on_error,
+                graceful_timeout=3,
+                apply_types=False,
+                serializer=None,
+                logger=None,
+            )
+        except ValueError:
+            raise ConfigError(_HOW_TO_WRITE) from None
+
+    @property
+    def connected(self) -> bool:
+        return self._connection is not None and self._connection.is_connected
+
+    def _live(self) -> Client:
+        if self._connection is None or not self._connection.is_connected:
+            raise OutageError("NATS: not connected")
+        return self._connection
+
+    @property
+    def jetstream(self) -> JetStreamContext:
+        return self._live().jetstream(timeout=REQUEST_SECONDS, domain=self._domain)
+
+    def fits(self, body: bytes) -> bool:
+        """A body near the server's limit makes it drop the connection once headers are added."""
+        return len(body) <= self._live().max_payload / 2
+
+    async def connect(self) -> None:
+        try:
+            self._connection = await self.broker.connect()
+        except (nats.errors.Error, ValueError) as error:
+            raise ConfigError(f"cannot use nats_url ({type(error).__name__}); {_HOW_TO_WRITE}") from None
+        raise_if_cancelled()
+
+    async def close(self) -> None:
+        with suppress(nats.errors.Error, OSError):
+            async with asyncio.timeout(REQUEST_SECONDS):
+                await self.broker.stop()
+        if self._connection and not self._connection.is_closed:
+            with suppress(nats.errors.Error, OSError):
+                await self._connection.close()
+
+    def report(self, error: Exception, task: str = "bus") -> None:
+        if (text := str(error) or type(error).__name__) != self.outages.get(task):
+            self.outages[task] = text
+            log.warning("waiting out an outage", task=task, error=text)
+
+    async def _on_error(self, error: Exception) -> None:
+        if not self._connection:
+            # Called between the client's tries to connect, which otherwise have no end.
+            raise_if_cancelled()
+        self.report(error)
