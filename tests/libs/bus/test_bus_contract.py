@@ -331,18 +331,19 @@ async def test_a_notice_that_is_published_twice_comes_once_unless_it_is_replayed
     assert heard == [notice(0), replayed, replayed]
 
 
-@pytest.mark.usefixtures("quick_repair")
-async def test_messages_that_a_stream_drops_unread_are_counted_once(connect):
-    bus, release = connect(), asyncio.Event()
-    begun = listen(bus, until=release)
-    await bus.start()
-    await publish(bus, *map(snapshot, range(5)))
-    await eventually(lambda: begun)
-    await bus.jetstream.update_stream((await bus.jetstream.stream_info("test_snapshots")).config.evolve(max_msgs=1))
-    await eventually(lambda: bus.health.lost)
-    await asyncio.sleep(0.6)
-    release.set()
-    assert bus.health.lost == {"snapshots": 3}
+async def test_messages_that_a_stream_dropped_unread_are_counted(connect):
+    first, second = connect(), connect()
+    listen(first)
+    await first.start()
+    await first.close()
+    await second.connect()
+    stream = await second.jetstream.stream_info("test_snapshots")
+    await second.jetstream.update_stream(stream.config.evolve(max_msgs=1))
+    await publish(second, *map(snapshot, range(5)))
+    heard = listen(second)
+    await second.start()
+    await finished(second)
+    assert (heard, second.health.lost) == ([snapshot(4)], {"snapshots": 4})
 
 
 @pytest.mark.usefixtures("quick_repair")
