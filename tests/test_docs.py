@@ -1,6 +1,5 @@
 """The manual is held to the code: its examples run, its links lead somewhere, and it names every key and command."""
 
-import argparse
 import json
 import os
 import re
@@ -15,7 +14,8 @@ import pytest
 from schedwatch.alerting.lifecycle import NoNoticeReason, NoticeReason
 from schedwatch.alerting.scenario import ScenarioSettings
 from schedwatch.alerting.scenarios import SCENARIOS
-from schedwatch.cli.main import build_parser
+from schedwatch.cli.app import app
+from schedwatch.cli.main import parse
 from schedwatch.config.loading import SiteSettings, load_config
 from schedwatch.model.notice import Notice
 from schedwatch.model.reasons import Cause, ReasonCode
@@ -65,9 +65,8 @@ def test_a_page_names_everything_that_it_is_about(page, names):
 
 
 def test_every_command_is_listed():
-    (commands,) = (
-        action.choices for action in build_parser()._actions if isinstance(action, argparse._SubParsersAction)
-    )
+    nested = [f"{name} {each}" for name in app for each in app[name]]
+    commands = [name for name in (*app, *nested) if not name.split()[-1].startswith("-")]
     assert [name for name in commands if f"`{name}" not in (DOCS / "commands.md").read_text()] == []
 
 
@@ -85,7 +84,7 @@ def test_a_deployments_configuration_loads(path):
 def test_every_command_line_in_an_example_parses():
     lines = [line for block in examples("sh") for line in block.splitlines() if line.startswith("schedwatch ")]
     assert len(lines) > 10
-    assert all(build_parser().parse_args(shlex.split(line, comments=True)[1:]).handler for line in lines)
+    assert all(parse(shlex.split(line.partition(" > ")[0], comments=True)[1:]) for line in lines)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

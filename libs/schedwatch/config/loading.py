@@ -9,7 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from schedwatch.alerting.scenarios import ALL_SCENARIOS
 from schedwatch.config.rules import resolve_rules
@@ -54,18 +54,14 @@ class SiteSettings(Settings, frozen=True, kw_only=True):
     public_url: str = ""
 
     def __post_init__(self) -> None:
-        require_namespace(self.namespace)
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.namespace):
+            raise ValueError("a namespace holds only letters, digits, - and _")
         if (self.nats_url is None) != (self.redis_url is None):
             raise ValueError("give both nats_url and redis_url, or neither")
         if self.listen:
             split_address(self.listen)
         if self.public_url:
             require_http_url(self.public_url)
-
-
-def require_namespace(namespace: str) -> None:
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", namespace):
-        raise ValueError("a namespace holds only letters, digits, - and _")
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -108,6 +104,18 @@ class Config:
         if name and not chosen:
             raise ConfigError(f"no cluster is named {name}; {nearest(name, [cluster.name for cluster in clusters])}")
         return chosen
+
+    def select_receivers(self, name: str | None) -> list[ReceiverSettings]:
+        receivers = {receiver.name: receiver for receiver in self.receivers_or_terminal()}
+        if name and name not in receivers:
+            raise ConfigError(f"no receiver is named {name}; {nearest(name, receivers)}")
+        return [receivers[name]] if name else list(receivers.values())
+
+    def in_namespace(self, namespace: str) -> "Config":
+        try:
+            return replace(self, site=structs.replace(self.site, namespace=namespace))
+        except ValueError as error:
+            raise ConfigError(str(error)) from None
 
 
 def load_config(path: Path | None) -> Config:

@@ -1,6 +1,7 @@
 """Who would be told what, by the configuration alone, and which filters can match nothing."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,6 +17,36 @@ SELF_HEALTH = self_health.SCENARIO.name
 
 # By scenario, its receivers.
 Routes = dict[str, list[ReceiverSettings]]
+
+
+class RouteGroup(NamedTuple):
+    """Clusters and scenarios that go to the same receivers. schedwatch's own trouble has no cluster."""
+
+    clusters: list[str]
+    scenarios: list[str]
+    receivers: list[ReceiverSettings]
+
+
+def route_groups(config: Config) -> list[RouteGroup]:
+    groups: dict[object, RouteGroup] = {}
+    for cluster, routes in cluster_routes(config).items():
+        alike: dict[tuple[str, ...], list[str]] = {}
+        for scenario, receivers in routes.items():
+            alike.setdefault(tuple(each.name for each in receivers), []).append(scenario)
+        for names, scenarios in alike.items():
+            group = groups.setdefault((names, *scenarios), RouteGroup([], scenarios, routes[scenarios[0]]))
+            group.clusters.append(cluster)
+    for scenario, receivers in own_routes(config).items():
+        # It goes without saying that every receiver hears of schedwatch's own trouble, unless it has filters.
+        if receivers != config.receivers_or_terminal() or any(scenario in each.scenarios for each in receivers):
+            groups[scenario] = RouteGroup([], [scenario], receivers)
+    return list(groups.values())
+
+
+def unused_receivers(config: Config) -> list[str]:
+    everywhere = (*cluster_routes(config).values(), own_routes(config))
+    used = {each.name for routes in everywhere for receivers in routes.values() for each in receivers}
+    return [each.name for each in config.receivers_or_terminal() if each.name not in used]
 
 
 def cluster_routes(config: Config) -> dict[str, Routes]:

@@ -2,36 +2,38 @@
 
 import sys
 import time
-from argparse import Namespace
 from collections.abc import Iterator
+from pathlib import Path
 
 from schedwatch.cli.output import warn
 from schedwatch.config.loading import Config
 from schedwatch.replay.recording import FeedFile, RecordedLine, read_recording
 
-_MAX_COMPLAINTS = 50
+_MAX_PROBLEMS = 50
 
 
 class ProblemPrinter:
+    """Prints the first few problems with a file, and counts them all."""
+
     def __init__(self) -> None:
         self.count = 0
 
     def __call__(self, problem: str) -> None:
         self.count += 1
-        if self.count <= _MAX_COMPLAINTS:
-            warn(problem if self.count < _MAX_COMPLAINTS else "further problems with this file are not shown")
+        if self.count <= _MAX_PROBLEMS:
+            warn(problem if self.count < _MAX_PROBLEMS else "further problems with this file are not shown")
 
 
-def open_sessions(arguments: Namespace, config: Config) -> tuple[FeedFile, Iterator[RecordedLine]]:
+def open_sessions(file: Path, cluster: str | None, config: Config) -> tuple[FeedFile, Iterator[RecordedLine]]:
     """Lines that name no cluster belong to --cluster, to the only configured one, or to the file's name."""
-    file = FeedFile(arguments.file, ProblemPrinter())
-    stem = arguments.file.name.partition(".")[0].strip("-") or "feed"
-    name = arguments.cluster or (config.clusters[0].name if len(config.clusters) == 1 else stem)
-    return file, read_recording(file, name, arguments.cluster)
+    feed = FeedFile(file, ProblemPrinter())
+    stem = file.name.partition(".")[0].strip("-") or "feed"
+    name = cluster or (config.clusters[0].name if len(config.clusters) == 1 else stem)
+    return feed, read_recording(feed, name, cluster)
 
 
 class Progress:
-    """On stderr, once the work has proved long: in place on a terminal, and a line now and then elsewhere."""
+    """Shows on stderr how much of a long file is read: in place on a terminal, and a line now and then elsewhere."""
 
     def __init__(self, file: FeedFile) -> None:
         self._file, self._in_place, self._shown = file, sys.stderr.isatty(), False

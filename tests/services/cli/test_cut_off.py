@@ -39,7 +39,7 @@ def test_the_status_is_3_even_if_the_error_cannot_be_written():
 
 
 def test_a_bug_is_not_taken_for_a_finding():
-    broken = "from schedwatch.cli import main, config; config.parse_config = None; raise SystemExit(main.main())"
+    broken = "from schedwatch.cli import main; from schedwatch.config import loading; loading.parse_config = None; raise SystemExit(main.main())"
     result = subprocess.run([sys.executable, "-c", broken, "check"], env=environment(), capture_output=True, text=True)
     assert "TypeError" in error_line(result)
 

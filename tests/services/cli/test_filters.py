@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from schedwatch.cli.main import build_parser
+from schedwatch.cli.main import parse
 from schedwatch.cli.silence_targets import NAMED_BY
 from schedwatch.report.blocks import Facts, Heading, Table, render
 from tests.support import feeds
@@ -55,7 +55,7 @@ def test_the_jobs_that_are_there_are_explained_and_the_rest_are_named(config):
 
 
 def test_ids_of_dead_letters_may_have_commas():
-    assert build_parser().parse_args(["dead-letters", "drop", "1,2", "3"]).ids == [1, 2, 3]
+    assert parse(["dead-letters", "drop", "1,2", "3"]).arguments["ids"] == [1, 2, 3]
 
 
 @pytest.mark.parametrize(

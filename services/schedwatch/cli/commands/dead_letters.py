@@ -1,4 +1,4 @@
-from argparse import Namespace
+from pathlib import Path
 
 from schedwatch.bus.dead_letters import DeadLetter, handle_dead_letters
 from schedwatch.cli.output import print_report
@@ -10,8 +10,8 @@ from schedwatch.runtime.connections import open_jetstream, start_or_fail
 from schedwatch.runtime.signals import run_to_end
 
 
-def _handle(arguments: Namespace, done: str = "", *, republish: bool = False) -> int:
-    config, ids = load_config(arguments.config), getattr(arguments, "ids", [])
+def _handle(path: Path | None, json: bool, ids: list[int], done: str = "", *, republish: bool = False) -> int:
+    config = load_config(path)
 
     async def handle() -> list[DeadLetter]:
         bus = open_jetstream(config, "dead-letters")
@@ -25,19 +25,19 @@ def _handle(arguments: Namespace, done: str = "", *, republish: bool = False) ->
     rows = [[str(each.id), words.moment(each.at) if each.at else "", each.subject, each.error] for each in letters]
     table = Table(["id", "set aside", "subject", "error"], rows, "There are no dead letters.")
     summary = f"{done} {words.plural(len(letters), 'message')}." if done and letters else ""
-    print_report(Report({"dead_letters": letters}, [table, summary]), json=arguments.json)
+    print_report(Report({"dead_letters": letters}, [table, summary]), json=json)
     if unknown := set(ids) - {letter.id for letter in letters}:
         raise ConfigError(f"there is no dead letter {', '.join(map(str, sorted(unknown)))}")
     return 0
 
 
-def show(arguments: Namespace) -> int:
-    return _handle(arguments)
+def show(*, config: Path | None, json: bool) -> int:
+    return _handle(config, json, [])
 
 
-def retry(arguments: Namespace) -> int:
-    return _handle(arguments, "Published", republish=True)
+def retry(*, config: Path | None, json: bool, ids: list[int]) -> int:
+    return _handle(config, json, ids, "Published", republish=True)
 
 
-def drop(arguments: Namespace) -> int:
-    return _handle(arguments, "Deleted")
+def drop(*, config: Path | None, json: bool, ids: list[int]) -> int:
+    return _handle(config, json, ids, "Deleted")

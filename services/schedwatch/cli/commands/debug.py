@@ -1,5 +1,4 @@
 import sqlite3
-from argparse import Namespace
 from pathlib import Path
 
 from schedwatch.cli.constants import CANNOT_SEE
@@ -13,7 +12,7 @@ from schedwatch.replay.timeline import Timeline
 
 def debug(*, config: Path | None, file: Path, cluster: str | None) -> int:
     loaded = load_config(config)
-    feed, sessions = open_sessions(Namespace(file=file, cluster=cluster), loaded)
+    feed, sessions = open_sessions(file, cluster, loaded)
     try:
         debugger = Debugger(Timeline(sessions, Pipeline(loaded.rules_of)))
         debugger.interact()

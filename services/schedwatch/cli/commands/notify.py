@@ -1,28 +1,20 @@
 import asyncio
 import secrets
-from argparse import Namespace
 from datetime import UTC, datetime
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from schedwatch.cli.constants import CANNOT_SEE
 from schedwatch.cli.output import print_report
 from schedwatch.config.loading import Config, load_config
-from schedwatch.config.tables import nearest
 from schedwatch.delivery.refusals import resend_refused
-from schedwatch.model.errors import ConfigError, SchedwatchError
+from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.notice import Notice
 from schedwatch.receivers.receiver import ReceiverSettings
 from schedwatch.report.blocks import Report, Table
 from schedwatch.runtime.connections import scratch_store, using_store
 from schedwatch.runtime.signals import run_to_end
-
-
-def _chosen(config: Config, name: str | None) -> list[ReceiverSettings]:
-    receivers = {receiver.name: receiver for receiver in config.receivers_or_terminal()}
-    if name and name not in receivers:
-        raise ConfigError(f"no receiver is named {name}; {nearest(name, receivers)}")
-    return [receivers[name]] if name else list(receivers.values())
 
 
 def _test_notices(receiver: ReceiverSettings) -> list[Notice]:
@@ -61,31 +53,31 @@ async def _try(receiver: ReceiverSettings, config: Config) -> str | None:
     return None
 
 
-def test(arguments: Namespace) -> int:
-    config = load_config(arguments.config)
-    receivers = _chosen(config, arguments.receiver)
+def test(*, config: Path | None, json: bool, receiver: str | None) -> int:
+    loaded = load_config(config)
+    receivers = loaded.select_receivers(receiver)
 
     async def try_all() -> list[str | None]:
-        return await asyncio.gather(*(_try(receiver, config) for receiver in receivers))
+        return await asyncio.gather(*(_try(each, loaded) for each in receivers))
 
-    errors = dict(zip((receiver.name for receiver in receivers), run_to_end(try_all()), strict=True))
+    errors = dict(zip((each.name for each in receivers), run_to_end(try_all()), strict=True))
     table = Table(
         ["receiver", "result"], [[name, f"FAILED: {error}" if error else "delivered"] for name, error in errors.items()]
     )
     data = {"receivers": [{"name": name, "error": error} for name, error in errors.items()]}
-    print_report(Report(data, [table]), json=arguments.json)
+    print_report(Report(data, [table]), json=json)
     return CANNOT_SEE if any(errors.values()) else 0
 
 
-def resend(arguments: Namespace) -> int:
-    config = load_config(arguments.config)
-    names = [receiver.name for receiver in _chosen(config, arguments.receiver)]
+def resend(*, config: Path | None, json: bool, receiver: str | None) -> int:
+    loaded = load_config(config)
+    names = [each.name for each in loaded.select_receivers(receiver)]
 
     async def queue_again() -> dict[str, int]:
-        async with using_store(config) as store:
+        async with using_store(loaded) as store:
             return {name: await resend_refused(store, name) for name in names}
 
     counts = run_to_end(queue_again())
     table = Table(["receiver", "queued again"], [[name, f"{count:,}"] for name, count in counts.items()])
-    print_report(Report({"resent": counts}, [table]), json=arguments.json)
+    print_report(Report({"resent": counts}, [table]), json=json)
     return 0

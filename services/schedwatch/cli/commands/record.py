@@ -1,21 +1,20 @@
 import asyncio
-from argparse import Namespace
 from contextlib import aclosing
 from datetime import UTC, datetime
+from pathlib import Path
 
 import structlog
 
-from schedwatch.bus import OBSERVATIONS, Handler
+from schedwatch.bus import OBSERVATIONS
 from schedwatch.bus.local import LocalBus
 from schedwatch.config.loading import Config, load_config
-from schedwatch.feed.writer import FeedWriter
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.model.observation import Observation
 from schedwatch.model.typed_times import in_both_zones, read_time
 from schedwatch.polling.poller import IngestService
-from schedwatch.replay.anonymize import Anonymizer
 from schedwatch.replay.output import FeedOutput
+from schedwatch.replay.recorder import Recorder
 from schedwatch.runtime.connections import open_jetstream, scratch_store, start_or_fail
 from schedwatch.runtime.signals import run_to_end, run_until_stopped
 from schedwatch.state.roster import Roster
@@ -23,38 +22,28 @@ from schedwatch.state.roster import Roster
 log = structlog.get_logger()
 
 
-def record(arguments: Namespace) -> int:
-    config = load_config(arguments.config)
-    since = None if arguments.since is None else _since(arguments.since)
-    if since and not config.site.nats_url:
+def record(
+    *, config: Path | None, file: Path, cluster: str | None, since: str | None, no_follow: bool, anonymize: bool
+) -> int:
+    loaded, start = load_config(config), None if since is None else _since(since)
+    if start and not loaded.site.nats_url:
         raise ConfigError("--since reads from the bus, so it needs nats_url and redis_url in the configuration")
-    if arguments.no_follow and not since:
+    if no_follow and not start:
         raise ConfigError("--no-follow goes with --since")
-    config.select(arguments.cluster)
-    writer, anonymizer = FeedWriter(), Anonymizer() if arguments.anonymize else None
-    latest: dict[str, tuple[int, datetime]] = {}
-    lines = 0
-
-    async def write(observation: Observation) -> None:
-        nonlocal lines
-        cluster, place = observation.cluster, (observation.clock_steps, observation.at)
-        # Detect ignores a look that comes late or twice, and so must its recording.
-        if arguments.cluster in (None, cluster) and (cluster not in latest or place > latest[cluster]):
-            latest[cluster] = place
-            output.write(writer.line(anonymizer.apply(observation) if anonymizer else observation))
-            lines += 1
-
-    with FeedOutput(arguments.file) as output:
-        if arguments.no_follow:
+    # An unknown name is refused before the file is made.
+    loaded.select(cluster)
+    with FeedOutput(file) as output:
+        recorder = Recorder(output, cluster, anonymize=anonymize)
+        if no_follow:
             # It has an end, so a signal cuts it off.
-            run_to_end(_from_bus(config, since, False, write))
-        elif config.site.nats_url:
-            run_until_stopped(_from_bus(config, since, True, write))
+            run_to_end(_from_bus(loaded, start, recorder, follow=False))
+        elif loaded.site.nats_url:
+            run_until_stopped(_from_bus(loaded, start, recorder, follow=True))
         else:
-            run_until_stopped(_by_polling(config, arguments.cluster, write))
-    if not lines:
-        log.warning("no look was recorded", cluster=arguments.cluster or "any")
-    log.info("recorded", file=str(arguments.file), lines=lines, clusters=len(latest))
+            run_until_stopped(_by_polling(loaded, cluster, recorder))
+    if not recorder.lines:
+        log.warning("no look was recorded", cluster=cluster or "any")
+    log.info("recorded", file=str(file), lines=recorder.lines, clusters=len(recorder.latest))
     return 0
 
 
@@ -69,7 +58,7 @@ def _since(text: str) -> datetime:
     return since
 
 
-async def _from_bus(config: Config, since: datetime | None, follow: bool, write: Handler[Observation]) -> None:
+async def _from_bus(config: Config, since: datetime | None, recorder: Recorder, *, follow: bool) -> None:
     from schedwatch.bus.stream_reader import read_stream
 
     bus = open_jetstream(config, "record")
@@ -85,12 +74,12 @@ async def _from_bus(config: Config, since: datetime | None, follow: bool, write:
                     log.warning("a message is left out", subject=message.subject, error=str(error))
                     continue
                 if not observation.replayed:
-                    await write(observation)
+                    recorder.write(observation)
     finally:
         await bus.close()
 
 
-async def _by_polling(config: Config, cluster: str | None, write: Handler[Observation]) -> None:
+async def _by_polling(config: Config, cluster: str | None, recorder: Recorder) -> None:
     # Through a queue, so that a full disk ends the recording; ingest itself would retry for ever.
     polled: asyncio.Queue[Observation] = asyncio.Queue(1)
     bus = LocalBus()
@@ -101,7 +90,7 @@ async def _by_polling(config: Config, cluster: str | None, write: Handler[Observ
     polling = asyncio.create_task(ingest.run())
     try:
         while True:
-            await write(await polled.get())
+            recorder.write(await polled.get())
     finally:
         polling.cancel()
         await asyncio.wait([polling])

@@ -1,5 +1,4 @@
 import json
-from argparse import Namespace
 
 import msgspec
 
@@ -7,7 +6,7 @@ from schedwatch.feed.schema import line_schema
 from schedwatch.model.notice import Notice
 
 
-def schema(arguments: Namespace) -> int:
-    content = line_schema() if arguments.format == "feed" else msgspec.json.schema(Notice)
+def schema(*, format: str) -> int:
+    content = line_schema() if format == "feed" else msgspec.json.schema(Notice)
     print(json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **content}, indent=2))
     return 0

@@ -1,0 +1,59 @@
+"""Publishes a recording on the bus, as ingest would have."""
+
+import asyncio
+import math
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import structlog
+from msgspec.structs import replace
+
+from schedwatch.bus import NOTICES, OBSERVATIONS, SNAPSHOTS, Topic
+from schedwatch.replay.pacing import ReplayClock
+from schedwatch.replay.pipeline import Pipeline
+from schedwatch.replay.recording import RecordedLine
+from schedwatch.store import REPLAY, REPLAY_MARK, Change, Store
+
+if TYPE_CHECKING:
+    # Slow to import, and a backtest needs no bus.
+    from schedwatch.bus.jetstream import JetStreamBus
+
+log = structlog.get_logger()
+
+# Streams drop their oldest messages when full, so the replay must stay only a little ahead of the services.
+_AHEAD_MESSAGES, _AHEAD_BYTES = 200, 32 * 2**20
+
+
+async def clear_earlier_replay(bus: "JetStreamBus", store: Store) -> None:
+    # What an earlier replay has left on the bus would otherwise land in the new one's state.
+    await _catch_up(bus, 0, OBSERVATIONS, SNAPSHOTS, NOTICES)
+    earlier = [key for key in await store.keys(REPLAY) if key != REPLAY_MARK]
+    await store.commit(Change(put={REPLAY_MARK: b"1"}, delete=earlier))
+
+
+async def _catch_up(bus: "JetStreamBus", allowed: int, *topics: Topic[Any]) -> None:
+    complain_at = time.monotonic() + 10
+    while (backlog := await bus.backlog(*topics)) > allowed:
+        if time.monotonic() > complain_at:
+            complain_at = math.inf
+            log.warning("waiting for the snapshot, detect and notify services", messages=backlog)
+        await asyncio.sleep(0.02)
+
+
+async def publish_recording(
+    bus: "JetStreamBus", lines: Iterator[RecordedLine], pipeline: Pipeline, speed: float
+) -> int:
+    """Returns how many observations it published."""
+    started, clock = time.monotonic(), ReplayClock()
+    published = unchecked = unchecked_bytes = 0
+    for line in lines:
+        observation = replace(pipeline.add_job_history(line.observation), replayed=True)
+        await asyncio.sleep(clock.advance_to(observation).total_seconds() / speed - (time.monotonic() - started))
+        encoded = OBSERVATIONS.encode(observation)
+        await bus.publish(OBSERVATIONS, observation, encoded)
+        published, unchecked, unchecked_bytes = published + 1, unchecked + 1, unchecked_bytes + len(encoded)
+        if unchecked >= _AHEAD_MESSAGES or unchecked_bytes >= _AHEAD_BYTES:
+            await _catch_up(bus, unchecked // 2, OBSERVATIONS, SNAPSHOTS)
+            unchecked = unchecked_bytes = 0
+    return published
