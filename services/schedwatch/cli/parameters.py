@@ -21,7 +21,7 @@ def _as_typed(kind: Any, tokens: Sequence[Token]) -> object:
 def _require_names(_: object, value: str | list[str] | None) -> None:
     # An empty shell variable must not turn a filter into none.
     if any(not text.strip(" \t\n,;") for text in ([value] if isinstance(value, str) else value or ())):
-        raise ValueError("it names nothing")
+        raise ValueError("It names nothing.")
 
 
 def _counts(kind: object, tokens: Sequence[Token]) -> int | list[int]:

@@ -36,7 +36,7 @@ def test_records_merge_field_by_field_and_a_dispatch_shows_at_once(feed):
         line(3, jobs=[running("16[0]")]),
         line(60, jobs=[{"id": "16[0]", "state": "failed", "exit_code": 1}]),
     )
-    assert [look.nodes["w1"].allocated for look in seen] == [{}, {}, {}, {"cpu": 4}, {}]
+    assert [each.nodes["w1"].allocated for each in seen] == [{}, {}, {}, {"cpu": 4}, {}]
     job = seen[-1].jobs["16[0]"]
     assert (job.user, job.array, job.request, job.ended_at, job.exit_code) == ("ada", "16", {"cpu": 4}, minute(1), 1)
     assert problems == []
@@ -55,9 +55,9 @@ def test_a_job_that_is_pushed_again_counts_once(feed):
         line(400),
         line(401, jobs=[{"id": "1", "state": "failed"}]),
     )
-    assert [look.nodes["w1"].allocated.get("cpu", 0) for look in seen] == [0, 4, 4, 4, 0, 0, 0, 0, 0]
+    assert [each.nodes["w1"].allocated.get("cpu", 0) for each in seen] == [0, 4, 4, 4, 0, 0, 0, 0, 0]
     pipeline = Pipeline(configure().rules_of)
-    assert [pipeline.step(look).snapshot.state.exits.failed for look in seen] == [0, 0, 0, 0, 1, 1, 1, 1, 1]
+    assert [pipeline.step(each).snapshot.state.exits.failed for each in seen] == [0, 0, 0, 0, 1, 1, 1, 1, 1]
 
 
 def test_a_nodes_own_allocation_wins_until_it_is_withdrawn(feed):
@@ -65,14 +65,14 @@ def test_a_nodes_own_allocation_wins_until_it_is_withdrawn(feed):
         opening(nodes=[worker(allocated={"cpu": 9})], jobs=[running("1")]),
         line(1, nodes=[{"name": "w1", "allocated": None}]),
     )
-    assert [look.nodes["w1"].allocated for look in seen] == [{"cpu": 9}, {"cpu": 4}]
+    assert [each.nodes["w1"].allocated for each in seen] == [{"cpu": 9}, {"cpu": 4}]
 
 
 def test_full_replaces_and_removed_removes(feed):
     seen, _ = feed(
         opening(jobs=[pending("1"), running("2")]), line(1, removed={"jobs": ["2"]}), opening(2, [worker("w2")])
     )
-    assert [(list(look.nodes), list(look.jobs)) for look in seen[1:]] == [(["w1"], ["1"]), (["w2"], [])]
+    assert [(list(each.nodes), list(each.jobs)) for each in seen[1:]] == [(["w1"], ["1"]), (["w2"], [])]
     assert seen[1].nodes["w1"].allocated == {}
 
 
@@ -89,8 +89,8 @@ def test_full_replaces_and_removed_removes(feed):
     ids=lambda value: str(value)[:30],
 )
 def test_pending_reason(feed, given_reason, reason):
-    (look,), problems = feed(opening(jobs=[pending("1", pending_reason=given_reason)]))
-    assert (look.jobs["1"].reason, problems) == (reason, [])
+    (observation,), problems = feed(opening(jobs=[pending("1", pending_reason=given_reason)]))
+    assert (observation.jobs["1"].reason, problems) == (reason, [])
 
 
 def test_a_job_that_claims_to_run_nowhere_keeps_its_state(feed):
@@ -200,7 +200,7 @@ def test_a_refused_record_is_remembered_until_it_is_mended(feed):
         line(6, reservations=[]),
         opening(7),
     )
-    assert [(look.refused, look.refused_jobs) for look in seen[1:]] == [
+    assert [(each.refused, each.refused_jobs) for each in seen[1:]] == [
         (2, 1),
         (2, 1),
         (1, 1),
@@ -226,15 +226,15 @@ def test_a_file_goes_on_after_a_jump_of_its_clock(feed, seconds, full):
     seen, problems = feed(
         opening(), line(before), in_state(jumped, "up", full), in_state(first, "down", full), *map(line, rest)
     )
-    order = [(look.clock_steps, look.at) for look in seen]
+    order = [(each.clock_steps, each.at) for each in seen]
     assert order == sorted(set(order))
-    assert [(look.at, look.nodes["w1"].state) for look in seen[-2:]] == [(minute(at / 60), "down") for at in rest]
+    assert [(each.at, each.nodes["w1"].state) for each in seen[-2:]] == [(minute(at / 60), "down") for at in rest]
     assert "a change of clock" in problems[-1]
 
 
 def test_a_straggler_undoes_nothing(feed):
     seen, (problem,) = feed(opening(), in_state(600, "down"), in_state(60, "starting"), opening(), line(630))
-    assert [(look.nodes["w1"].state, look.clock_steps, look.refused) for look in seen[1:]] == [("down", 0, 0)] * 4
+    assert [(each.nodes["w1"].state, each.clock_steps, each.refused) for each in seen[1:]] == [("down", 0, 0)] * 4
     assert "line 3: a change to node w1 is left out" in problem
 
 
@@ -258,9 +258,9 @@ def test_no_value_in_a_record_costs_more_than_that_record(tmp_path_factory, data
         reservations=odd(Reservation, {"name": "r", "starts_at": 0, "ends_at": 0}),
     )
     (path := tmp_path_factory.mktemp("odd") / "f.jsonl").write_text(opening() + text)
-    look = read(path)[0][1]
-    assert unpack_observation(Packer().pack(look)).nodes["w2"].state == "down"
-    assert Pipeline(configure().rules_of).step(look).snapshot.state.nodes.total == 2
+    observation = read(path)[0][1]
+    assert unpack_observation(Packer().pack(observation)).nodes["w2"].state == "down"
+    assert Pipeline(configure().rules_of).step(observation).snapshot.state.nodes.total == 2
 
 
 def test_a_newer_version_is_refused(feed):
@@ -287,7 +287,7 @@ def record(path, observations):
     return path
 
 
-def busy_looks(count=30):
+def busy_observations(count=30):
     world = World()
     for _ in range(count):
         world.submit(user="grace", account="physics", name="secret-plan")
@@ -298,20 +298,20 @@ def busy_looks(count=30):
 
 @pytest.mark.parametrize("name", ["cut.zst", "cut.jsonl"])
 def test_a_file_that_is_cut_anywhere_reads_up_to_its_last_whole_line(tmp_path, name):
-    looks = list(busy_looks())
-    path = record(tmp_path / name, looks)
+    observations = list(busy_observations())
+    path = record(tmp_path / name, observations)
     whole, counts = path.read_bytes(), set()
     for end in range(len(whole) // 2, len(whole) - 8, 97):
         path.write_bytes(whole[:end])
         seen, problems = read(path)
-        assert seen == looks[: len(seen)]
+        assert seen == observations[: len(seen)]
         assert b"}\n" in (whole[end - 2 : end], whole[end - 1 : end + 1]) or "cut short" in problems[0]
         counts.add(len(seen))
     assert len(counts) > 5
 
 
 def test_damaged_zstd_gives_the_line(tmp_path):
-    path = record(tmp_path / "damaged.zst", busy_looks())
+    path = record(tmp_path / "damaged.zst", busy_observations())
     data = bytearray(path.read_bytes())
     data[len(data) // 2 : len(data) // 2 + 200] = b"\xff" * 200
     path.write_bytes(data)
@@ -381,7 +381,7 @@ def keyed(records, key):
     return st.lists(records, max_size=3).map(lambda found: {getattr(record, key): record for record in found})
 
 
-looks = st.builds(
+any_observation = st.builds(
     Observation,
     cluster=st.sampled_from(["alpha", "beta"]),
     at=st.just(minute(0)),
@@ -401,22 +401,23 @@ looks = st.builds(
 
 
 @given(
-    st.lists(st.tuples(looks, st.sampled_from([7.1, 7.1, -7.1, -0.1, 0])), min_size=1, max_size=6), st.integers(0, 1)
+    st.lists(st.tuples(any_observation, st.sampled_from([7.1, 7.1, -7.1, -0.1, 0])), min_size=1, max_size=6),
+    st.integers(0, 1),
 )
 def test_a_recording_returns_every_observation_exactly(tmp_path_factory, drawn, steps):
     observations, at = [], 0
-    for look, elapsed in drawn:
+    for each, elapsed in drawn:
         at, steps = at + elapsed, steps + (elapsed <= 0)
-        observations.append(replace(look, at=minute(at), clock_steps=steps))
+        observations.append(replace(each, at=minute(at), clock_steps=steps))
     assert read(record(tmp_path_factory.mktemp("exact") / "r.zst", observations)) == (observations, [])
 
 
-@given(st.lists(looks, min_size=1, max_size=6), st.sets(st.integers(0, 5)))
+@given(st.lists(any_observation, min_size=1, max_size=6), st.sets(st.integers(0, 5)))
 def test_each_packed_observation_is_whole_whichever_others_were_missed(drawn, missed):
     steady = {f"steady{index}": Job(id=f"steady{index}", state="pending") for index in range(60)}
     packer, unpacker = Packer(), Unpacker()
-    for index, look in enumerate(drawn):
-        observation = look if look.error else replace(look, jobs=look.jobs | steady)
+    for index, each in enumerate(drawn):
+        observation = each if each.error else replace(each, jobs=each.jobs | steady)
         packed = packer.pack(observation)
         assert index in missed or unpacker.unpack(packed) == unpack_observation(packed) == observation
 
@@ -437,7 +438,7 @@ def imported(text, columns=(), zone=UTC):
 
 def test_sacct_history_becomes_a_feed(write):
     content, problems = imported(SACCT)
-    by_time = {look.at: look.jobs for look in read(write(content, "f.jsonl"))[0]}
+    by_time = {each.at: each.jobs for each in read(write(content, "f.jsonl"))[0]}
     states = [{key: job.state for key, job in by_time[minute(at)].items()} for at in (0, 10, 90, 120)]
     assert [state["7_1"] for state in states] == ["pending", "pending", "running", "failed"]
     assert (states[1]["8"], by_time[minute(90)]["9_[1-4%2]"].tasks, problems) == ("cancelled", 4, [])

@@ -75,17 +75,17 @@ def outline(found):
 
 
 def test_the_notices_of_real_clusters_stay_the_same():
-    looks, _ = feeds.read(RECORDING)
-    assert outline(notices(map(Anonymizer().apply, looks))) == outline(notices(looks)) != []
+    observations, _ = feeds.read(RECORDING)
+    assert outline(notices(map(Anonymizer().apply, observations))) == outline(notices(observations)) != []
 
 
 def test_the_notices_stay_the_same():
-    world, anonymizer, looks = named_everywhere(), Anonymizer(), []
+    world, anonymizer, observations = named_everywhere(), Anonymizer(), []
     for world.now in range(30):
         if world.now == 10:
             world.repair("alice-ws1")
-        looks.append(world.observation())
-    plain, anonymized = notices(looks), notices(map(anonymizer.apply, looks))
+        observations.append(world.observation())
+    plain, anonymized = notices(observations), notices(map(anonymizer.apply, observations))
     assert {"worker_health", "pend_stall", "exit_burst"} <= {notice.scenario for notice in plain}
     assert outline(anonymized) == outline(plain)
     assert any(re.search(r"job-\w+_\[1-2\]", text(notice)) for notice in anonymized)

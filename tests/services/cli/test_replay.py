@@ -209,8 +209,8 @@ def test_a_fleet_is_recorded_by_polling_and_survives_a_kill(write, launch, tmp_p
         wait_until(lambda: len(server.requests) > 50, "ten polls")
         recorder.kill()
     seen, (problem,) = feeds.read(path)
-    assert ({look.cluster for look in seen}, len(seen) >= 6) == ({"a", "b"}, True)
-    assert all(job.user.startswith("user-") for look in seen for job in look.jobs.values())
+    assert ({each.cluster for each in seen}, len(seen) >= 6) == ({"a", "b"}, True)
+    assert all(job.user.startswith("user-") for each in seen for job in each.jobs.values())
     assert "without being closed" in problem
     assert schedwatch("backtest", path).returncode == 0
     assert "exists already" in error_line(schedwatch("record", path))
@@ -231,11 +231,11 @@ def test_record_since_takes_what_the_bus_still_holds_and_replay_refuses_a_live_n
         schedwatch("record", tmp_path / "past.zst", "--since", "1h", "--no-follow", "--config", config).returncode == 0
     )
     seen, problems = feeds.read(tmp_path / "past.zst")
-    numbers = [look.look for look in seen if look.cluster == "a"]
+    numbers = [each.look for each in seen if each.cluster == "a"]
     assert (numbers, problems, len(numbers) >= 3) == (list(range(1, len(numbers) + 1)), [], True)
 
 
-def look(minute, clock_steps=0, cluster="a"):
+def observation_at(minute, clock_steps=0, cluster="a"):
     return Observation(cluster=cluster, at=START + timedelta(minutes=minute), clock_steps=clock_steps)
 
 
@@ -243,7 +243,15 @@ async def test_record_follows_a_clock_that_is_set_back_and_says_how_far_the_bus_
     config = write(servers_toml)
     bus = open_jetstream(load_config(config), "the test")
     await bus.start()
-    for observation in (look(59), look(60), look(61), look(60.5), look(2, 1), look(62), look(3, 1)):
+    for observation in (
+        observation_at(59),
+        observation_at(60),
+        observation_at(61),
+        observation_at(60.5),
+        observation_at(2, 1),
+        observation_at(62),
+        observation_at(3, 1),
+    ):
         await bus.publish(OBSERVATIONS, observation, OBSERVATIONS.encode(observation))
     await bus.jetstream.purge_stream(bus.layout.stream(OBSERVATIONS.name), keep=6)
     await bus.close()
@@ -258,14 +266,14 @@ async def test_record_goes_on_after_the_bus_is_wiped_and_says_so(servers_toml, w
     config, path = write(servers_toml), tmp_path / "r.jsonl"
     bus = open_jetstream(load_config(config), "the test")
     await bus.start()
-    for observation in map(look, range(3)):
+    for observation in map(observation_at, range(3)):
         await bus.publish(OBSERVATIONS, observation, OBSERVATIONS.encode(observation))
     recorder = launch("record", path, "--since", "1h", "-c", config)
-    wait_until(lambda: path.exists() and path.read_text().count("\n") == 3, "three looks")
+    wait_until(lambda: path.exists() and path.read_text().count("\n") == 3, "three observations")
     stream = await bus.jetstream.stream_info(bus.layout.stream(OBSERVATIONS.name))
     await bus.jetstream.delete_stream(stream.config.name)
     await bus.jetstream.add_stream(stream.config)
-    await bus.publish(OBSERVATIONS, look(9), OBSERVATIONS.encode(look(9)))
+    await bus.publish(OBSERVATIONS, observation_at(9), OBSERVATIONS.encode(observation_at(9)))
     await bus.close()
     wait_until(lambda: path.read_text().count("\n") == 4, lambda: recorder.log)
     assert (recorder.stop(), "has been wiped" in recorder.log, feeds.read(path)[1]) == (0, True, [])
@@ -273,8 +281,16 @@ async def test_record_goes_on_after_the_bus_is_wiped_and_says_so(servers_toml, w
 
 def test_a_replay_keeps_its_pace_when_a_clock_is_set_back():
     clock = ReplayClock()
-    looks = [look(60), look(900, 0, "b"), look(61), look(2, 1), look(901, 0, "b"), look(3, 1), look(5, 1)]
-    assert [clock.advance_to(each) / timedelta(minutes=1) for each in looks] == [0, 0, 1, 1, 1, 2, 4]
+    observations = [
+        observation_at(60),
+        observation_at(900, 0, "b"),
+        observation_at(61),
+        observation_at(2, 1),
+        observation_at(901, 0, "b"),
+        observation_at(3, 1),
+        observation_at(5, 1),
+    ]
+    assert [clock.advance_to(each) / timedelta(minutes=1) for each in observations] == [0, 0, 1, 1, 1, 2, 4]
 
 
 def test_a_second_replay_gives_the_same_as_the_first_and_as_backtest(servers_toml, story, webhook, write, launch):
