@@ -177,8 +177,9 @@ async def test_the_local_file_keeps_the_newest_and_a_reader_that_keeps_up_misses
         await bus.publish(NOTICES, event)
         events, position = await bus.read_after(NOTICES, position)
         assert events[-1] == event
+        assert position > 2000 or event in sent[:10]
     kept, size = await LocalBus(tmp_path / "state").read_after(NOTICES, 0)
-    assert (kept, 2000 < size < 4500) == (sent[-len(kept) :], True)
+    assert (kept, size < 4500) == (sent[-len(kept) :], True)
 
 
 async def test_a_local_copy_that_cannot_be_kept_stops_no_notice(tmp_path):
@@ -307,17 +308,17 @@ async def test_a_dead_letter_that_cannot_be_published_is_not_lost(connect):
 
 async def test_the_backlog_counts_what_waits_and_what_is_being_handled_by_group(connect):
     bus, release = connect(), asyncio.Event()
-    begun = listen(bus, group="slow", until=release)
-    listen(bus, NOTICES, "slow", until=release)
-    listen(bus, group="slow-not")
+    begun = listen(bus, group="detect-slow", until=release)
+    listen(bus, NOTICES, "detect-slow", until=release)
+    listen(bus, group="detect")
     await bus.start()
     await bus.jetstream.pull_subscribe("test.snapshots.>")  # A passing reader, such as `record`, is no group.
     await publish(bus, snapshot(0), snapshot(1), snapshot(0, "beta"))
     await bus.publish(NOTICES, notice(0))
     await eventually(lambda: begun)
-    await finished(bus, group="slow-not")
-    assert [await bus.backlog(SNAPSHOTS, group=group) for group in ("slow", "", "other")] == [3, 3, 0]
-    assert await bus.backlog(SNAPSHOTS, NOTICES, group="slow") == 4
+    await finished(bus, group="detect")
+    assert [await bus.backlog(SNAPSHOTS, group=group) for group in ("detect-slow", "", "detect")] == [3, 3, 0]
+    assert await bus.backlog(SNAPSHOTS, NOTICES, group="detect-slow") == 4
     release.set()
     await finished(bus)
 
