@@ -67,7 +67,7 @@ class Subscribers:
         raise NackMessage(delay=1)
 
     async def _set_aside(self, error: Exception, message: NatsMessage) -> None:
-        """FastStream has no dead letters, and NATS keeps neither the body nor the cause of a rejected message."""
+        """FastStream has no dead letters: to reject the message would keep neither a copy nor the cause."""
         subject, cause = message.raw_message.subject, clip(scrub(str(error) or repr(error)), 300)
         log.error(
             "dead letter", subject=subject, error=cause, exc_info=None if isinstance(error, UnreadableError) else error
