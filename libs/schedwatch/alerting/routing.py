@@ -3,8 +3,7 @@
 A new notice, a new receiver, an ended silence and a restored backup all go through `route`.
 """
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 from datetime import datetime
 
 from msgspec import Struct
@@ -16,31 +15,15 @@ from schedwatch.model.delivery import Delivery
 from schedwatch.model.hostlist import abridge, expand, fold
 from schedwatch.model.notice import Notice, NoticeKind
 from schedwatch.model.notice_size import within_limit
+from schedwatch.model.route import Route
 from schedwatch.model.severity import RANK, Severity
 from schedwatch.model.words import moment
 
 _MAX_HISTORY = 100
 
 
-@dataclass(frozen=True)
-class Route:
-    """A receiver, as far as routing knows it."""
-
-    name: str
-    # What its state is stored under. It outlives a change of name.
-    key: str
-    # A hash of where its notices go.
-    destination: str
-    min_severity: Severity
-    # Whether its filters let a notice through, severity aside.
-    concerns: Callable[[Notice], bool]
-
-    def takes(self, notice: Notice) -> bool:
-        return RANK[notice.severity] >= RANK[self.min_severity] and self.concerns(notice)
-
-
 def recipients(routes: Sequence[Route], notice: Notice) -> list[Route]:
-    if notice.scenario != self_health.SCENARIO.name:
+    if not notice.is_about_self:
         return [each for each in routes if each.takes(notice)]
     # A receiver's failure is told to the others, and no filter may leave schedwatch's own trouble untold.
     others = [each for each in routes if notice.scope != self_health.receiver_scope(each.name)]

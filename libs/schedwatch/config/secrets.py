@@ -9,6 +9,7 @@ from schedwatch.config.loading import Config
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.settings import Secret
 from schedwatch.receivers.http import secret_url
+from schedwatch.state.own_records import StoredChannel
 from schedwatch.store import Store
 
 
@@ -18,7 +19,9 @@ def secret_problems(config: Config, scratch: Store) -> list[str]:
     trials: list[Callable[[], object]] = [value.reveal for value in values if isinstance(value, Secret)]
     if config.site.heartbeat_url:
         trials.append(partial(secret_url, config.site.heartbeat_url))
-    trials += [partial(receiver.open, config.for_receivers, scratch) for receiver in config.receivers]
+    trials += [
+        partial(receiver.open, config.for_receivers, StoredChannel(scratch, "")) for receiver in config.receivers
+    ]
     problems = []
     for trial in trials:
         try:

@@ -8,12 +8,13 @@ from datetime import UTC, datetime
 import msgspec
 import structlog
 
-from schedwatch.alerting.routing import DeliveryState, Route, route, with_notice
+from schedwatch.alerting.routing import DeliveryState, route, with_notice
 from schedwatch.bus import DELIVERIES, Bus
 from schedwatch.model.delivery import DeliveryEvent
 from schedwatch.model.errors import OutageError
 from schedwatch.model.notice import Notice
-from schedwatch.state import deliveries, incidents, silences
+from schedwatch.model.route import Route
+from schedwatch.state import deliveries, incidents, keys, silences
 from schedwatch.store import Change, Store
 from schedwatch.store.records import fetch, load
 from schedwatch.telemetry import metrics
@@ -31,13 +32,13 @@ class Dispatcher:
     async def take(self, notice: Notice, routes: Sequence[Route]) -> None:
         """A notice from the bus, which may come late or twice."""
         if notice.truncated and not notice.replayed:
-            whole = await fetch(self._store, incidents.notice_key(notice.incident), Notice)
+            whole = await fetch(self._store, keys.last_notice(notice.incident), Notice)
             notice = whole if whole and whole.id == notice.id else notice
 
         def step(state: DeliveryState | None) -> DeliveryState | None:
             return with_notice(state, notice) if state is None or notice.ordinal > state.latest.ordinal else None
 
-        state = await self.update(deliveries.state_key(notice.incident, replayed=notice.replayed), step, routes)
+        state = await self.update(keys.delivery_state(notice.incident, replayed=notice.replayed), step, routes)
         if state and state.held:
             log.info("silenced", id=notice.id)
 
@@ -54,7 +55,7 @@ class Dispatcher:
         """Routes the state that `step` gives, if any. Gives up if what is in `expect` has changed."""
         expect = expect or {}
         while True:
-            stored, silenced, *others = await self._store.get(key, silences.KEY, *expect)
+            stored, silenced, *others = await self._store.get(key, keys.SILENCES, *expect)
             if others != list(expect.values()) or (state := step(load(key, stored, DeliveryState))) is None:
                 return None
             in_force, before = silences.in_force(silenced, datetime.now(UTC)), dict(state.deliveries)
@@ -67,14 +68,14 @@ class Dispatcher:
                 else:
                     del state.deliveries[receiver.key]
             latest, written = state.latest, msgspec.json.encode(state)
-            marker = incidents.UNSETTLED + key.replace(deliveries.STATES, "", 1)
+            marker = keys.unsettled(latest.incident, replayed=latest.replayed)
             put = {} if written == stored else {key: written} if state.is_settled else {key: written, marker: b""}
             change = Change(
-                expect={key: stored, silences.KEY: silenced, **expect},
+                expect={key: stored, keys.SILENCES: silenced, **expect},
                 put=put,
                 lifetimes=dict.fromkeys(put, incidents.lifetime(latest)),
                 delete=[marker] if state.is_settled else [],
-                append=[(deliveries.outbox(receiver), msgspec.json.encode(notice)) for receiver, notice in sent],
+                append=[(keys.outbox(receiver), msgspec.json.encode(notice)) for receiver, notice in sent],
             )
             if not (put or state.is_settled) or await self._store.commit(change):
                 break
@@ -105,7 +106,7 @@ class Dispatcher:
                     raise
 
     async def _has_room(self, receiver: Route) -> bool:
-        if await self._store.length(deliveries.outbox(receiver.key)) < deliveries.MAX_QUEUED:
+        if await self._store.length(keys.outbox(receiver.key)) < deliveries.MAX_QUEUED:
             return True
         metrics.DELIVERIES.labels(receiver.name, "dropped").inc()
         log.error("the queue is full, so a notice is left out", receiver=receiver.name, limit=deliveries.MAX_QUEUED)

@@ -1,4 +1,4 @@
-"""Consumes notices, and queues each for the receivers that it concerns.
+"""Queues each notice for the receivers that it concerns.
 
 That is the fast path. Beside it, one replica compares every open incident with what each receiver was told: at the
 start, when a silence ends, when the store turns out to have forgotten something, and every minute.
@@ -13,16 +13,17 @@ from datetime import UTC, datetime
 import structlog
 
 from schedwatch.alerting.receiver_keys import KnownReceiver
-from schedwatch.alerting.routing import Route
 from schedwatch.alerting.silences import Silence
-from schedwatch.bus import NOTICES, Bus
+from schedwatch.bus import Bus
 from schedwatch.delivery.dispatch import Dispatcher
 from schedwatch.delivery.reconcile import Reconciler
 from schedwatch.delivery.worker import DeliveryWorker
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.notice import Notice
+from schedwatch.model.route import Route
 from schedwatch.receivers.receiver import ReceiverSettings, Site
-from schedwatch.state import deliveries, silences
+from schedwatch.state import deliveries, keys, silences
+from schedwatch.state.own_records import StoredChannel
 from schedwatch.store import Store
 from schedwatch.telemetry.loops import forever, retry
 
@@ -32,6 +33,8 @@ _TICK_SECONDS, _RECOVER_SECONDS, _RECONCILE_SECONDS = 1, 5, 60
 
 
 class Notifier:
+    """Routes notices, and runs a delivery worker for each receiver."""
+
     def __init__(
         self,
         receivers: Sequence[ReceiverSettings],
@@ -43,7 +46,7 @@ class Notifier:
         """`leads`: whether this is the newest replica. In a rolling restart, that has the new configuration."""
         self._receivers, self._site, self._store, self.leads = receivers, site, store, leads
         for receiver in receivers:
-            receiver.open(site, store)
+            receiver.open(site, StoredChannel(store, receiver.name))
         self._known = {each.name: KnownReceiver(each.name, each.destination()) for each in receivers}
         self._keys: dict[str, str] | None = None
         self._workers: dict[str, DeliveryWorker] = {}
@@ -51,7 +54,6 @@ class Notifier:
         self._reconciler = Reconciler(bus, store, self._dispatcher)
         self._silences: list[Silence] = []
         self._recover_at = self._reconcile_at = 0.0
-        bus.subscribe(NOTICES, "notify", self.handle)
 
     async def run(self) -> None:
         routes = await retry("look up the receivers", self.routes)
@@ -66,8 +68,10 @@ class Notifier:
         await self._dispatcher.take(notice, await self.routes())
 
     async def routes(self) -> list[Route]:
-        keys = self._keys or await self._register()
-        return [each.route(self._site, keys[each.name], self._known[each.name].destination) for each in self._receivers]
+        key_of = self._keys or await self._register()
+        return [
+            each.route(self._site, key_of[each.name], self._known[each.name].destination) for each in self._receivers
+        ]
 
     async def recover(self) -> bool:
         """Returns whether the store had forgotten anything."""
@@ -102,7 +106,7 @@ class Notifier:
         if not self.leads():
             self._reconcile_at = 0
             return _TICK_SECONDS
-        in_force = silences.in_force((await self._store.get(silences.KEY))[0], datetime.now(UTC))
+        in_force = silences.in_force((await self._store.get(keys.SILENCES))[0], datetime.now(UTC))
         if time.monotonic() >= self._recover_at:
             self._recover_at = time.monotonic() + _RECOVER_SECONDS
             if await self.recover():

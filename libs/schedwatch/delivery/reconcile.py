@@ -9,16 +9,17 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from schedwatch.alerting.routing import DeliveryState, Route, with_notice
+from schedwatch.alerting.routing import DeliveryState, with_notice
 from schedwatch.bus import DELIVERIES, NOTICES, Bus
 from schedwatch.delivery.dispatch import Dispatcher
 from schedwatch.delivery.refusals import retry_refused
 from schedwatch.model.delivery import DeliveryEvent
 from schedwatch.model.errors import OutageError
 from schedwatch.model.notice import Notice
-from schedwatch.state import deliveries, incidents
+from schedwatch.model.route import Route
+from schedwatch.state import deliveries, incidents, keys
 from schedwatch.state.journal import unchecked
-from schedwatch.store import REPLAY, Change, Store
+from schedwatch.store import Change, Store
 from schedwatch.store.records import fetch, load
 
 log = structlog.get_logger()
@@ -48,7 +49,7 @@ class Reconciler:
         return found
 
     async def _take_back(self, event: DeliveryEvent) -> bool:
-        key, sent = deliveries.state_key(event.incident), event.delivery
+        key, sent = keys.delivery_state(event.incident), event.delivery
         while True:
             (stored,) = await self._store.get(key)
             state = load(key, stored, DeliveryState)
@@ -56,12 +57,12 @@ class Reconciler:
             if known and known.ordinal >= sent.ordinal:
                 return False
             if state is None:
-                notice = await fetch(self._store, incidents.notice_key(event.incident), Notice)
+                notice = await fetch(self._store, keys.last_notice(event.incident), Notice)
                 if notice is None or (sent.kind == "resolved" and datetime.now(UTC) - event.at > _RESOLVE_IN_DOUBT):
                     return False
                 state = with_notice(None, notice)
             state.deliveries[event.receiver] = replace(sent, in_doubt=True)
-            put = {key: msgspec.json.encode(state), incidents.UNSETTLED + event.incident: b""}
+            put = {key: msgspec.json.encode(state), keys.unsettled(event.incident): b""}
             lifetimes = dict.fromkeys(put, incidents.lifetime(state.latest))
             if await self._store.commit(Change(expect={key: stored}, put=put, lifetimes=lifetimes)):
                 return True
@@ -70,12 +71,12 @@ class Reconciler:
         """Returns whether it is complete."""
         names = await self._unsettled()
         # In this order. If a notice had been published, and the bus has nothing left for us, it is lost or handled.
-        truths = {name: await self._truth(name) for name in names if not name.startswith(REPLAY)}
+        truths = {name: await self._truth(name) for name in names if not name.startswith(keys.REPLAY)}
         quiet = False
         with suppress(OutageError):
             quiet = not await self._bus.backlog(NOTICES, group="notify")
         for name in names:
-            key = deliveries.state_key(name.removeprefix(REPLAY), replayed=name.startswith(REPLAY))
+            key = keys.delivery_state(name.removeprefix(keys.REPLAY), replayed=name.startswith(keys.REPLAY))
             truth = truths.get(name) if quiet else None
             for notice in truth.unsent if truth else ():
                 await self._dispatcher.take(notice, routes)
@@ -85,10 +86,10 @@ class Reconciler:
                 routes,
                 withdraw=True,
                 moved=await self._moved(key, routes),
-                expect={incidents.notice_key(name): truth.stored} if truth else {},
+                expect={keys.last_notice(name): truth.stored} if truth else {},
             )
-            if state is None and name.startswith(REPLAY):
-                await self._store.commit(Change(expect={key: None}, delete=[incidents.UNSETTLED + name]))
+            if state is None and name.startswith(keys.REPLAY):
+                await self._store.commit(Change(expect={key: None}, delete=[keys.unsettled(name)]))
         for receiver in routes:
             await retry_refused(self._store, receiver.key, also_gone=not self._started)
         self._started = True
@@ -97,20 +98,20 @@ class Reconciler:
     async def _unsettled(self) -> list[str]:
         if not self._started:
             await self._mark_unmarked()
-        return [key.removeprefix(incidents.UNSETTLED) for key in await self._store.keys(incidents.UNSETTLED)]
+        return [key.removeprefix(keys.UNSETTLED) for key in await self._store.keys(keys.UNSETTLED)]
 
     async def _mark_unmarked(self) -> None:
         """Format 1 has no marks."""
         await self._incidents.index()
-        for key in await self._store.keys(deliveries.STATES):
+        for key in await self._store.keys(keys.DELIVERY_STATES):
             if (state := await fetch(self._store, key, DeliveryState)) and not state.is_settled:
-                marker = incidents.UNSETTLED + state.latest.incident
+                marker = keys.unsettled(state.latest.incident)
                 await self._store.commit(
                     Change(put={marker: b""}, lifetimes={marker: incidents.lifetime(state.latest)})
                 )
 
     async def _truth(self, incident: str) -> incidents.StoredNotice | None:
-        state = await fetch(self._store, deliveries.state_key(incident), DeliveryState)
+        state = await fetch(self._store, keys.delivery_state(incident), DeliveryState)
         return await self._incidents.last_notice(incident, state.latest if state else None)
 
     async def _moved(self, key: str, routes: Sequence[Route]) -> list[str]:
@@ -119,7 +120,7 @@ class Reconciler:
         for receiver in routes:
             if state is None or (last := state.deliveries.get(receiver.key)) is None:
                 continue
-            receipts_key = deliveries.receipts_key(receiver.key, state.latest.incident)
+            receipts_key = keys.receipts(receiver.key, state.latest.incident)
             (stored,) = await self._store.get(receipts_key)
             receipts = load(receipts_key, stored, deliveries.Receipts)
             if receipts and not receipts.destination:

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 from schedwatch.alerting.routing import DeliveryState
 from schedwatch.model.notice import Notice
 from schedwatch.model.notice_size import within_limit
-from schedwatch.state import deliveries
+from schedwatch.state import deliveries, keys
 from schedwatch.store import Change, Store
 from schedwatch.store.records import load
 
 
 async def _refused(store: Store, receiver: str) -> list[tuple[bytes, deliveries.Refusal | None, Notice | None]]:
-    aside = deliveries.refused_queue(receiver)
+    aside = keys.refused(receiver)
     refusals = [
         (item, load(aside, item, deliveries.Refusal)) for item in await store.head(aside, deliveries.MAX_REFUSED)
     ]
@@ -20,7 +20,7 @@ async def _refused(store: Store, receiver: str) -> list[tuple[bytes, deliveries.
 
 
 async def _state_of(store: Store, notice: Notice) -> tuple[dict[str, bytes | None], DeliveryState | None]:
-    key = deliveries.state_key(notice.incident, replayed=notice.replayed)
+    key = keys.delivery_state(notice.incident, replayed=notice.replayed)
     (stored,) = await store.get(key)
     return {key: stored}, load(key, stored, DeliveryState)
 
@@ -33,7 +33,7 @@ async def retry_refused(store: Store, receiver: str, *, also_gone: bool) -> None
         unchanged, state = await _state_of(store, notice)
         last = state.deliveries.get(receiver) if state else None
         if last and last.id == notice.id:
-            queued, aside = (deliveries.outbox(receiver), refusal.notice), (deliveries.refused_queue(receiver), item)
+            queued, aside = (keys.outbox(receiver), refusal.notice), (keys.refused(receiver), item)
             await store.commit(Change(expect=unchanged, append=[queued], remove=[aside]))
 
 
@@ -56,8 +56,8 @@ async def resend_refused(store: Store, name: str) -> int:
                 )
         change = Change(
             expect=unchanged,
-            append=[(deliveries.outbox(receiver), msgspec.json.encode(within_limit(notice))) for notice in notices],
-            remove=[(deliveries.refused_queue(receiver), item) for item, _, _ in refused],
+            append=[(keys.outbox(receiver), msgspec.json.encode(within_limit(notice))) for notice in notices],
+            remove=[(keys.refused(receiver), item) for item, _, _ in refused],
         )
         if await store.commit(change):
             return len(refused)

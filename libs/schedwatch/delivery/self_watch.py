@@ -11,19 +11,20 @@ from datetime import UTC, datetime, timedelta
 import structlog
 
 from schedwatch.alerting.judge import ClusterRecord, SettingsByScenario, judge_self
-from schedwatch.alerting.routing import Route, recipients
+from schedwatch.alerting.routing import recipients
 from schedwatch.alerting.scenarios.self_health import FailingReceiver, SelfReport
 from schedwatch.bus import NOTICES, Bus
 from schedwatch.delivery.notifier import Notifier
 from schedwatch.model.errors import OutageError, SchedwatchError
 from schedwatch.model.notice import Notice
+from schedwatch.model.route import Route
 from schedwatch.model.settings import Secret
 from schedwatch.receivers.http import Poster, secret_url
-from schedwatch.state import deliveries
-from schedwatch.state.incidents import SELF_RECORD, IncidentStore
+from schedwatch.state import deliveries, keys
+from schedwatch.state.incidents import IncidentStore
 from schedwatch.state.roster import ESSENTIAL, LONGEST_ENTRY, read_fleet
 from schedwatch.state.visibility import read_visibility
-from schedwatch.store import REPLAY_MARK, Change, Store
+from schedwatch.store import Change, Store
 from schedwatch.store.records import fetch, load
 from schedwatch.telemetry.loops import forever
 
@@ -70,8 +71,8 @@ class SelfWatch:
 
     async def _failing(self) -> list[tuple[Route, deliveries.DeliveryFailure]]:
         routes = await self._notify.routes()
-        keys = [deliveries.failure_key(each.key) for each in routes]
-        stored = zip(routes, keys, await self._store.get(*keys), strict=True)
+        failure_keys = [keys.delivery_failure(each.key) for each in routes]
+        stored = zip(routes, failure_keys, await self._store.get(*failure_keys), strict=True)
         return [(each, found) for each, key, value in stored if (found := load(key, value, deliveries.DeliveryFailure))]
 
     async def _report(self) -> SelfReport:
@@ -79,7 +80,7 @@ class SelfWatch:
         with suppress(OutageError):
             await self._bus.backlog(NOTICES)
             connected = True
-        fleet, (replaying,) = await read_fleet(self._store, ESSENTIAL), await self._store.get(REPLAY_MARK)
+        fleet, (replaying,) = await read_fleet(self._store, ESSENTIAL), await self._store.get(keys.REPLAY_MARK)
         # A replay takes ingest's place.
         missing = [name for name in ESSENTIAL if not fleet[name] and not (replaying and name == "ingest")]
         self._away_at = self._away_at if connected else time.monotonic()
@@ -105,16 +106,16 @@ class SelfWatch:
             report = await self._report()
             with suppress(OutageError):
                 await self._incidents.update(
-                    SELF_RECORD, lambda record: judge_self(record, report, self._tunings, datetime.now(UTC))
+                    keys.SELF_RECORD, lambda record: judge_self(record, report, self._tunings, datetime.now(UTC))
                 )
             # What could not be published is routed here, since NATS may be the very trouble.
-            for notice in (await fetch(self._store, SELF_RECORD, ClusterRecord) or ClusterRecord()).unsent:
+            for notice in (await fetch(self._store, keys.SELF_RECORD, ClusterRecord) or ClusterRecord()).unsent:
                 await self._notify.handle(notice)
         return _CHECK_SECONDS
 
     async def _obstacle(self) -> str:
         """Why trouble on a cluster might not reach anybody now. Empty if nothing stands in the way."""
-        await self._store.commit(Change(put={"heartbeat": b""}))
+        await self._store.commit(Change(put={keys.WRITE_PROBE: b""}))
         report = await self._report()
         if report.missing_services or not report.bus_connected:
             return "a service is not running" if report.bus_connected else "NATS cannot be reached"
@@ -129,11 +130,11 @@ class SelfWatch:
     async def _undeliverable(self) -> bool:
         routes, failing = await self._notify.routes(), {each.key for each, _ in await self._failing()}
         for receiver in failing:
-            queue, aside = deliveries.outbox(receiver), deliveries.refused_queue(receiver)
+            queue, aside = keys.outbox(receiver), keys.refused(receiver)
             refusals = [load(aside, item, deliveries.Refusal) for item in await self._store.head(aside, _SAMPLE)]
             for item in [*await self._store.head(queue, _SAMPLE), *(each.notice for each in refusals if each)]:
                 notice = load(queue, item, Notice)
-                if notice and failing >= (keys := {each.key for each in recipients(routes, notice)}) and keys:
+                if notice and failing >= (wanted := {each.key for each in recipients(routes, notice)}) and wanted:
                     return True
         return len(failing) == len(routes)
 

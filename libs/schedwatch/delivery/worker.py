@@ -8,13 +8,13 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 import structlog
-from msgspec.structs import replace
 
 from schedwatch.model.codec import NewerVersionError, UnreadableError, from_json
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.model.notice import Notice
 from schedwatch.receivers.receiver import GoneError, ReceiverSettings, RefusedError, RetryLaterError, Site
-from schedwatch.state import deliveries, incidents
+from schedwatch.state import deliveries, incidents, keys
+from schedwatch.state.own_records import StoredChannel
 from schedwatch.store import Change, Store
 from schedwatch.store.lease import Lease
 from schedwatch.store.records import fetch, load
@@ -34,12 +34,13 @@ _MAX_RECEIPTS = 100
 
 
 class DeliveryWorker:
+    """Sends one receiver its queued notices, retries, and records what it has taken."""
+
     def __init__(self, receiver: ReceiverSettings, key: str, site: Site, store: Store) -> None:
         self._receiver, self._key, self._store = receiver, key, store
-        # A channel stores what it knows under its name, which must outlive a renaming.
-        self._channel = replace(receiver, name=key).open(site, store)
-        self._queue = deliveries.outbox(key)
-        self._lease = Lease(store, f"lease:deliver:{key}", _LEASE)
+        self._channel = receiver.open(site, StoredChannel(store, key))
+        self._queue = keys.outbox(key)
+        self._lease = Lease(store, keys.delivery_lease(key), _LEASE)
         self._woken = asyncio.Event()
         self._failures = 0
         self._keep_alive_at = 0.0
@@ -79,7 +80,7 @@ class DeliveryWorker:
             self._keep_alive_at = time.monotonic() + every.total_seconds()
             try:
                 if await self._channel.keep_alive():
-                    await self._store.commit(Change(delete=[deliveries.failure_key(self._key)]))
+                    await self._store.commit(Change(delete=[keys.delivery_failure(self._key)]))
             except (RetryLaterError, RefusedError, ConfigError) as error:
                 log.warning("keep-alive failed", error=str(error))
                 await self._store.commit(Change(put=await self._failure(error)))
@@ -133,27 +134,25 @@ class DeliveryWorker:
 
     async def _record(self, items: list[bytes], notices: list[Notice], destination: str) -> None:
         now, name = datetime.now(UTC), self._key
-        keys = list({deliveries.receipts_key(name, notice.incident): None for notice in notices})
-        stored = zip(keys, await self._store.get(*keys), strict=True)
+        receipt_keys = list({keys.receipts(name, notice.incident): None for notice in notices})
+        stored = zip(receipt_keys, await self._store.get(*receipt_keys), strict=True)
         receipts = {key: load(key, value, deliveries.Receipts) or deliveries.Receipts() for key, value in stored}
         for notice in notices:
-            own = receipts[deliveries.receipts_key(name, notice.incident)]
+            own = receipts[keys.receipts(name, notice.incident)]
             taken, own.destination = own.taken, destination
             taken[notice.id] = now
             if len(taken) > _MAX_RECEIPTS:
                 del taken[list(taken)[1]]
         change = Change(
             put={key: msgspec.json.encode(value) for key, value in receipts.items()},
-            lifetimes={
-                deliveries.receipts_key(name, notice.incident): incidents.lifetime(notice) for notice in notices
-            },
-            delete=[deliveries.failure_key(name)],
+            lifetimes={keys.receipts(name, notice.incident): incidents.lifetime(notice) for notice in notices},
+            delete=[keys.delivery_failure(name)],
             remove=[(self._queue, item) for item in items],
         )
         await self._store.commit(change)
 
     async def _failure(self, error: Exception) -> dict[str, bytes]:
-        key, now = deliveries.failure_key(self._key), datetime.now(UTC)
+        key, now = keys.delivery_failure(self._key), datetime.now(UTC)
         earlier = await fetch(self._store, key, deliveries.DeliveryFailure)
         return {
             key: msgspec.json.encode(
@@ -174,7 +173,7 @@ class DeliveryWorker:
     async def _set_aside(self, item: bytes, error: Exception) -> None:
         log.error("a notice was refused for good, and is set aside", error=str(error))
         DELIVERIES.labels(self._receiver.name, "refused").inc()
-        aside = deliveries.refused_queue(self._key)
+        aside = keys.refused(self._key)
         refusal = deliveries.Refusal(datetime.now(UTC), str(error), item, gone=isinstance(error, GoneError))
         overflow = await self._store.head(aside, 1) if await self._store.length(aside) >= deliveries.MAX_REFUSED else []
         await self._store.commit(

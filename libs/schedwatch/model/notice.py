@@ -53,8 +53,13 @@ class Notice(Struct, frozen=True, kw_only=True):
         return f"replay-{self.incident}" if self.replayed else self.incident
 
     @property
+    def is_about_self(self) -> bool:
+        """Whether it tells of schedwatch's own trouble, not a cluster's."""
+        return self.scenario == "self_health"
+
+    @property
     def queue(self) -> str:
-        return "" if self.scenario == "self_health" else self.scope
+        return "" if self.is_about_self else self.scope
 
     @property
     def headline(self) -> str:

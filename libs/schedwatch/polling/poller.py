@@ -1,6 +1,6 @@
 """Polls each cluster, and publishes an observation for every poll, good or failed.
 
-A lease makes one replica the poller. The write that stamps an observation checks that lease, so a
+A lease makes one replica the poller. The write that records a poll checks that lease, so a
 replica that was paused past it publishes nothing.
 """
 
@@ -17,13 +17,14 @@ from msgspec.structs import replace
 from schedwatch.analysis.job_history import with_job_history
 from schedwatch.bus import OBSERVATIONS, Bus
 from schedwatch.model.observation import Observation
-from schedwatch.model.packing import Packer, unpack_observation
+from schedwatch.model.packing import Packer
 from schedwatch.schedulers.source import ClusterSettings, observe
-from schedwatch.state import polls
+from schedwatch.state import keys, polls
+from schedwatch.state.own_records import StoredSource
 from schedwatch.state.roster import Roster
 from schedwatch.store import Change, Store
 from schedwatch.store.lease import Lease
-from schedwatch.store.records import fetch, load, load_with
+from schedwatch.store.records import fetch, load
 from schedwatch.telemetry.loops import forever
 from schedwatch.telemetry.metrics import POLL_SECONDS, POLLS
 
@@ -44,6 +45,8 @@ class Place:
 
 
 class Poller:
+    """Polls one cluster, whenever this replica holds its lease."""
+
     def __init__(
         self, cluster: ClusterSettings, exit_window: timedelta, place: Place, roster: Roster, bus: Bus, store: Store
     ) -> None:
@@ -51,13 +54,14 @@ class Poller:
         self._place, self._roster = place, roster
         self._holding, self._packer = False, Packer()
         self._free_since: float | None = None
-        self._source = cluster.open(store)
+        self._state = StoredSource(store, cluster.name)
+        self._source = cluster.open(self._state)
         self._lease = Lease(
-            store, polls.lease_key(cluster.name), _lease_for(cluster.poll.total_seconds(), cluster.poll)
+            store, keys.poll_lease(cluster.name), _lease_for(cluster.poll.total_seconds(), cluster.poll)
         )
-        # The last good observation, which is current for as long as the store holds our stamp.
+        # The last good observation, which is current for as long as the store holds our last poll.
         self._previous: Observation | None = None
-        self._own_stamp: bytes | None = None
+        self._own_last_poll: bytes | None = None
         self._last_error: str | None = None
         # On the monotonic clock. Whatever fails, the scheduler is not asked again before this.
         self._due = 0.0
@@ -110,7 +114,7 @@ class Poller:
 
     async def _may_take_over(self) -> bool:
         """At once for a cluster in our share. For another's, only if its replica leaves it unpolled."""
-        if (await self._store.get(polls.lease_key(self._cluster.name)))[0]:
+        if (await self._store.get(keys.poll_lease(self._cluster.name)))[0]:
             self._free_since = None
             return False
         self._free_since = self._free_since or time.monotonic()
@@ -119,10 +123,10 @@ class Poller:
 
     async def _take_over(self) -> None:
         """The last poll may have been another replica's, or our own before a crash. Its interval still holds."""
-        stamp = await fetch(self._store, polls.last_poll_key(self._cluster.name), polls.LastPoll)
-        if stamp and not stamp.by_watchdog and (age := datetime.now(UTC) - stamp.written_at) >= timedelta():
+        last_poll = await fetch(self._store, keys.last_poll(self._cluster.name), polls.LastPoll)
+        if last_poll and not last_poll.by_watchdog and (age := datetime.now(UTC) - last_poll.written_at) >= timedelta():
             self._due = max(
-                self._due, time.monotonic() + (min(stamp.interval, self._cluster.poll) - age).total_seconds()
+                self._due, time.monotonic() + (min(last_poll.interval, self._cluster.poll) - age).total_seconds()
             )
         self._holding = True
 
@@ -130,27 +134,26 @@ class Poller:
         """Whatever this replica knows of the cluster will be stale when its turn comes again."""
         if self._holding:
             await self._source.close()
-            self._source, self._free_since, self._packer = self._cluster.open(self._store), None, Packer()
-        self._holding, self._previous, self._own_stamp = False, None, None
+            self._source, self._free_since, self._packer = self._cluster.open(self._state), None, Packer()
+        self._holding, self._previous, self._own_last_poll = False, None, None
 
     async def _renew_last_poll(self) -> None:
         """A feed has had nothing to say. The watchdog must not take that for a dead ingest."""
-        key = polls.last_poll_key(self._cluster.name)
+        key = keys.last_poll(self._cluster.name)
         (stored,) = await self._store.get(key)
-        if stamp := load(key, stored, polls.LastPoll):
-            renewed = msgspec.json.encode(replace(stamp, written_at=datetime.now(UTC)))
-            if await self._lease.commit(Change(expect={key: stored}, put={key: renewed})) and stored == self._own_stamp:
-                self._own_stamp = renewed
+        if last_poll := load(key, stored, polls.LastPoll):
+            renewed = msgspec.json.encode(replace(last_poll, written_at=datetime.now(UTC)))
+            if (
+                await self._lease.commit(Change(expect={key: stored}, put={key: renewed}))
+                and stored == self._own_last_poll
+            ):
+                self._own_last_poll = renewed
 
     async def _publish(self, observation: Observation, interval: timedelta) -> bool:
-        last_poll_key, observation_key = (
-            polls.last_poll_key(observation.cluster),
-            polls.observation_key(observation.cluster),
-        )
+        last_poll_key, observation_key = keys.last_poll(observation.cluster), keys.observation(observation.cluster)
         (stored,) = await self._store.get(last_poll_key)
-        if stored != self._own_stamp or stored is None:
-            (packed_previous,) = await self._store.get(observation_key)
-            self._previous = load_with(observation_key, packed_previous, unpack_observation)
+        if stored != self._own_last_poll or stored is None:
+            self._previous = await polls.read_observation(self._store, observation.cluster)
         now = datetime.now(UTC)
         # A poll that failed did so just now, however long ago it began.
         clock_steps, at = polls.next_position(
@@ -160,7 +163,7 @@ class Poller:
             self._previous, replace(observation, at=at, clock_steps=clock_steps), self._exit_window
         )
         packed, error, quiet = self._packer.pack(observation), observation.error, self._cluster.longest_quiet
-        stamp = msgspec.json.encode(
+        last_poll = msgspec.json.encode(
             polls.LastPoll(
                 at=at,
                 clock_steps=clock_steps,
@@ -170,10 +173,10 @@ class Poller:
                 error=error,
             )
         )
-        put = {last_poll_key: stamp} if error else {last_poll_key: stamp, observation_key: packed}
+        put = {last_poll_key: last_poll} if error else {last_poll_key: last_poll, observation_key: packed}
         if not await self._lease.commit(Change(expect={last_poll_key: stored}, put=put)):
             return False
-        self._own_stamp = stamp
+        self._own_last_poll = last_poll
         if not error:
             self._previous = observation
         await self._bus.publish(OBSERVATIONS, observation, packed)
@@ -195,18 +198,10 @@ def _lease_for(rest_seconds: float, interval: timedelta) -> timedelta:
     return max(timedelta(seconds=rest_seconds) + interval / 2, _SHORTEST_LEASE)
 
 
-class IngestService:
-    def __init__(
-        self, clusters: Sequence[tuple[ClusterSettings, timedelta]], roster: Roster, bus: Bus, store: Store
-    ) -> None:
-        """Each cluster comes with how long its exits are remembered."""
-        ordered = sorted(clusters, key=lambda pair: pair[0].name)
-        self._pollers = [
-            Poller(cluster, exit_window, Place(index, len(ordered)), roster, bus, store)
-            for index, (cluster, exit_window) in enumerate(ordered)
-        ]
-
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            for poller in self._pollers:
-                group.create_task(poller.run())
+async def poll_clusters(
+    clusters: Sequence[tuple[ClusterSettings, timedelta]], roster: Roster, bus: Bus, store: Store
+) -> None:
+    """Runs until cancelled. Each cluster comes with how long its exits are remembered."""
+    async with asyncio.TaskGroup() as group:
+        for index, (cluster, exit_window) in enumerate(sorted(clusters, key=lambda pair: pair[0].name)):
+            group.create_task(Poller(cluster, exit_window, Place(index, len(clusters)), roster, bus, store).run())

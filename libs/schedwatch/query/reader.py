@@ -15,10 +15,9 @@ from schedwatch.model.settings import SnapshotSettings
 from schedwatch.model.snapshot import Snapshot
 from schedwatch.report.fleet import ClusterBrief
 from schedwatch.state import deliveries as delivered
-from schedwatch.state import polls
+from schedwatch.state import keys, polls
 from schedwatch.state import snapshots as detected
-from schedwatch.state.incidents import record_key
-from schedwatch.state.visibility import LastJudged, judged_key
+from schedwatch.state.visibility import LastJudged
 from schedwatch.store import Store
 from schedwatch.store.records import fetch, load, load_with
 
@@ -61,9 +60,9 @@ class Reader:
             self._offered[observation.cluster] = observation
 
     async def briefs(self, clusters: Sequence[str]) -> list[ClusterBrief]:
-        keys_of = (polls.last_poll_key, judged_key, record_key, detected.snapshot_key)
-        keys = [key_of(cluster) for cluster in clusters for key_of in keys_of]
-        stored, now = iter(zip(keys, await self.store.get(*keys), strict=True)), self.now()
+        keys_of = (keys.last_poll, keys.last_judged, keys.incident_record, keys.snapshot)
+        wanted = [key_of(cluster) for cluster in clusters for key_of in keys_of]
+        stored, now = iter(zip(wanted, await self.store.get(*wanted), strict=True)), self.now()
         return [
             ClusterBrief(
                 cluster,
@@ -77,14 +76,14 @@ class Reader:
         ]
 
     async def trend(self, cluster: str) -> detected.Trend:
-        key = detected.trend_key(cluster)
+        key = keys.trend(cluster)
         return await fetch(self.store, key, detected.Trend) or detected.Trend()
 
     async def story(self, incident: str) -> tuple[DeliveryState | None, dict[str, delivered.Receipts]]:
         """Also gives each receiver's receipts, by its name."""
         receivers = await delivered.receiver_keys(self.store, self.receivers)
-        keys = [delivered.state_key(incident), *(delivered.receipts_key(key, incident) for key in receivers.values())]
-        state, *receipts = zip(keys, await self.store.get(*keys), strict=True)
+        wanted = [keys.delivery_state(incident), *(keys.receipts(key, incident) for key in receivers.values())]
+        state, *receipts = zip(wanted, await self.store.get(*wanted), strict=True)
         found = zip(receivers, (load(*each, delivered.Receipts) for each in receipts), strict=True)
         return load(*state, DeliveryState), {name: each for name, each in found if each}
 
@@ -107,7 +106,7 @@ class Reader:
         async with self._loading:
             if (kept := self._kept.get(cluster)) and kept.loaded_for >= latest:
                 return kept.analysis
-            observation, key = self._offered.get(cluster), polls.observation_key(cluster)
+            observation, key = self._offered.get(cluster), keys.observation(cluster)
             if observation is None:
                 observation = await asyncio.to_thread(
                     load_with, key, (await self.store.get(key))[0], unpack_observation

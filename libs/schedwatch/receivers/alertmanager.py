@@ -12,10 +12,9 @@ from msgspec.structs import replace
 from schedwatch.model.notice import Notice
 from schedwatch.model.settings import Duration, Secret
 from schedwatch.receivers.http import HttpChannel, secret_urls
-from schedwatch.receivers.receiver import Channel, ReceiverSettings, Site
-from schedwatch.state.deliveries import channel_key
-from schedwatch.store import Change, Store
-from schedwatch.store.records import load
+from schedwatch.receivers.receiver import Channel, ChannelState, ReceiverSettings, Site
+from schedwatch.store import Change
+from schedwatch.store.records import fetch
 
 # Far longer than Prometheus' four minutes: if schedwatch dies, its alerts must not resolve by themselves.
 _VALID_FOR = timedelta(days=1)
@@ -27,8 +26,8 @@ class AlertmanagerSettings(ReceiverSettings, frozen=True, kw_only=True):
     url: Secret
     resend: Duration = Duration(minutes=1)
 
-    def open(self, site: Site, store: Store) -> Channel:
-        return Alertmanager(self, site, store)
+    def open(self, site: Site, state: ChannelState) -> Channel:
+        return Alertmanager(self, site, state)
 
 
 class Alert(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -64,10 +63,10 @@ def alert_of(notice: Notice, site: Site, now: datetime) -> Alert:
 
 
 class Alertmanager(HttpChannel):
-    def __init__(self, settings: AlertmanagerSettings, site: Site, store: Store) -> None:
+    def __init__(self, settings: AlertmanagerSettings, site: Site, state: ChannelState) -> None:
         super().__init__(settings)
-        self._url, self._site, self._store = settings.url, site, store
-        self._key = channel_key(settings.name, "alerts")
+        self._url, self._site, self._state = settings.url, site, state
+        self._key = state.key("alerts")
         self.keep_alive_every = max(settings.resend, timedelta(seconds=1))
         secret_urls(settings.url)
 
@@ -91,7 +90,7 @@ class Alertmanager(HttpChannel):
         return due
 
     async def _load(self) -> Alerts:
-        return load(self._key, (await self._store.get(self._key))[0], Alerts) or Alerts()
+        return await fetch(self._state.store, self._key, Alerts) or Alerts()
 
     async def _post(self, alerts: Alerts, firing: list[Alert]) -> None:
         """One peer is enough. The others catch up at the next keep-alive."""
@@ -109,4 +108,4 @@ class Alertmanager(HttpChannel):
             raise failures[0]
         keep_for = _VALID_FOR if failures else _REPEAT_END_FOR
         alerts.ended = [ended for ended in alerts.ended if ended.ends_at and now - ended.ends_at < keep_for]
-        await self._store.commit(Change(put={self._key: msgspec.json.encode(alerts)}))
+        await self._state.store.commit(Change(put={self._key: msgspec.json.encode(alerts)}))

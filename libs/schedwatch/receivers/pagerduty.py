@@ -9,8 +9,7 @@ from schedwatch.model.settings import Duration, Secret
 from schedwatch.model.severity import Severity
 from schedwatch.model.words import clip
 from schedwatch.receivers.http import HttpChannel, secret_url
-from schedwatch.receivers.receiver import Channel, ReceiverSettings, Site
-from schedwatch.store import Store
+from schedwatch.receivers.receiver import Channel, ChannelState, ReceiverSettings, Site
 
 _EVENTS = Secret("url", value="https://events.pagerduty.com/v2/enqueue")
 
@@ -22,7 +21,7 @@ class PagerDutySettings(ReceiverSettings, frozen=True, kw_only=True):
     # It allows about 120 events a minute.
     pace: Duration = Duration(milliseconds=500)
 
-    def open(self, site: Site, store: Store) -> Channel:
+    def open(self, site: Site, state: ChannelState) -> Channel:
         return PagerDuty(self, site)
 
 

@@ -6,16 +6,15 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Protocol
 from urllib.parse import quote
 
 from msgspec import Meta
 
-from schedwatch.alerting.routing import Route
-from schedwatch.alerting.scenarios import self_health
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.hashing import digest
 from schedwatch.model.notice import Notice
+from schedwatch.model.route import Route
 from schedwatch.model.settings import Duration, Secret, Settings
 from schedwatch.model.severity import Severity
 from schedwatch.store import Store
@@ -46,6 +45,19 @@ class Site:
     def link(self, notice: Notice) -> str:
         shown = self.public_url and not notice.replayed
         return f"{self.public_url.rstrip('/')}/incident/{quote(notice.incident)}" if shown else ""
+
+
+class ChannelState(Protocol):
+    """What a channel can keep across restarts and replicas."""
+
+    @property
+    def store(self) -> Store: ...
+
+    def key(self, name: str, notice: Notice | None = None) -> str:
+        """Where it may keep a record of its own. One about a replayed notice is cleared with the replay."""
+
+    def lifetime(self, last: Notice) -> timedelta:
+        """How long to keep a record about this notice's incident."""
 
 
 class Channel:
@@ -94,7 +106,7 @@ class ReceiverSettings(Settings, frozen=True, kw_only=True):
     def concerns(self, notice: Notice, site: Site) -> bool:
         """Severity aside."""
         in_queue = not self.queues or (bool(notice.queue) and _any_of(self.queues, notice.queue))
-        on_cluster = notice.scenario == self_health.SCENARIO.name or self.takes_cluster(notice.cluster, site)
+        on_cluster = notice.is_about_self or self.takes_cluster(notice.cluster, site)
         return in_queue and on_cluster and _any_of(self.scenarios, notice.scenario)
 
     def destination(self) -> str:
@@ -108,7 +120,7 @@ class ReceiverSettings(Settings, frozen=True, kw_only=True):
             self.name, key or self.name, destination or self.name, self.min_severity, partial(self.concerns, site=site)
         )
 
-    def open(self, site: Site, store: Store) -> Channel:
+    def open(self, site: Site, state: ChannelState) -> Channel:
         """Raises ConfigError if a secret is missing or malformed."""
         raise NotImplementedError
 

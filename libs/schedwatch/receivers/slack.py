@@ -10,10 +10,9 @@ from schedwatch.model.settings import Duration, Secret
 from schedwatch.model.severity import Severity
 from schedwatch.model.urls import split_http_url
 from schedwatch.receivers.http import HttpChannel, secret_url
-from schedwatch.receivers.receiver import Channel, ReceiverSettings, Site
+from schedwatch.receivers.receiver import Channel, ChannelState, ReceiverSettings, Site
 from schedwatch.receivers.slack_blocks import MAX_NOTICES, message
 from schedwatch.receivers.slack_bot import Bot
-from schedwatch.store import Store
 
 
 class SlackSettings(ReceiverSettings, frozen=True, kw_only=True):
@@ -32,9 +31,9 @@ class SlackSettings(ReceiverSettings, frozen=True, kw_only=True):
             raise ValueError("give either an incoming webhook's url_env, or a bot's token_env and channel")
         split_http_url(self.api_url)
 
-    def open(self, site: Site, store: Store) -> Channel:
+    def open(self, site: Site, state: ChannelState) -> Channel:
         if self.token:
-            return Bot(self, self.token, site, store)
+            return Bot(self, self.token, site, state)
         assert self.url
         return IncomingWebhook(self, self.url, site)
 

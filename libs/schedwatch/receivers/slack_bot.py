@@ -19,11 +19,9 @@ from msgspec.structs import replace
 from schedwatch.model.notice import Notice
 from schedwatch.model.settings import Secret
 from schedwatch.receivers.http import HttpChannel, header_value
-from schedwatch.receivers.receiver import RefusedError, RetryLaterError, Site
+from schedwatch.receivers.receiver import ChannelState, RefusedError, RetryLaterError, Site
 from schedwatch.receivers.slack_blocks import MAX_NOTICES, message
-from schedwatch.state.deliveries import channel_key
-from schedwatch.state.incidents import lifetime
-from schedwatch.store import Change, Store
+from schedwatch.store import Change
 from schedwatch.store.records import fetch
 from schedwatch.telemetry.loops import retry
 
@@ -63,9 +61,9 @@ class Post(Struct, kw_only=True):
 
 
 class Bot(HttpChannel):
-    def __init__(self, settings: "SlackSettings", token: Secret, site: Site, store: Store) -> None:
+    def __init__(self, settings: "SlackSettings", token: Secret, site: Site, state: ChannelState) -> None:
         super().__init__(settings)
-        self._settings, self._token, self._site, self._store = settings, token, site, store
+        self._settings, self._token, self._site, self._state = settings, token, site, state
         self._last_call: dict[str, float] = defaultdict(float)
         header_value(token)
 
@@ -77,18 +75,18 @@ class Bot(HttpChannel):
             await self._open(openings[::-1])
         threads: dict[str, tuple[Post, list[Notice]]] = {}
         for notice in notices:
-            if (post := await self._post_at(self._key(notice.incident, notice))) and post.is_behind(notice):
+            if (post := await self._post_at(self._state.key(notice.incident, notice))) and post.is_behind(notice):
                 threads.setdefault(post.ts, (post, []))[1].append(notice)
         for post, news in threads.values():
             await self._continue(post, news)
 
     async def _opens(self, notice: Notice) -> bool:
-        post = await self._post_at(self._key(notice.incident, notice))
+        post = await self._post_at(self._state.key(notice.incident, notice))
         # An incident that had fallen below this receiver's severity, and has risen again, is news again.
         return post is None or (notice.kind == "opened" and post.is_behind(notice))
 
     async def _open(self, openings: list[Notice]) -> None:
-        recent = await self._post_at(self._key("recent", openings[0]))
+        recent = await self._post_at(self._state.key("recent", openings[0]))
         if recent and _may_join(recent, openings) and await self._edit(recent, openings):
             await self._save(recent, recent=True)
         else:
@@ -141,19 +139,16 @@ class Bot(HttpChannel):
         problem = f"Slack answered {answer.error if re.fullmatch(r'[a-z_]{1,60}', answer.error) else 'an error'}"
         raise RefusedError(problem) if answer.error in _FINAL_ERRORS else RetryLaterError(problem)
 
-    def _key(self, name: str, notice: Notice) -> str:
-        return channel_key(self._settings.name, name, notice)
-
     async def _post_at(self, pointer: str) -> Post | None:
-        (key,) = await self._store.get(pointer)
-        post = await fetch(self._store, key.decode(), Post) if key else None
+        (key,) = await self._state.store.get(pointer)
+        post = await fetch(self._state.store, key.decode(), Post) if key else None
         # Nobody may be reading the channel that was configured before.
         return post if post and post.configured in ("", self._settings.channel) else None
 
     async def _save(self, post: Post, *, recent: bool = False) -> None:
         notices = list(post.notices.values())
-        key, recent_key = self._key(f"post:{post.ts}", notices[0]), self._key("recent", notices[0])
-        pointers = [self._key(notice.incident, notice) for notice in notices]
+        key, recent_key = self._state.key(f"post:{post.ts}", notices[0]), self._state.key("recent", notices[0])
+        pointers = [self._state.key(notice.incident, notice) for notice in notices]
         # An incident that has moved on to a newer message keeps that one.
         current = [await self._post_at(pointer) for pointer in pointers]
         ours = [
@@ -162,10 +157,10 @@ class Bot(HttpChannel):
             if other is None or other.notices[notice.incident].ordinal <= notice.ordinal
         ]
         put = {key: msgspec.json.encode(_slim(post))} | dict.fromkeys(ours, key.encode())
-        lifetimes = dict.fromkeys(put, max(map(lifetime, notices)))
+        lifetimes = dict.fromkeys(put, max(map(self._state.lifetime, notices)))
         if recent:
             put[recent_key], lifetimes[recent_key] = key.encode(), _JOIN_WINDOW
-        await retry("record a Slack message", lambda: self._store.commit(Change(put=put, lifetimes=lifetimes)))
+        await retry("record a Slack message", lambda: self._state.store.commit(Change(put=put, lifetimes=lifetimes)))
 
 
 def _slim(post: Post) -> Post:

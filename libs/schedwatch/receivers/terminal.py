@@ -12,8 +12,7 @@ import msgspec
 from schedwatch.model.notice import Notice
 from schedwatch.model.notice_size import within_limit
 from schedwatch.model.words import moment, printable
-from schedwatch.receivers.receiver import Channel, ReceiverSettings, RetryLaterError, Site
-from schedwatch.store import Store
+from schedwatch.receivers.receiver import Channel, ChannelState, ReceiverSettings, RetryLaterError, Site
 
 _COLOURS = {"CRITICAL": "1;31", "WARNING": "1;33", "INFO": "1;36", "RESOLVED": "1;32"}
 
@@ -21,7 +20,7 @@ _COLOURS = {"CRITICAL": "1;31", "WARNING": "1;33", "INFO": "1;36", "RESOLVED": "
 class TerminalSettings(ReceiverSettings, frozen=True, kw_only=True):
     json: bool = False
 
-    def open(self, site: Site, store: Store) -> Channel:
+    def open(self, site: Site, state: ChannelState) -> Channel:
         return Terminal(self)
 
 

@@ -14,8 +14,7 @@ from schedwatch.model.notice import Notice
 from schedwatch.model.scrubbing import has_secret_shape, may_quote, quoted
 from schedwatch.model.settings import Secret, placeholder_in, variable_name
 from schedwatch.receivers.http import HttpChannel, header_value, secret_url
-from schedwatch.receivers.receiver import Channel, ReceiverSettings, Site
-from schedwatch.store import Store
+from schedwatch.receivers.receiver import Channel, ChannelState, ReceiverSettings, Site
 
 _HEADER_NAME = re.compile(r"(?!webhook-|content-)[\w!#$%&'*+.^`|~-]+", re.ASCII | re.IGNORECASE)
 _CREDENTIAL = re.compile("auth|cookie|credential|key|pass|secret|sig|token", re.IGNORECASE)
@@ -53,7 +52,7 @@ class WebhookSettings(ReceiverSettings, frozen=True, kw_only=True):
             if _CREDENTIAL.search(name) or not (value.isascii() and value.isprintable() and may_quote(value))
         } | {name: Secret(f"{where}_env.{name}", env=env) for name, env in self.headers_env.items()}
 
-    def open(self, site: Site, store: Store) -> Channel:
+    def open(self, site: Site, state: ChannelState) -> Channel:
         return Webhook(self, site)
 
 

@@ -13,7 +13,6 @@ from schedwatch.bus import NOTICES, OBSERVATIONS, SNAPSHOTS, Topic
 from schedwatch.replay.pacing import ReplayClock
 from schedwatch.replay.pipeline import Pipeline
 from schedwatch.replay.recording import RecordedLine
-from schedwatch.store import REPLAY, REPLAY_MARK, Change, Store
 
 if TYPE_CHECKING:
     # Slow to import, and a backtest needs no bus.
@@ -25,11 +24,9 @@ log = structlog.get_logger()
 _AHEAD_MESSAGES, _AHEAD_BYTES = 200, 32 * 2**20
 
 
-async def clear_earlier_replay(bus: "JetStreamBus", store: Store) -> None:
-    # What an earlier replay has left on the bus would otherwise land in the new one's state.
+async def wait_for_earlier_replay(bus: "JetStreamBus") -> None:
+    """What it has left on the bus would otherwise land in the new one's state."""
     await _catch_up(bus, 0, OBSERVATIONS, SNAPSHOTS, NOTICES)
-    earlier = [key for key in await store.keys(REPLAY) if key != REPLAY_MARK]
-    await store.commit(Change(put={REPLAY_MARK: b"1"}, delete=earlier))
 
 
 async def _catch_up(bus: "JetStreamBus", allowed: int, *topics: Topic[Any]) -> None:

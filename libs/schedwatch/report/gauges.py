@@ -10,7 +10,8 @@ from schedwatch.analysis.visibility import Extent
 from schedwatch.model.errors import OutageError
 from schedwatch.model.severity import RANK
 from schedwatch.query.reader import Reader
-from schedwatch.state.deliveries import outbox, receiver_keys
+from schedwatch.state import keys
+from schedwatch.state.deliveries import receiver_keys
 
 
 async def fleet_gauges(reader: Reader) -> bytes:
@@ -51,7 +52,7 @@ async def fleet_gauges(reader: Reader) -> bytes:
                     capacity.labels(name, resource).set(state.resources[resource].total)
                     allocated.labels(name, resource).set(state.resources[resource].allocated)
         for receiver, key in (await receiver_keys(reader.store, reader.receivers)).items():
-            queued.labels(receiver).set(await reader.store.length(outbox(key)))
+            queued.labels(receiver).set(await reader.store.length(keys.outbox(key)))
     for name, found in extents.items():
         for extent in get_args(Extent):
             visible.labels(name, extent).set(extent == found)

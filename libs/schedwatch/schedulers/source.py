@@ -21,8 +21,10 @@ MAX_REPLY_BYTES = 4 * 2**30
 
 
 class Source(Protocol):
+    """Reads one cluster."""
+
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
-        """One look, or for a scheduler that pushes, those since the last call.
+        """One observation, or for a scheduler that pushes, those since the last call.
 
         Raises PollError, with what to do about it, if the scheduler cannot be read.
         """
@@ -30,7 +32,25 @@ class Source(Protocol):
     async def close(self) -> None: ...
 
 
+class SourceState(Protocol):
+    """What a source can keep, and learn, across restarts and replicas."""
+
+    @property
+    def store(self) -> Store: ...
+
+    def key(self, name: str) -> str:
+        """Where it may keep a record or a queue of its own."""
+
+    async def last_observation(self) -> Observation | None:
+        """The last good one that was stored."""
+
+    async def stored_until(self) -> datetime | None:
+        """The time of the last observation that was stored, unless that poll failed."""
+
+
 class Importer(Protocol):
+    """Reads a file of a scheduler's history."""
+
     def __call__(
         self, text: TextIO, columns: list[str], zone: tzinfo, complain: Callable[[str], None]
     ) -> tuple[Iterator[bytes], list[str]]:
@@ -65,8 +85,8 @@ class ClusterSettings(Settings, frozen=True, kw_only=True):
         """Settings for `check URL`, if it is this scheduler that answers there."""
         return None
 
-    def open(self, store: Store | None) -> Source:
-        """There is no store for a single look."""
+    def open(self, state: SourceState | None) -> Source:
+        """A single poll has no state."""
         raise NotImplementedError
 
 

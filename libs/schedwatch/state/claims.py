@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.words import listing
+from schedwatch.state import keys
 from schedwatch.state.incidents import KEEP_OPEN
 from schedwatch.state.roster import read_fleet
 from schedwatch.store import Change, Store
@@ -35,7 +36,7 @@ class Claim(Struct, frozen=True):
 
 async def claim_namespace(store: Store, service: str, claim: Claim) -> None:
     """Raises ConfigError if another configuration has it."""
-    key, first_seen = f"claim:{service}", None
+    key, first_seen = keys.claim(service), None
     while True:
         (stored,) = await store.get(key)
         earlier, members = load(key, stored, Claim), (await read_fleet(store, [service]))[service]

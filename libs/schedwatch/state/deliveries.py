@@ -10,40 +10,13 @@ import msgspec
 from msgspec import Struct
 
 from schedwatch.alerting.receiver_keys import KnownReceiver, assign_keys
-from schedwatch.model.notice import Notice
+from schedwatch.state import keys
 from schedwatch.state.incidents import KEEP_FINISHED
-from schedwatch.store import REPLAY, Change, Store
+from schedwatch.store import Change, Store
 from schedwatch.store.records import fetch, load
 
 MAX_QUEUED = 100_000
 MAX_REFUSED = 1000
-STATES = "story:"
-_RECEIVERS = "receivers"
-
-
-def state_key(incident: str, *, replayed: bool = False) -> str:
-    return f"{REPLAY if replayed else ''}{STATES}{incident}"
-
-
-def outbox(receiver: str) -> str:
-    return f"outbox:{receiver}"
-
-
-def refused_queue(receiver: str) -> str:
-    return f"refused:{receiver}"
-
-
-def failure_key(receiver: str) -> str:
-    return f"trouble:{receiver}"
-
-
-def receipts_key(receiver: str, incident: str) -> str:
-    return f"receipts:{receiver}:{incident}"
-
-
-def channel_key(receiver: str, name: str, notice: Notice | None = None) -> str:
-    """For a channel's own state. That of a replay is cleared with the rest of it."""
-    return f"{REPLAY if notice and notice.replayed else ''}channel:{receiver}:{name}"
 
 
 class Refusal(Struct, frozen=True):
@@ -101,40 +74,40 @@ class ReceiverStatus(Struct, frozen=True):
 
 
 async def register_receivers(
-    store: Store, receivers: list[KnownReceiver], keys: Mapping[str, str]
+    store: Store, receivers: list[KnownReceiver], in_use: Mapping[str, str]
 ) -> tuple[dict[str, str], list[str]]:
     """Returns the key for each name, and the names of the receivers that are no longer there.
 
-    `keys` has those that this process uses already.
+    `in_use` has those that this process uses already.
     """
     while True:
-        (stored,) = await store.get(_RECEIVERS)
-        known = load(_RECEIVERS, stored, KnownReceivers) or KnownReceivers()
+        (stored,) = await store.get(keys.RECEIVERS)
+        known = load(keys.RECEIVERS, stored, KnownReceivers) or KnownReceivers()
         now = datetime.now(UTC)
         assigned = (
-            {keys[each.name]: each for each in receivers} if keys else assign_keys(known.comparable(now), receivers)
+            {in_use[each.name]: each for each in receivers} if in_use else assign_keys(known.comparable(now), receivers)
         )
         removed_at = {key: known.removed_at.get(key, now) for key in known.receivers if key not in assigned}
         written = msgspec.json.encode(KnownReceivers(1, known.receivers | assigned, sorted(assigned), removed_at))
-        if await store.commit(Change(expect={_RECEIVERS: stored}, put={_RECEIVERS: written})):
+        if await store.commit(Change(expect={keys.RECEIVERS: stored}, put={keys.RECEIVERS: written})):
             removed = [known.receivers[key].name for key in known.current if key not in assigned]
             return {receiver.name: key for key, receiver in assigned.items()}, removed
 
 
 async def receiver_keys(store: Store, names: Sequence[str]) -> dict[str, str]:
-    known = await fetch(store, _RECEIVERS, KnownReceivers) or KnownReceivers()
-    keys = {known.receivers[key].name: key for key in known.current}
-    return {name: keys.get(name, name) for name in names}
+    known = await fetch(store, keys.RECEIVERS, KnownReceivers) or KnownReceivers()
+    key_of = {known.receivers[key].name: key for key in known.current}
+    return {name: key_of.get(name, name) for name in names}
 
 
 async def receiver_statuses(store: Store, names: Sequence[str]) -> list[ReceiverStatus]:
     statuses = []
     for name, receiver in (await receiver_keys(store, names)).items():
-        refusals = await store.head(refused_queue(receiver), MAX_REFUSED)
-        last = load(refused_queue(receiver), refusals[-1], Refusal) if refusals else None
+        refusals = await store.head(keys.refused(receiver), MAX_REFUSED)
+        last = load(keys.refused(receiver), refusals[-1], Refusal) if refusals else None
         queued, failure = (
-            await store.length(outbox(receiver)),
-            await fetch(store, failure_key(receiver), DeliveryFailure),
+            await store.length(keys.outbox(receiver)),
+            await fetch(store, keys.delivery_failure(receiver), DeliveryFailure),
         )
         statuses.append(ReceiverStatus(name, queued, failure, len(refusals), last.error if last else ""))
     return statuses

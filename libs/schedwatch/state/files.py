@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from schedwatch.model.hashing import digest
-from schedwatch.state import polls
+from schedwatch.state import keys
 
 _HOST = "host "
 
@@ -51,8 +51,9 @@ class StateFiles:
     def _fits(self, file: Path) -> bool:
         """Whether it has one of our clusters, or none yet."""
         with suppress(sqlite3.Error), closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=rw", uri=True)) as db:
-            keys = {key for (key,) in db.execute("SELECT key FROM entries WHERE key GLOB ?", (polls.LAST_POLLS + "*",))}
-            return not keys or not keys.isdisjoint(map(polls.last_poll_key, self.clusters))
+            rows = db.execute("SELECT key FROM entries WHERE key GLOB ?", (keys.LAST_POLLS + "*",))
+            polled = {key for (key,) in rows}
+            return not polled or not polled.isdisjoint(map(keys.last_poll, self.clusters))
         return True
 
 

@@ -21,17 +21,13 @@ from schedwatch.bus import NOTICES, Bus
 from schedwatch.model.errors import OutageError
 from schedwatch.model.notice import Notice
 from schedwatch.model.notice_size import within_limit
+from schedwatch.state import keys
 from schedwatch.state.journal import unchecked
-from schedwatch.store import REPLAY, Change, Store
+from schedwatch.store import Change, Store
 from schedwatch.store.records import fetch, load
 
 log = structlog.get_logger()
 
-RECORDS = "detect:"
-# schedwatch's own incidents. No cluster has an empty name.
-SELF_RECORD = RECORDS
-# Marks each incident whose end some receiver may yet have to be told.
-UNSETTLED = "unsettled:"
 # What belongs to a finished incident is kept until the bus can no longer repeat any of its notices.
 KEEP_FINISHED, KEEP_OPEN = NOTICES.max_age + timedelta(days=1), timedelta(days=3650)
 
@@ -39,17 +35,8 @@ KEEP_FINISHED, KEEP_OPEN = NOTICES.max_age + timedelta(days=1), timedelta(days=3
 Extras = Callable[[ClusterRecord], Awaitable[Mapping[str, bytes]]]
 
 
-def record_key(cluster: str) -> str:
-    return RECORDS + cluster
-
-
 def record_key_of(notice: Notice) -> str:
-    return SELF_RECORD if notice.scenario == self_health.SCENARIO.name else record_key(notice.cluster)
-
-
-def notice_key(incident: str) -> str:
-    """Its last notice, with nothing cut."""
-    return f"notice:{incident}"
+    return keys.SELF_RECORD if notice.scenario == self_health.SCENARIO.name else keys.incident_record(notice.cluster)
 
 
 def lifetime(last: Notice) -> timedelta:
@@ -60,8 +47,8 @@ def lifetime(last: Notice) -> timedelta:
 def _keeping(notices: Sequence[Notice], *, mark_resolved: bool = True) -> Change:
     put, lifetimes = dict[str, bytes](), dict[str, timedelta]()
     for notice in notices:
-        marker = {UNSETTLED + notice.incident: b""} if mark_resolved or notice.kind != "resolved" else {}
-        entries = {notice_key(notice.incident): msgspec.json.encode(notice), **marker}
+        marker = {keys.UNSETTLED + notice.incident: b""} if mark_resolved or notice.kind != "resolved" else {}
+        entries = {keys.last_notice(notice.incident): msgspec.json.encode(notice), **marker}
         put |= entries
         lifetimes |= dict.fromkeys(entries, lifetime(notice))
     return Change(put=put, lifetimes=lifetimes)
@@ -84,7 +71,7 @@ class IncidentStore:
         self, key: str, step: Callable[[ClusterRecord], Judgement], extras: Extras | None = None
     ) -> Judgement:
         """Applies `step` to a record. If NATS is away, the notices stay in the record's `unsent`."""
-        replayed, recovered = key.startswith(REPLAY), False
+        replayed, recovered = key.startswith(keys.REPLAY), False
         while True:
             (stored,) = await self._store.get(key)
             record = load(key, stored, ClusterRecord) or ClusterRecord()
@@ -121,7 +108,7 @@ class IncidentStore:
         return found
 
     async def _take_back(self, notice: Notice) -> bool:
-        key, last_key = record_key_of(notice), notice_key(notice.incident)
+        key, last_key = record_key_of(notice), keys.last_notice(notice.incident)
         while True:
             (stored_last,) = await self._store.get(last_key)
             if (last := load(last_key, stored_last, Notice)) and last.ordinal >= notice.ordinal:
@@ -138,9 +125,9 @@ class IncidentStore:
 
     async def last_notice(self, incident: str, last_heard: Notice | None) -> StoredNotice | None:
         """The truth about an incident, given the last that notify has heard. None if it has just changed."""
-        last_key = notice_key(incident)
+        last_key = keys.last_notice(incident)
         if (found := last_heard or await fetch(self._store, last_key, Notice)) is None:
-            await self._store.commit(Change(expect={last_key: None}, delete=[UNSETTLED + incident]))
+            await self._store.commit(Change(expect={last_key: None}, delete=[keys.UNSETTLED + incident]))
             return None
         key = record_key_of(found)
         stored_last, stored = await self._store.get(last_key, key)
@@ -159,11 +146,11 @@ class IncidentStore:
 
     async def index(self) -> None:
         """Stores a last notice for each open incident that lacks one, as those of format 1 do."""
-        for key in await self._store.keys(RECORDS):
+        for key in await self._store.keys(keys.INCIDENT_RECORDS):
             (stored,) = await self._store.get(key)
-            cluster = key.removeprefix(RECORDS) or self_health.CLUSTER
+            cluster = key.removeprefix(keys.INCIDENT_RECORDS) or self_health.CLUSTER
             for incident in (load(key, stored, ClusterRecord) or ClusterRecord()).incidents:
                 notice = restate(cluster, incident) if incident.notices else None
-                if notice and not await fetch(self._store, notice_key(notice.incident), Notice):
-                    kept, absent = _keeping([notice]), {notice_key(notice.incident): None}
+                if notice and not await fetch(self._store, keys.last_notice(notice.incident), Notice):
+                    kept, absent = _keeping([notice]), {keys.last_notice(notice.incident): None}
                     await self._store.commit(Change(expect=absent, put=kept.put, lifetimes=kept.lifetimes))

@@ -8,13 +8,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from schedwatch.bus import Bus, EventT, Topic
+from schedwatch.state import keys
 from schedwatch.store import Change, Store
 
 
 @asynccontextmanager
 async def unchecked(bus: Bus, store: Store, topic: Topic[EventT]) -> AsyncIterator[list[EventT]]:
     """Gives the events that are yet to be checked. They count as checked once the block has ended without error."""
-    key = f"checked:{topic.name}"
+    key = keys.checked(topic.name)
     (stored,) = await store.get(key)
     before = int(stored or 0)
     events, position = await bus.read_after(topic, before)

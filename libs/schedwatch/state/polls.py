@@ -4,8 +4,12 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-LAST_POLLS = "poll:"
-LEASES = "lease:poll:"
+from schedwatch.model.observation import Observation
+from schedwatch.model.packing import unpack_observation
+from schedwatch.state import keys
+from schedwatch.store import Store
+from schedwatch.store.records import load_with
+
 # After this many intervals with no poll, what is known of a cluster no longer counts.
 MISSED_POLLS = 3
 # Clocks that agree this closely are taken for the same.
@@ -48,14 +52,7 @@ def next_position(last: LastPoll | None, at: datetime) -> tuple[int, datetime]:
     return last.clock_steps, max(at, last.at + timedelta(microseconds=1))
 
 
-def last_poll_key(cluster: str) -> str:
-    return LAST_POLLS + cluster
-
-
-def observation_key(cluster: str) -> str:
-    """The last good observation."""
-    return f"observation:{cluster}"
-
-
-def lease_key(cluster: str) -> str:
-    return LEASES + cluster
+async def read_observation(store: Store, cluster: str) -> Observation | None:
+    """The last good one."""
+    (packed,) = await store.get(key := keys.observation(cluster))
+    return load_with(key, packed, unpack_observation)

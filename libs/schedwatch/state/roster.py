@@ -10,14 +10,14 @@ import msgspec
 from msgspec import Struct
 
 from schedwatch.model.errors import OutageError
+from schedwatch.state import keys
 from schedwatch.store import Change, Store
 from schedwatch.store.records import fetch, load
 
 ESSENTIAL = ("ingest", "snapshot", "detect", "notify")
 LONGEST_ENTRY = timedelta(seconds=30)
 
-_LOSSES = "losses"
-_KEEP_LOSSES = timedelta(days=7)
+_LOSS_LIFETIME = timedelta(days=7)
 
 
 class Member(Struct, frozen=True):
@@ -43,12 +43,8 @@ class Losses(Struct):
     losses: list[Loss] = []
 
 
-def _key(service: str) -> str:
-    return f"roster:{service}"
-
-
 def _present(service: str, stored: bytes | None) -> dict[str, Member]:
-    now, listed = datetime.now(UTC), load(_key(service), stored, Members) or Members()
+    now, listed = datetime.now(UTC), load(keys.roster(service), stored, Members) or Members()
     # An entry that lasts too long was written before the clock was set back.
     return {name: member for name, member in listed.members.items() if now < member.until < now + 2 * LONGEST_ENTRY}
 
@@ -66,7 +62,7 @@ class Roster:
 
     async def report(self, lifetime: timedelta | None, dead_letters: int = 0) -> None:
         """With no lifetime, it signs off."""
-        key = _key(self._service)
+        key = keys.roster(self._service)
         while True:
             (stored,) = await self._store.get(key)
             members = _present(self._service, stored)
@@ -88,15 +84,15 @@ class Roster:
 
 async def read_fleet(store: Store, services: Iterable[str]) -> dict[str, list[Member]]:
     names = list(services)
-    stored = await store.get(*map(_key, names))
+    stored = await store.get(*map(keys.roster, names))
     return {name: list(_present(name, value).values()) for name, value in zip(names, stored, strict=True)}
 
 
 async def read_losses(store: Store) -> list[Loss]:
-    listed = await fetch(store, _LOSSES, Losses) or Losses()
-    return [loss for loss in listed.losses if datetime.now(UTC) - loss.at < _KEEP_LOSSES]
+    listed = await fetch(store, keys.LOSSES, Losses) or Losses()
+    return [loss for loss in listed.losses if datetime.now(UTC) - loss.at < _LOSS_LIFETIME]
 
 
 async def add_losses(store: Store, lost: Mapping[str, int]) -> None:
     losses = await read_losses(store) + [Loss(datetime.now(UTC), topic, count) for topic, count in lost.items()]
-    await store.commit(Change(put={_LOSSES: msgspec.json.encode(Losses(losses=losses[-10:]))}))
+    await store.commit(Change(put={keys.LOSSES: msgspec.json.encode(Losses(losses=losses[-10:]))}))

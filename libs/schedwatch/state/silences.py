@@ -7,10 +7,9 @@ import msgspec
 from msgspec import Struct
 
 from schedwatch.alerting.silences import Silence
+from schedwatch.state import keys
 from schedwatch.store import DEFAULT_LIFETIME, Change, Store
 from schedwatch.store.records import load
-
-KEY = "silences"
 
 
 class Silences(Struct):
@@ -19,14 +18,16 @@ class Silences(Struct):
 
 
 def in_force(stored: bytes | None, now: datetime) -> list[Silence]:
-    return [silence for silence in (load(KEY, stored, Silences) or Silences()).silences if silence.ends_at > now]
+    return [
+        silence for silence in (load(keys.SILENCES, stored, Silences) or Silences()).silences if silence.ends_at > now
+    ]
 
 
 async def edit(store: Store, now: datetime, change: Callable[[list[Silence]], list[Silence]]) -> list[Silence]:
     while True:
-        (stored,) = await store.get(KEY)
+        (stored,) = await store.get(keys.SILENCES)
         silences = change(in_force(stored, now))
         lifetime = DEFAULT_LIFETIME + max((silence.ends_at - now for silence in silences), default=timedelta())
-        put = {KEY: msgspec.json.encode(Silences(silences=silences))}
-        if await store.commit(Change(expect={KEY: stored}, put=put, lifetimes={KEY: lifetime})):
+        put = {keys.SILENCES: msgspec.json.encode(Silences(silences=silences))}
+        if await store.commit(Change(expect={keys.SILENCES: stored}, put=put, lifetimes={keys.SILENCES: lifetime})):
             return silences

@@ -10,15 +10,6 @@ from schedwatch.model.snapshot import ClusterState
 TREND_STEP, TREND_SPAN = timedelta(minutes=5), timedelta(days=1)
 
 
-def snapshot_key(cluster: str) -> str:
-    """The last one that could see the cluster."""
-    return f"snapshot:{cluster}"
-
-
-def trend_key(cluster: str) -> str:
-    return f"trend:{cluster}"
-
-
 def trend_slot(at: datetime) -> float:
     return at.timestamp() // TREND_STEP.total_seconds()
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 
 from schedwatch.analysis.visibility import Evidence, Visibility, visibility
-from schedwatch.state import polls
+from schedwatch.state import keys, polls
 from schedwatch.store import Store
 from schedwatch.store.records import load
 
@@ -19,10 +19,6 @@ class LastJudged(Struct, frozen=True):
     version: int = 1
 
 
-def judged_key(cluster: str) -> str:
-    return f"judged:{cluster}"
-
-
 def visibility_now(stamp: polls.LastPoll | None, judged: LastJudged | None, now: datetime) -> Visibility:
     if judged is None:
         return visibility(None)
@@ -32,8 +28,8 @@ def visibility_now(stamp: polls.LastPoll | None, judged: LastJudged | None, now:
 
 
 async def read_visibility(store: Store, clusters: Sequence[str], now: datetime) -> dict[str, Visibility]:
-    keys = [key_of(cluster) for cluster in clusters for key_of in (polls.last_poll_key, judged_key)]
-    stored = iter(zip(keys, await store.get(*keys), strict=True))
+    wanted = [key_of(cluster) for cluster in clusters for key_of in (keys.last_poll, keys.last_judged)]
+    stored = iter(zip(wanted, await store.get(*wanted), strict=True))
     return {
         cluster: visibility_now(load(*next(stored), polls.LastPoll), load(*next(stored), LastJudged), now)
         for cluster in clusters

@@ -14,9 +14,8 @@ from schedwatch.model.packing import unpack_observation
 from schedwatch.query.polling import poll_once
 from schedwatch.runtime.connections import open_store, state_file
 from schedwatch.schedulers.source import ClusterSettings
-from schedwatch.state import polls
-from schedwatch.state.incidents import record_key
-from schedwatch.state.visibility import LastJudged, judged_key
+from schedwatch.state import keys, polls
+from schedwatch.state.visibility import LastJudged
 from schedwatch.store import Store
 from schedwatch.store.records import fetch, load, load_with
 
@@ -56,8 +55,8 @@ async def latest_looks(config: Config, clusters: Sequence[ClusterSettings]) -> l
 
 
 async def _watched(store: Store, cluster: str) -> Latest | None:
-    last_poll_key, observation_key = polls.last_poll_key(cluster), polls.observation_key(cluster)
-    lease, stored = await store.get(polls.lease_key(cluster), last_poll_key)
+    last_poll_key, observation_key = keys.last_poll(cluster), keys.observation(cluster)
+    lease, stored = await store.get(keys.poll_lease(cluster), last_poll_key)
     stamp = load(last_poll_key, stored, polls.LastPoll)
     # With ingest dead, the watchdog still stamps, and the incidents that it keeps open still count.
     if stamp is None or not (
@@ -67,7 +66,7 @@ async def _watched(store: Store, cluster: str) -> Latest | None:
     (packed,) = await store.get(observation_key)
     observation = load_with(observation_key, packed, unpack_observation)
     record, judged = (
-        await fetch(store, record_key(cluster), ClusterRecord),
-        await fetch(store, judged_key(cluster), LastJudged),
+        await fetch(store, keys.incident_record(cluster), ClusterRecord),
+        await fetch(store, keys.last_judged(cluster), LastJudged),
     )
     return Latest(cluster, observation, stamp.error, stamp, record, judged)

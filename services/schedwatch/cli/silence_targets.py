@@ -19,7 +19,7 @@ from schedwatch.model.words import listing
 from schedwatch.report.nodes import node_names
 from schedwatch.runtime.connections import using_store
 from schedwatch.runtime.signals import run_to_end
-from schedwatch.state import polls
+from schedwatch.state import keys
 
 _OWN_CLUSTER, _OWN_SCENARIO = self_health.CLUSTER, self_health.SCENARIO.name
 # By option, the scenarios whose notices name such a thing.
@@ -103,7 +103,7 @@ async def _last_seen(config: Config, clusters: list[str]) -> dict[str, Analysis]
     seen = {}
     async with using_store(config) as store:
         for cluster in clusters:
-            (packed,) = await store.get(polls.observation_key(cluster))
+            (packed,) = await store.get(keys.observation(cluster))
             with suppress(UnreadableError):
                 if packed:
                     seen[cluster] = Analysis(unpack_observation(packed), config.rules_of(cluster).snapshot)

@@ -9,7 +9,7 @@ from pathlib import Path
 import structlog
 from aiohttp import web
 
-from schedwatch.config.loading import Config, split_address
+from schedwatch.config.loading import Config
 from schedwatch.model.errors import ConfigError
 from schedwatch.query.reader import Reader
 from schedwatch.store import Store
@@ -22,13 +22,6 @@ log = structlog.get_logger()
 
 _ON_LISTENING = web.AppKey[Callable[[str], None]]("on_listening")
 _LONGEST_REST_SECONDS = 10
-
-
-def address_of(listen: str) -> tuple[str, int] | None:
-    try:
-        return split_address(listen) if listen else None
-    except ValueError as error:
-        raise ConfigError(str(error)) from None
 
 
 def reader_of(config: Config, clusters: list[str], store: Store) -> Reader:
@@ -69,7 +62,6 @@ def mount_dashboard(
 
 
 async def announce(app: web.Application, url: str) -> None:
-    log.info("listening", url=url)
     if _ON_LISTENING in app:
         app[_ON_LISTENING](url)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from schedwatch.model.privacy import Privacy
 from schedwatch.query.reader import Reader
 from schedwatch.state import privacy
 
@@ -15,5 +16,5 @@ async def hides_jobs(reader: Reader, by_cluster: Mapping[str, bool | None]) -> b
     if unknown := [cluster for cluster in asked if cluster not in known]:
         # A cluster that has never been seen has nothing to hide. One that an earlier release saw may have.
         seen = [brief.cluster for brief in await reader.briefs(unknown) if brief.snapshot]
-        known |= dict.fromkeys(seen, privacy.Privacy()) | await privacy.read(reader.store, seen)
+        known |= dict.fromkeys(seen, Privacy()) | await privacy.read(reader.store, seen)
     return any(each.private for each in known.values())

@@ -12,8 +12,6 @@ from schedwatch.alerting.scenarios.self_health import SelfReport
 from schedwatch.analysis.snapshot import build_snapshot
 from schedwatch.analysis.visibility import Evidence, visibility
 from schedwatch.bus import SNAPSHOTS
-from schedwatch.bus.local import LocalBus
-from schedwatch.snapshot.service import SnapshotService
 from schedwatch.state.polls import LastPoll, next_position
 from tests.support.world import World, brief, minute, text
 
@@ -151,19 +149,6 @@ def test_no_cooldown_holds_what_is_critical_after_a_resolve():
         world.error = error
         world.run(minutes)
     assert [(notice.kind, notice.at) for notice in world.notices][-1] == ("opened", minute(16))
-
-
-async def test_a_failure_to_analyse_is_a_failed_poll():
-    bus, world, heard = LocalBus(), World(), []
-
-    async def hear(snapshot):
-        heard.append(snapshot)
-
-    bus.subscribe(SNAPSHOTS, "detect", hear)
-    await SnapshotService(bus, lambda _: world.pipeline.rules_of("alpha").snapshot).handle(
-        replace(world.observation(), jobs={"1": None})
-    )
-    assert "failed to analyse" in heard[0].error
 
 
 def test_sums_past_the_bound_of_one_amount_still_make_a_snapshot():

@@ -26,8 +26,7 @@ from schedwatch.detection.detector import Detector
 from schedwatch.model.errors import OutageError
 from schedwatch.model.severity import RANK
 from schedwatch.receivers.receiver import Channel, ReceiverSettings, RefusedError, RetryLaterError, Site
-from schedwatch.state import deliveries, silences
-from schedwatch.state.incidents import record_key
+from schedwatch.state import keys, silences
 from schedwatch.store.records import fetch
 from schedwatch.store.sqlite import IN_MEMORY, SqliteStore
 from tests.support.world import World, minute
@@ -166,8 +165,8 @@ class Convergence(RuleBasedStateMachine):
     def deliver(self, count):
         for receiver, route in zip(self.active, self.routes, strict=True):
             worker = DeliveryWorker(receiver, route.key, Site(), self.store)
-            for _ in range(min(count, self.do(self.store.length(deliveries.outbox(route.key))))):
-                self.do(worker.attempt(self.do(self.store.head(deliveries.outbox(route.key), 1))))
+            for _ in range(min(count, self.do(self.store.length(keys.outbox(route.key))))):
+                self.do(worker.attempt(self.do(self.store.head(keys.outbox(route.key), 1))))
 
     @rule()
     def reconcile(self):
@@ -225,7 +224,9 @@ class Convergence(RuleBasedStateMachine):
 
     def _open_incidents(self, receiver):
         for cluster in receiver.clusters or CLUSTERS:
-            for each in (self.do(fetch(self.store, record_key(cluster), ClusterRecord)) or ClusterRecord()).incidents:
+            for each in (
+                self.do(fetch(self.store, keys.incident_record(cluster), ClusterRecord)) or ClusterRecord()
+            ).incidents:
                 if each.notices and RANK[each.severity] >= RANK[receiver.min_severity]:
                     yield incident_id(cluster, each), each.severity
 
@@ -244,9 +245,7 @@ class Convergence(RuleBasedStateMachine):
         # Having settled, it says nothing more.
         self.restart()
         self.reconcile()
-        assert [self.do(self.store.head(deliveries.outbox(route.key), 9)) for route in self.routes] == [[]] * len(
-            self.routes
-        )
+        assert [self.do(self.store.head(keys.outbox(route.key), 9)) for route in self.routes] == [[]] * len(self.routes)
         self.runner.close()
 
 

@@ -11,7 +11,7 @@ from standardwebhooks import Webhook as Verifier
 
 from schedwatch.bus.local import LocalBus
 from schedwatch.delivery.notifier import Notifier
-from schedwatch.state.deliveries import outbox, refused_queue
+from schedwatch.state import keys
 from schedwatch.store.redis import RedisStore
 from tests.support import slack
 from tests.support.http import Webhook
@@ -71,7 +71,7 @@ async def notify(store):
 
 async def drained(store, receiver="ops"):
     async with asyncio.timeout(40):
-        while await store.length(outbox(receiver)):
+        while await store.length(keys.outbox(receiver)):
             await asyncio.sleep(0.02)
 
 
@@ -111,7 +111,7 @@ async def test_a_refused_notice_is_set_aside_and_the_next_goes_on(notify, store)
         await service.handle(opening)
         await service.handle(resolve)
         await drained(store)
-    assert ([notice["id"] for notice in picky.notices], await store.length(refused_queue("ops"))) == ([resolve.id], 1)
+    assert ([notice["id"] for notice in picky.notices], await store.length(keys.refused("ops"))) == ([resolve.id], 1)
 
 
 async def through_slack(notify, store, notices):
@@ -120,7 +120,7 @@ async def through_slack(notify, store, notices):
         for notice in notices:
             await service.handle(notice)
         await drained(store)
-    assert (server.throttled, await store.length(refused_queue("ops"))) == (0, 0)
+    assert (server.throttled, await store.length(keys.refused("ops"))) == (0, 0)
     assert not any(map(slack.pings, server.messages))
     return server.messages
 
@@ -264,7 +264,7 @@ async def test_one_receiver_in_trouble_delays_no_other_and_later_gets_everything
             await service.handle(notice)
         for name in ("first", "second"):
             await drained(store, name)
-        assert (third.notices, await store.length(outbox("third"))) == ([], 1000)
+        assert (third.notices, await store.length(keys.outbox("third"))) == ([], 1000)
         tries, third.trouble = [request.at for request in third.requests], None
         released.set()
         await drained(store, "third")

@@ -6,6 +6,7 @@ import sys
 import urllib.error
 import urllib.request
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import jsonschema
@@ -18,7 +19,8 @@ from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Observation
 from schedwatch.model.packing import pack_observation
 from schedwatch.schedulers.feed.push import add_push_routes
-from schedwatch.state import polls
+from schedwatch.state import keys, polls
+from schedwatch.state.own_records import StoredSource
 from schedwatch.store import Change
 from schedwatch.store.sqlite import SqliteStore
 from tests.support.feeds import line, now, opening, overcommit_story, pending, running, worker
@@ -44,7 +46,12 @@ class Follower:
 
     def __init__(self, store, keys):
         (self.cluster,) = configure(feed_toml(**keys)).clusters
-        self.store, self.source, self.skew, self.stores = store, self.cluster.open(store), 0, True
+        self.store, self.source, self.skew, self.stores = (
+            store,
+            self.cluster.open(store and StoredSource(store, self.cluster.name)),
+            0,
+            True,
+        )
 
     async def __call__(self):
         """The last look, the error of a failed poll, or None."""
@@ -55,7 +62,7 @@ class Follower:
             return str(error)
         if looks and self.store and self.stores:
             stamp = msgspec.json.encode(polls.LastPoll(at=looks[-1].at, written_at=at, interval_seconds=1))
-            put = {polls.last_poll_key("beta"): stamp, polls.observation_key("beta"): pack_observation(looks[-1])}
+            put = {keys.last_poll("beta"): stamp, keys.observation("beta"): pack_observation(looks[-1])}
             await self.store.commit(Change(put=put))
         return looks[-1] if looks else None
 
@@ -66,7 +73,7 @@ class Follower:
 
     async def restart(self):
         await self.source.close()
-        self.source = self.cluster.open(self.store)
+        self.source = self.cluster.open(StoredSource(self.store, self.cluster.name))
 
 
 @pytest.fixture
@@ -100,7 +107,7 @@ def seen(look):
 async def pushed(follow, store):
     """A pushed feed, and a function that pushes to it and gives the answer."""
     poll, app = follow(token="s3cret", silent_after="1m"), web.Application()
-    add_push_routes(app, [poll.cluster], store)
+    add_push_routes(app, [poll.cluster], partial(StoredSource, store))
     async with TestClient(TestServer(app), headers={"Authorization": "Bearer s3cret"}) as client:
 
         async def send(text):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from schedwatch.state import polls
+from schedwatch.state import keys
 from schedwatch.state.claims import Claim
 from schedwatch.state.files import StateFiles
 from schedwatch.store import Change, sqlite
@@ -21,7 +21,7 @@ async def watch(folder, name, cluster):
         config.touch()
     files.claim(file := files.find())
     store = SqliteStore(file)
-    await store.commit(Change(put={polls.last_poll_key(cluster): b""}))
+    await store.commit(Change(put={keys.last_poll(cluster): b""}))
     await store.close()
     return file.name
 

@@ -20,7 +20,8 @@ from schedwatch.query.reader import Reader
 from schedwatch.runtime.connections import scratch_store
 from schedwatch.schedulers.slurm import SlurmSettings, privacy, text
 from schedwatch.schedulers.source import observe
-from schedwatch.state.snapshots import snapshot_key
+from schedwatch.state import keys
+from schedwatch.state.own_records import StoredSource
 from schedwatch.store import Change
 from schedwatch.web.access import Access
 from schedwatch.web.privacy import hides_jobs
@@ -134,7 +135,7 @@ def test_what_an_earlier_release_stored_of_a_slurm_cluster_may_be_private():
         store = scratch_store()
         reader = Reader(store, ["c"], [], lambda _: SnapshotSettings())
         before = await hides_jobs(reader, {"c": None})
-        await store.commit(Change(put={snapshot_key("c"): b'{"cluster": "c", "at": "2026-09-11T06:00:00Z"}'}))
+        await store.commit(Change(put={keys.snapshot("c"): b'{"cluster": "c", "at": "2026-09-11T06:00:00Z"}'}))
         return before, await hides_jobs(reader, {"c": None}), await hides_jobs(reader, {"c": False})
 
     assert asyncio.run(ask()) == (False, True, False)
@@ -186,15 +187,15 @@ def polls(commands, *answers, restart=False, **settings):
     slurm = SlurmSettings(name="c", scheduler="slurm", timeout=Duration(seconds=4), **settings)
 
     async def poll_each():
-        store, found = scratch_store(), []
-        source = slurm.open(store)
+        state, found = StoredSource(scratch_store(), "c"), []
+        source = slurm.open(state)
         for answer in answers:
             (commands / "config").write_text(answer)
             (observation,) = await observe(source, slurm)
             assert (observation.error, [gap for gap in observation.gaps if "reservations" not in gap]) == (None, [])
             found.append(observation.private)
             await source.close()
-            source = slurm.open(store) if restart else source
+            source = slurm.open(state) if restart else source
         return found
 
     return asyncio.run(poll_each())

@@ -5,8 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from schedwatch.model.settings import Duration, Secret
-from schedwatch.schedulers.source import ClusterSettings, Source
-from schedwatch.store import Store
+from schedwatch.schedulers.source import ClusterSettings, Source, SourceState
 
 
 class FeedSettings(ClusterSettings, frozen=True, kw_only=True):
@@ -30,12 +29,12 @@ class FeedSettings(ClusterSettings, frozen=True, kw_only=True):
     def longest_quiet(self) -> timedelta:
         return self.silent_after or 3 * self.poll
 
-    def open(self, store: Store | None) -> Source:
+    def open(self, state: SourceState | None) -> Source:
         from schedwatch.schedulers.feed.inbox import PushedSource
         from schedwatch.schedulers.feed.inlets import CommandInlet, FileInlet
         from schedwatch.schedulers.feed.source import FeedSource
 
         if self.token:
-            return PushedSource(self.name, self.poll, self.longest_quiet, store)
+            return PushedSource(self.name, self.poll, self.longest_quiet, state)
         inlet = FileInlet(self.path) if self.path else CommandInlet(self.argv, self.longest_quiet)
-        return FeedSource(self.name, inlet, self.poll, self.longest_quiet, store)
+        return FeedSource(self.name, inlet, self.poll, self.longest_quiet, state)

@@ -15,21 +15,15 @@ from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Observation
 from schedwatch.schedulers.feed.inlets import Missed, Numbered
 from schedwatch.schedulers.feed.source import FeedSource
-from schedwatch.state import polls
-from schedwatch.store import Change, Store
+from schedwatch.schedulers.source import SourceState
+from schedwatch.store import Change
 from schedwatch.store.records import load
 
 _PUSHES_AT_ONCE = 1000
+INBOX, _PROGRESS = "inbox", "feed:progress"
+# Whether the sender is to be asked for a full line. It is, unless this holds NO.
+SEND_FULL = "feed:send_full"
 YES, NO = b"1", b"0"
-
-
-def inbox(cluster: str) -> str:
-    return f"inbox:{cluster}"
-
-
-def wish_key(cluster: str) -> str:
-    """Whether the sender is to be asked for a full line. It is, unless this holds NO."""
-    return f"feed:send_full:{cluster}"
 
 
 class Progress(Struct, frozen=True):
@@ -57,13 +51,14 @@ class _Pushes:
 
 
 class PushedSource(FeedSource):
-    def __init__(self, cluster: str, poll: timedelta, silent_after: timedelta, store: Store | None) -> None:
+    """A feed whose lines come from its inbox in the store."""
+
+    def __init__(self, cluster: str, poll: timedelta, silent_after: timedelta, stored: SourceState | None) -> None:
         self._pushes = _Pushes()
-        super().__init__(cluster, self._pushes, poll, silent_after, store)
-        self._progress_key = f"feed:progress:{cluster}"
-        # What the store may hold under that key: two values while a write is in doubt.
+        super().__init__(cluster, self._pushes, poll, silent_after, stored)
+        # What the store may hold as our progress: two values while a write is in doubt.
         self._written: set[bytes | None] = set()
-        # The state's revision in the stored observation, and the revision and time of the last good look.
+        # The state's revision in the stored observation, and the revision and time of the last good observation.
         self._stored_revision = 0
         self._offered: tuple[int, datetime] | None = None
         # The time of a restart, until the lines have caught up with it.
@@ -71,50 +66,50 @@ class PushedSource(FeedSource):
         self._has_had_full = False
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
-        if self._store is None:
+        if self._stored is None:
             raise PollError("it is pushed to, so only a running watcher can see it; start schedwatch run")
         return await super().read(cluster, at)
 
-    async def _start(self, store: Store, now: datetime) -> Observation | None:
-        (stored,) = await store.get(self._progress_key)
-        progress = load(self._progress_key, stored, Progress) if stored else Progress()
-        last = await super()._start(store, now)
-        self._written = {stored}
+    async def _start(self, stored: SourceState, now: datetime) -> Observation | None:
+        (found,) = await stored.store.get(key := stored.key(_PROGRESS))
+        progress = load(key, found, Progress) if found else Progress()
+        last = await super()._start(stored, now)
+        self._written = {found}
         if last and progress and progress.is_stored:
             self._state.resume(last, progress.last_line_at)
-            self._last_look = last.at
-        self._restarted_at = now if last or stored else None
+            self._last_observed = last.at
+        self._restarted_at = now if last or found else None
         return last
 
     async def _read(self, at: datetime, started: float) -> list[Observation]:
-        assert self._store
-        await self._release(self._store)
-        self._pushes.taken = await self._store.head(inbox(self._cluster), _PUSHES_AT_ONCE)
+        assert self._stored
+        await self._release(self._stored)
+        self._pushes.taken = await self._stored.store.head(self._stored.key(INBOX), _PUSHES_AT_ONCE)
         return await super()._read(at, started)
 
-    async def _release(self, store: Store) -> None:
-        """Pushes are removed a poll late, when their look has been stored: a crash repeats a push, and loses none."""
-        state, last_poll_key = self._state, polls.last_poll_key(self._cluster)
-        stored, stored_stamp = await store.get(self._progress_key, last_poll_key)
-        if stored not in self._written:
+    async def _release(self, stored: SourceState) -> None:
+        """Removes pushes only once their observation is stored, so a crash repeats a push and loses none."""
+        state, key = self._state, stored.key(_PROGRESS)
+        (found,), stored_until = await stored.store.get(key), await stored.stored_until()
+        if found not in self._written:
             state.note_lost_lines("the store has been wiped or restored, with any pushes that waited in it")
-        stamp, offered, self._offered = load(last_poll_key, stored_stamp, polls.LastPoll), self._offered, None
-        if offered and stamp and stamp.error is None and stamp.at >= offered[1]:
+        offered, self._offered = self._offered, None
+        if offered and stored_until and stored_until >= offered[1]:
             self._stored_revision = offered[0]
         is_stored = state.has_base and self._stored_revision == state.revision
         progress = msgspec.json.encode(Progress(last_line_at=state.order.latest, is_stored=is_stored))
-        self._written = {stored, progress}
-        if self._pushes.taken or progress != stored:
-            removed = [(inbox(self._cluster), push) for push in self._pushes.taken]
-            await store.commit(Change(remove=removed, put={self._progress_key: progress}))
+        self._written = {found, progress}
+        if self._pushes.taken or progress != found:
+            removed = [(stored.key(INBOX), push) for push in self._pushes.taken]
+            await stored.store.commit(Change(remove=removed, put={key: progress}))
         self._written, self._pushes.taken = {progress}, []
 
-    async def _save(self, store: Store) -> None:
+    async def _save(self, stored: SourceState) -> None:
         # A resumed feed asks too: a store that was restored a moment ago cannot be told from the right one.
         is_sure = self._has_had_full and self._state.has_base and not self._state.missing_data
-        key, wish = wish_key(self._cluster), NO if is_sure else YES
-        if await store.get(key) != [wish]:
-            await store.commit(Change(put={key: wish}))
+        key, wish = stored.key(SEND_FULL), NO if is_sure else YES
+        if await stored.store.get(key) != [wish]:
+            await stored.store.commit(Change(put={key: wish}))
 
     def _take(self, parsed: ParsedLine, number: int, now: datetime) -> Place:
         line, latest = parsed.line, self._state.order.latest
@@ -133,8 +128,8 @@ class PushedSource(FeedSource):
         """The inbox holds only what may not have been shown yet."""
         return False
 
-    def _look(self, at: datetime) -> Observation:
-        look = super()._look(at)
-        if look.error is None:
+    def _observe(self, at: datetime) -> Observation:
+        observation = super()._observe(at)
+        if observation.error is None:
             self._offered = self._state.revision, at
-        return look
+        return observation

@@ -1,7 +1,7 @@
 """POST /feed/CLUSTER: takes lines from a scheduler that pushes."""
 
 import hmac
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 
 from aiohttp import web
@@ -11,10 +11,10 @@ from schedwatch.feed.records import refusals_in
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.schedulers.feed import FeedSettings
-from schedwatch.schedulers.feed.inbox import NO, YES, inbox, wish_key
+from schedwatch.schedulers.feed.inbox import INBOX, NO, SEND_FULL, YES
 from schedwatch.schedulers.feed.source import clock_problem
-from schedwatch.schedulers.source import ClusterSettings
-from schedwatch.store import Change, Store
+from schedwatch.schedulers.source import ClusterSettings, SourceState
+from schedwatch.store import Change
 
 MAX_PUSH_BYTES = 64 * 2**20
 _MAX_WAITING_PUSHES = 1000
@@ -22,7 +22,9 @@ _MAX_REFUSED_LINES = 100
 _MAX_LISTED = 100
 
 
-def add_push_routes(app: web.Application, clusters: Sequence[ClusterSettings], store: Store) -> None:
+def add_push_routes(
+    app: web.Application, clusters: Sequence[ClusterSettings], state_of: Callable[[str], SourceState]
+) -> None:
     tokens = {each.name: each.token for each in clusters if isinstance(each, FeedSettings) and each.token}
     quiet = {each.name: each.longest_quiet for each in clusters}
     for token in tokens.values():
@@ -43,7 +45,7 @@ def add_push_routes(app: web.Application, clusters: Sequence[ClusterSettings], s
                 body += chunk
                 if len(body) > MAX_PUSH_BYTES:
                     return too_large
-            return await _queue(store, cluster, quiet[cluster], bytes(body))
+            return await _queue(state_of(cluster), cluster, quiet[cluster], bytes(body))
         except (OutageError, ConfigError):
             return _refuse(503, "schedwatch cannot take it now; send it again")
 
@@ -57,9 +59,9 @@ def _refuse(status: int, error: str) -> web.Response:
     )
 
 
-async def _queue(store: Store, cluster: str, silent_after: timedelta, body: bytes) -> web.Response:
+async def _queue(state: SourceState, cluster: str, silent_after: timedelta, body: bytes) -> web.Response:
     """Refused lines are queued too: the poller must learn that something is missing."""
-    (wish,) = await store.get(wish_key(cluster))
+    (wish,) = await state.store.get(state.key(SEND_FULL))
     send_full, now, has_full = wish != NO, datetime.now(UTC), False
     accepted = bad_lines = 0
     refused: list[dict[str, object]] = []
@@ -75,7 +77,7 @@ async def _queue(store: Store, cluster: str, silent_after: timedelta, body: byte
         except UnreadableError as error:
             problems, send_full, bad_lines = [str(error)], True, bad_lines + 1
             if bad_lines > _MAX_REFUSED_LINES:
-                await _append(store, cluster, text[:1000], YES)
+                await _append(state, text[:1000], YES)
                 first = refused[0]
                 return _refuse(400, f"over {_MAX_REFUSED_LINES} lines are bad; line {first['line']}: {first['error']}")
         else:
@@ -85,13 +87,15 @@ async def _queue(store: Store, cluster: str, silent_after: timedelta, body: byte
                 send_full, has_full = False, True
         refused += [{"line": number, "error": problem} for problem in problems[: max(1, _MAX_LISTED - len(refused))]]
     wish = (YES if send_full else NO) if has_full or bad_lines else None
-    if (accepted or bad_lines) and not await _append(store, cluster, body, wish):
+    if (accepted or bad_lines) and not await _append(state, body, wish):
         return _refuse(429, f"{_MAX_WAITING_PUSHES:,} pushes await the next poll; send more lines in each")
     answer = {"accepted": accepted, "refused": refused, "notes": [*dict.fromkeys(notes)][:_MAX_LISTED]}
     return web.json_response(answer | {"send_full": send_full}, status=202 if accepted else 400)
 
 
-async def _append(store: Store, cluster: str, body: bytes, wish: bytes | None) -> bool:
-    if await store.length(inbox(cluster)) >= _MAX_WAITING_PUSHES:
+async def _append(state: SourceState, body: bytes, wish: bytes | None) -> bool:
+    if await state.store.length(state.key(INBOX)) >= _MAX_WAITING_PUSHES:
         return False
-    return await store.commit(Change(append=[(inbox(cluster), body)], put={wish_key(cluster): wish} if wish else {}))
+    return await state.store.commit(
+        Change(append=[(state.key(INBOX), body)], put={state.key(SEND_FULL): wish} if wish else {})
+    )

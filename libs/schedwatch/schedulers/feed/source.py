@@ -1,4 +1,4 @@
-"""A live feed as a source. Every line adds to what is known, but only a line that is evidence gives a look.
+"""A live feed as a source. Every line adds to what is known, but only a line that is evidence gives an observation.
 
 Evidence is new, recent by our own clock, and builds on a full line.
 """
@@ -16,19 +16,18 @@ from schedwatch.feed.state import FeedState
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import OutageError, PollError
 from schedwatch.model.observation import Observation
-from schedwatch.model.packing import unpack_observation
 from schedwatch.model.words import clip, duration, plural
 from schedwatch.schedulers.feed.inlets import Inlet, Missed
-from schedwatch.state import polls
-from schedwatch.store import Change, Store
-from schedwatch.store.records import load_with
+from schedwatch.schedulers.source import SourceState
+from schedwatch.store import Change
 
 log = structlog.get_logger()
 
-# One look has no ingest to remember exits for it.
+# A single poll has no ingest to remember exits for it.
 _KEEP_ENDED = timedelta(hours=1)
-_MAX_LOOKS_PER_POLL = 2000
+_MAX_OBSERVATIONS_PER_POLL = 2000
 _MAX_LOGGED_PER_POLL = 10
+_AHEAD = "feed:ahead"
 _CHECK_WRITER = "check what writes it"
 _REPEAT = f"its last line came again, with the same `at`; {_CHECK_WRITER}"
 
@@ -51,22 +50,24 @@ class _Evidence(NamedTuple):
 
 
 class FeedSource:
+    """Turns the lines of an inlet into observations."""
+
     def __init__(
-        self, cluster: str, inlet: Inlet, poll: timedelta, silent_after: timedelta, store: Store | None
+        self, cluster: str, inlet: Inlet, poll: timedelta, silent_after: timedelta, stored: SourceState | None
     ) -> None:
-        self._cluster, self._inlet, self._silent_after, self._store = cluster, inlet, silent_after, store
+        self._cluster, self._inlet, self._silent_after, self._stored = cluster, inlet, silent_after, stored
         self._spacing = min(poll, timedelta(minutes=1))
         self._state = FeedState(cluster, _KEEP_ENDED)
         self._has_started = False
-        # Until a read has gone through, lines are history: they give one look, and are as old as they say.
+        # Until a read has gone through, lines are history: they give one observation, and are as old as they say.
         self._is_history = True
         # On the monotonic clock: since when there has been no evidence.
         self._heard = time.monotonic()
         self._evidence: _Evidence | None = None
-        # The time of the look that is owed for that evidence, and of the last look.
+        # The time of the observation that is owed for that evidence, and of the last observation.
         self._owed: datetime | None = None
-        self._last_look: datetime | None = None
-        # What was read before this source was opened: up to the last look, and the last line that was ahead.
+        self._last_observed: datetime | None = None
+        # What was read before this source was opened: up to the last observation, and the last line that was ahead.
         self._read_until: datetime | None = None
         self._ahead = self._stored_ahead = b""
         # The last line's time and digest, and why it was no evidence, if not for that time.
@@ -82,49 +83,43 @@ class FeedSource:
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
         started = time.monotonic()
         try:
-            if self._store and not self._has_started:
-                await self._start(self._store, at)
+            if self._stored and not self._has_started:
+                await self._start(self._stored, at)
                 self._has_started = True
-            looks = await self._read(at, started)
-            if self._store:
-                await self._save(self._store)
+            observations = await self._read(at, started)
+            if self._stored:
+                await self._save(self._stored)
         except OutageError as error:
             raise PollError(str(error)) from None
         now = at + timedelta(seconds=time.monotonic() - started)
         if self._owed and not clock_problem(self._owed, now, self._silent_after):
-            looks.append(self._look(self._owed))
+            observations.append(self._observe(self._owed))
         self._is_history, self._owed = False, None
-        if looks and self._evidence:
+        if observations and self._evidence:
             self._heard = self._evidence.read - self._evidence.counted_age
-        elif self._store is None or time.monotonic() - self._heard > self._silent_after.total_seconds():
+        elif self._stored is None or time.monotonic() - self._heard > self._silent_after.total_seconds():
             raise PollError(self._why_blind(now))
-        return looks
+        return observations
 
     async def close(self) -> None:
         await self._inlet.close()
 
-    async def _start(self, store: Store, now: datetime) -> Observation | None:
+    async def _start(self, stored: SourceState, now: datetime) -> Observation | None:
         """The time without evidence runs on from the last good observation, which is returned."""
-        key = polls.observation_key(self._cluster)
-        packed, ahead = await store.get(key, self._ahead_key)
+        last, (ahead,) = await stored.last_observation(), await stored.store.get(stored.key(_AHEAD))
         self._ahead = self._stored_ahead = ahead or b""
-        last = load_with(key, packed, unpack_observation)
         if last and last.at <= now:
             self._read_until, self._heard = last.at, time.monotonic() - (now - last.at).total_seconds()
         return last
 
-    async def _save(self, store: Store) -> None:
-        """A line from the future is recent once its time has come, and would look new after a restart."""
+    async def _save(self, stored: SourceState) -> None:
+        """A line from the future is recent once its time has come, and would seem new after a restart."""
         if self._ahead != self._stored_ahead:
-            await store.commit(Change(put={self._ahead_key: self._ahead}))
+            await stored.store.commit(Change(put={stored.key(_AHEAD): self._ahead}))
             self._stored_ahead = self._ahead
 
-    @property
-    def _ahead_key(self) -> str:
-        return f"feed:ahead:{self._cluster}"
-
     async def _read(self, at: datetime, started: float) -> list[Observation]:
-        looks: list[Observation] = []
+        observations: list[Observation] = []
         self._logged, last_digest = 0, self._last_digest
         async for item in self._inlet.lines():
             if isinstance(item, Missed):
@@ -138,10 +133,10 @@ class FeedSource:
                 if parsed.line.cluster not in ("", self._cluster):
                     self._doubt = f"its last line is for the cluster {clip(parsed.line.cluster)}; check the name"
                     continue
-                # Lines thin out to one look for each poll of the feed's time.
-                is_due = self._owed and self._last_look and self._owed - self._last_look >= self._spacing
-                if self._owed and is_due and len(looks) < _MAX_LOOKS_PER_POLL:
-                    looks.append(self._look(self._owed))
+                # Lines thin out to one observation for each poll of the feed's time.
+                is_due = self._owed and self._last_observed and self._owed - self._last_observed >= self._spacing
+                if self._owed and is_due and len(observations) < _MAX_OBSERVATIONS_PER_POLL:
+                    observations.append(self._observe(self._owed))
                 place = self._take(parsed, number, at + timedelta(seconds=time.monotonic() - started))
             except UnreadableError as error:
                 problem = self._complain(f"line {number} is refused: {error}")
@@ -150,9 +145,9 @@ class FeedSource:
                 continue
             if parsed.digest == last_digest and place != "repeat":
                 # The feed has been read over again, and all up to here is old news.
-                looks, self._owed = [], None
+                observations, self._owed = [], None
         self._admit_losses()
-        return looks
+        return observations
 
     def _admit_losses(self) -> None:
         for cause in self._losses:
@@ -212,10 +207,10 @@ class FeedSource:
             log.warning("problem in the feed", cluster=self._cluster, problem=self._last_problem)
         return self._last_problem
 
-    def _look(self, at: datetime) -> Observation:
-        self._last_look, self._owed = at, None
+    def _observe(self, at: datetime) -> Observation:
+        self._last_observed, self._owed = at, None
         gaps = (f"the feed has had {plural(self._problems, 'problem')}, the last in {self._last_problem}",)
-        # A followed recording has its own count of looks and of clock steps, and ingest keeps others.
+        # A followed recording has its own count of observations and of clock steps, and ingest keeps others.
         return replace(
             self._state.observation(), at=at, gaps=gaps if self._problems else (), clock_steps=0, look=0, reason_logs={}
         )
@@ -227,5 +222,5 @@ class FeedSource:
         cause = (by_clock if self._doubt == _REPEAT else "") or self._doubt or by_clock
         if not self._state.has_base and self._last_problem and self._last_problem not in cause:
             cause += f" (before that, {self._last_problem})"
-        since = f" for {duration(time.monotonic() - self._heard)}" if self._store else ""
+        since = f" for {duration(time.monotonic() - self._heard)}" if self._stored else ""
         return f"the feed has had no good line{since}" + (f": {cause}" if cause else f"; {_CHECK_WRITER}")

@@ -8,8 +8,7 @@ from urllib.parse import urlsplit
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.settings import Secret
-from schedwatch.schedulers.source import ClusterSettings, Source, require_http_url
-from schedwatch.store import Store
+from schedwatch.schedulers.source import ClusterSettings, Source, SourceState, require_http_url
 
 
 class KubernetesSettings(ClusterSettings, frozen=True, kw_only=True):
@@ -48,7 +47,7 @@ class KubernetesSettings(ClusterSettings, frozen=True, kw_only=True):
         token = Secret("token", env="KUBE_TOKEN") if os.getenv("KUBE_TOKEN") else None
         return cls(name=name, scheduler="kubernetes", url=url, token=token)
 
-    def open(self, store: Store | None) -> Source:
+    def open(self, state: SourceState | None) -> Source:
         from schedwatch.schedulers.kubernetes.source import KubernetesSource
 
         return KubernetesSource(self)

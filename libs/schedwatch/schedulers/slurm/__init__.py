@@ -8,8 +8,7 @@ from urllib.parse import urlsplit
 
 from schedwatch.model.settings import Secret
 from schedwatch.schedulers.slurm.sacct import import_sacct
-from schedwatch.schedulers.source import ClusterSettings, Source, require_http_url
-from schedwatch.store import Store
+from schedwatch.schedulers.source import ClusterSettings, Source, SourceState, require_http_url
 
 __all__ = ["API_VERSIONS", "SlurmSettings", "import_sacct"]
 
@@ -48,12 +47,12 @@ class SlurmSettings(ClusterSettings, frozen=True, kw_only=True):
         token = Secret("token", env="SLURM_JWT") if os.getenv("SLURM_JWT") else None
         return cls(name=urlsplit(url).hostname or "remote", scheduler="slurm", url=url, token=token)
 
-    def open(self, store: Store | None) -> Source:
+    def open(self, state: SourceState | None) -> Source:
         # Imported here, so that a site without slurmrestd never loads an HTTP client.
         if self.url:
             from schedwatch.schedulers.slurm.rest import RestSource
 
-            return RestSource(self, (self.api_version,) if self.api_version else API_VERSIONS, store)
+            return RestSource(self, (self.api_version,) if self.api_version else API_VERSIONS, state)
         from schedwatch.schedulers.slurm.commands import CommandSource
 
-        return CommandSource(shlex.split(self.command_prefix), self.timeout, store)
+        return CommandSource(shlex.split(self.command_prefix), self.timeout, state)

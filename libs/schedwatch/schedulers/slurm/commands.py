@@ -14,7 +14,7 @@ from schedwatch.schedulers.records import Refusals, Reuse
 from schedwatch.schedulers.slurm import text
 from schedwatch.schedulers.slurm.privacy import PrivacyCheck
 from schedwatch.schedulers.slurm.records import Extra, build_observation, read_extra
-from schedwatch.store import Store
+from schedwatch.schedulers.source import SourceState
 
 T = TypeVar("T")
 
@@ -56,9 +56,9 @@ class Commands:
 
 
 class CommandSource:
-    def __init__(self, prefix: Sequence[str], timeout: timedelta, store: Store | None) -> None:
+    def __init__(self, prefix: Sequence[str], timeout: timedelta, state: SourceState | None) -> None:
         self._commands = Commands(prefix)
-        self._privacy = PrivacyCheck(self._hides_jobs, timeout, store)
+        self._privacy = PrivacyCheck(self._hides_jobs, timeout, state)
         # Names can hold any byte, so a record ends with something that no user can guess.
         self._record_end = f"\x1e{secrets.token_hex(4)}"
         self._jobs = Reuse("job", text.parse_job)

@@ -6,14 +6,16 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
 
+import msgspec
 import structlog
 from msgspec.structs import replace
 
 from schedwatch.model.errors import OutageError, PollError
 from schedwatch.model.observation import Observation
-from schedwatch.state import privacy
-from schedwatch.state.privacy import Privacy
-from schedwatch.store import Store
+from schedwatch.model.privacy import PRIVACY, Privacy
+from schedwatch.schedulers.source import SourceState
+from schedwatch.store import Change
+from schedwatch.store.records import fetch
 
 log = structlog.get_logger()
 
@@ -25,9 +27,11 @@ _HIDDEN_COUNTS_FOR = timedelta(days=1)
 
 
 class PrivacyCheck:
-    def __init__(self, ask: Callable[[], Awaitable[bool | None]], timeout: timedelta, store: Store | None) -> None:
+    def __init__(
+        self, ask: Callable[[], Awaitable[bool | None]], timeout: timedelta, state: SourceState | None
+    ) -> None:
         """`ask` gives None if there is no way to read the configuration, and raises if there is one and it fails."""
-        self._ask, self._timeout, self._store = ask, timeout.total_seconds(), store
+        self._ask, self._timeout, self._state = ask, timeout.total_seconds(), state
         self._known: Privacy | None = None
         self._ask_at, self._failed = float("-inf"), False
 
@@ -36,11 +40,11 @@ class PrivacyCheck:
             left = poll_started + self._timeout - time.monotonic()
             return asyncio.timeout(min(left / 2, _LONGEST_WAIT_SECONDS))
 
-        cluster, today, stored = observation.cluster, observation.at.date(), None
-        if self._store:
+        today, stored = observation.at.date(), None
+        if self._state:
             with suppress(OutageError, TimeoutError):
                 async with in_spare_time():
-                    stored = (await privacy.read(self._store, [cluster])).get(cluster)
+                    stored = await fetch(self._state.store, self._state.key(PRIVACY), Privacy)
         known = self._known or stored or Privacy()
         configured, hidden_on = known.configured, known.hidden_on
         if time.monotonic() >= self._ask_at:
@@ -52,10 +56,12 @@ class PrivacyCheck:
             hidden_on = today if _hides_jobs_from_us(observation) else hidden_on
             private = self._failed or (hidden_on is not None and today - hidden_on <= _HIDDEN_COUNTS_FOR)
         self._known = Privacy(private=private, configured=configured, hidden_on=hidden_on)
-        if self._store and self._known != stored:
+        if self._state and self._known != stored:
             with suppress(OutageError, TimeoutError):
                 async with in_spare_time():
-                    await privacy.write(self._store, cluster, self._known)
+                    await self._state.store.commit(
+                        Change(put={self._state.key(PRIVACY): msgspec.json.encode(self._known)})
+                    )
         return replace(observation, private=private)
 
     async def _answer(self, limit: asyncio.Timeout) -> bool | None:

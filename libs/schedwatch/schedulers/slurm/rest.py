@@ -19,8 +19,8 @@ from schedwatch.schedulers.slurm import replies
 from schedwatch.schedulers.slurm.commands import Commands
 from schedwatch.schedulers.slurm.privacy import PrivacyCheck
 from schedwatch.schedulers.slurm.records import Extra, build_observation, read_extra
+from schedwatch.schedulers.source import SourceState
 from schedwatch.schedulers.spool import Body
-from schedwatch.store import Store
 
 if TYPE_CHECKING:
     from schedwatch.schedulers.slurm import SlurmSettings
@@ -40,7 +40,7 @@ class ForbiddenError(PollError):
 
 
 class RestSource:
-    def __init__(self, settings: "SlurmSettings", versions: Sequence[str], store: Store | None) -> None:
+    def __init__(self, settings: "SlurmSettings", versions: Sequence[str], state: SourceState | None) -> None:
         self._settings = settings
         self._http = HttpClient(settings.url, partial(load_ca_file, settings.ca_file))
         self._versions = versions
@@ -48,7 +48,7 @@ class RestSource:
         # Set while no version is served.
         self._next_to_try: Iterator[str] | None = None
         self._cluster_name: str | None = None
-        self._privacy = PrivacyCheck(self._hides_jobs, settings.timeout, store)
+        self._privacy = PrivacyCheck(self._hides_jobs, settings.timeout, state)
         self._job_readers = chain([replies.read_jobs], repeat(replies.job_rereader()))
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:

@@ -5,8 +5,7 @@ from typing import ClassVar, Self
 from urllib.parse import urlsplit
 
 from schedwatch.schedulers.kubernetes import KubernetesSettings
-from schedwatch.schedulers.source import ClusterSettings, Source, require_http_url
-from schedwatch.store import Store
+from schedwatch.schedulers.source import ClusterSettings, Source, SourceState, require_http_url
 
 
 class YuniKornSettings(ClusterSettings, frozen=True, kw_only=True):
@@ -32,7 +31,7 @@ class YuniKornSettings(ClusterSettings, frozen=True, kw_only=True):
             return None
         return cls(name=urlsplit(url).hostname or "yunikorn", scheduler="yunikorn", url=url)
 
-    def open(self, store: Store | None) -> Source:
+    def open(self, state: SourceState | None) -> Source:
         from schedwatch.schedulers.yunikorn.source import YuniKornSource
 
         beneath = None

@@ -1,6 +1,5 @@
 import asyncio
 import sys
-from argparse import Namespace
 from pathlib import Path
 
 import msgspec
@@ -14,60 +13,64 @@ from schedwatch.replay.pipeline import Pipeline
 from schedwatch.replay.recording import FeedFile, read_observations
 from schedwatch.runtime.connections import scratch_store
 from schedwatch.runtime.signals import run_until_stopped
+from schedwatch.state import keys
+from schedwatch.state.polls import LastPoll
+from schedwatch.store import Change
 
 RECORDING = Path(__file__).parents[1] / "demo.jsonl.zst"
 
 
-def demo(arguments: Namespace) -> int:
+def demo(listen: str | None, no_web: bool, json: bool) -> int:
     config = parse_config({}, Path(), Path())
-    pipeline, looks, open_counts, notices = Pipeline(config.rules_of), [], [], 0
-    if not arguments.json:
+    pipeline, observations, open_counts, notices = Pipeline(config.rules_of), [], [], 0
+    if not json:
         print("A recording of real clusters going wrong and recovering, judged with the default settings.\n")
     for observation in read_observations(FeedFile(RECORDING, warn), "demo"):
         step = pipeline.step(observation)
-        looks.append(step.observation)
+        observations.append(step.observation)
         incidents = (incident for record in pipeline.records.values() for incident in record.incidents)
         open_counts.append(sum(not incident.absent_since for incident in incidents))
         for notice in step.judgement.notices:
             notices += 1
-            print(render_notice(notice, json=arguments.json))
-    if not arguments.json:
-        span = words.duration(looks[-1].at - looks[0].at)
-        print(f"{words.plural(len(looks), 'poll')} over {span} gave {words.plural(notices, 'notice')}.")
+            print(render_notice(notice, json=json))
+    if not json:
+        span = words.duration(observations[-1].at - observations[0].at)
+        print(f"{words.plural(len(observations), 'poll')} over {span} gave {words.plural(notices, 'notice')}.")
         print("Next, on your own cluster: schedwatch check")
-    if arguments.listen or (sys.stdout.isatty() and not arguments.json and not arguments.no_web):
-        worst = max(range(len(looks)), key=lambda index: (open_counts[index], index))
-        run_until_stopped(_show(config, looks[: worst + 1], arguments.listen or ""))
+    if listen or (sys.stdout.isatty() and not json and not no_web):
+        worst = max(range(len(observations)), key=lambda index: (open_counts[index], index))
+        run_until_stopped(_show(config, observations[: worst + 1], listen or ""))
     return 0
 
 
-async def _show(config: Config, looks: list[Observation], listen: str) -> None:
-    """Runs the services up to the last of these looks, and holds their dashboard at that moment."""
+async def _show(config: Config, observations: list[Observation], listen: str) -> None:
+    """Runs the services up to the last of these observations, and holds their dashboard at that moment."""
     from aiohttp import web
 
-    from schedwatch.bus import OBSERVATIONS
+    from schedwatch.bus import NOTICES, OBSERVATIONS
     from schedwatch.bus.local import LocalBus
     from schedwatch.delivery.notifier import Notifier
-    from schedwatch.detection.detector import Detector
-    from schedwatch.snapshot.service import SnapshotService
-    from schedwatch.state import polls
-    from schedwatch.store import Change
+    from schedwatch.detect import service as detect
+    from schedwatch.runtime.process import Process
+    from schedwatch.snapshot import service as snapshot
     from schedwatch.telemetry.endpoints import listening
-    from schedwatch.web.mounting import access_of, address_of, reader_of
+    from schedwatch.web.mounting import access_of, reader_of
     from schedwatch.web.pages import add_dashboard
 
-    bus, store, address, app = LocalBus(), scratch_store(), address_of(listen), web.Application()
-    reader = reader_of(config, sorted({look.cluster for look in looks}), store)
-    reader.frozen_at = looks[-1].at
+    bus, store, app = LocalBus(), scratch_store(), web.Application()
+    process = Process(config, (), bus, store, listen)
+    reader = reader_of(config, sorted({each.cluster for each in observations}), store)
+    reader.frozen_at = observations[-1].at
     bus.subscribe(OBSERVATIONS, "web", reader.offer)
-    SnapshotService(bus, lambda name: config.rules_of(name).snapshot)
-    Detector(bus, store, lambda name: config.rules_of(name).tunings)
-    Notifier([], config.for_receivers, bus, store)
-    for look in looks:
-        stamp = polls.LastPoll(at=look.at, written_at=look.at, interval_seconds=30, error=look.error)
-        await store.commit(Change(put={polls.last_poll_key(look.cluster): msgspec.json.encode(stamp)}))
-        await bus.publish(OBSERVATIONS, look)
-    add_dashboard(app, reader, access_of(config, reader, address))
-    async with listening(app, address) as url:
+    snapshot.start(process)
+    detect.start(process)
+    # The pages need each incident's history, but the notices have been printed already.
+    bus.subscribe(NOTICES, "notify", Notifier([], config.for_receivers, bus, store).handle)
+    for each in observations:
+        last_poll = LastPoll(at=each.at, written_at=each.at, interval_seconds=30, error=each.error)
+        await store.commit(Change(put={keys.last_poll(each.cluster): msgspec.json.encode(last_poll)}))
+        await bus.publish(OBSERVATIONS, each)
+    add_dashboard(app, reader, access_of(config, reader, process.address))
+    async with listening(app, process.address) as url:
         print(f"\nIts dashboard, at the worst moment: {url}  (Ctrl-C ends it)", flush=True)
         await asyncio.Event().wait()

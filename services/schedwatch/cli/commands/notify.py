@@ -15,6 +15,7 @@ from schedwatch.receivers.receiver import ReceiverSettings
 from schedwatch.report.blocks import Report, Table
 from schedwatch.runtime.connections import scratch_store, using_store
 from schedwatch.runtime.signals import run_to_end
+from schedwatch.state.own_records import StoredChannel
 
 
 def _test_notices(receiver: ReceiverSettings) -> list[Notice]:
@@ -41,7 +42,7 @@ def _test_notices(receiver: ReceiverSettings) -> list[Notice]:
 async def _try(receiver: ReceiverSettings, config: Config) -> str | None:
     """Straight to the receiver, so that the answer is its own and no watcher is needed."""
     try:
-        channel = receiver.open(config.for_receivers, scratch_store())
+        channel = receiver.open(config.for_receivers, StoredChannel(scratch_store(), receiver.name))
         try:
             for position, notice in enumerate(_test_notices(receiver)):
                 await asyncio.sleep(position * receiver.pace.total_seconds())

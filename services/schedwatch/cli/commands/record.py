@@ -12,7 +12,7 @@ from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.model.observation import Observation
 from schedwatch.model.typed_times import in_both_zones, read_time
-from schedwatch.polling.poller import IngestService
+from schedwatch.polling.poller import poll_clusters
 from schedwatch.replay.output import FeedOutput
 from schedwatch.replay.recorder import Recorder
 from schedwatch.runtime.connections import open_jetstream, scratch_store, start_or_fail
@@ -85,9 +85,9 @@ async def _by_polling(config: Config, cluster: str | None, recorder: Recorder) -
     bus = LocalBus()
     bus.subscribe(OBSERVATIONS, "record", polled.put)
     store = scratch_store()
-    ingest = IngestService(config.with_exit_windows(config.select(cluster)), Roster(store, "ingest"), bus, store)
+    clusters = config.with_exit_windows(config.select(cluster))
     log.info("recording by polling; stop with Ctrl-C")
-    polling = asyncio.create_task(ingest.run())
+    polling = asyncio.create_task(poll_clusters(clusters, Roster(store, "ingest"), bus, store))
     try:
         while True:
             recorder.write(await polled.get())

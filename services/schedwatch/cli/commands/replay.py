@@ -10,11 +10,11 @@ from schedwatch.cli.recordings import open_sessions
 from schedwatch.config.loading import Config, load_config
 from schedwatch.model.errors import ConfigError
 from schedwatch.replay.pipeline import Pipeline
-from schedwatch.replay.publishing import clear_earlier_replay, publish_recording
+from schedwatch.replay.publishing import publish_recording, wait_for_earlier_replay
 from schedwatch.replay.recording import RecordedLine
 from schedwatch.runtime.connections import open_jetstream, open_store, start_or_fail
 from schedwatch.runtime.signals import run_until_stopped
-from schedwatch.state import polls
+from schedwatch.state.replays import clear_replay, is_polled
 
 log = structlog.get_logger()
 
@@ -38,12 +38,13 @@ def _speed(text: str) -> float:
 async def _replay(config: Config, lines: Iterator[RecordedLine], speed: float) -> None:
     bus, store = open_jetstream(config, "replay"), open_store(config)
     try:
-        if await store.keys(polls.LEASES):
+        if await is_polled(store):
             raise ConfigError(
                 f"a live ingest feeds the namespace {config.site.namespace}; give another with --namespace"
             )
         await start_or_fail(bus)
-        await clear_earlier_replay(bus, store)
+        await wait_for_earlier_replay(bus)
+        await clear_replay(store)
         log.info("replayed", looks=await publish_recording(bus, lines, Pipeline(config.rules_of), speed))
     finally:
         await bus.close()

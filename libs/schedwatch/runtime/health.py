@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from schedwatch.bus import Bus
 from schedwatch.model.errors import OutageError
+from schedwatch.state import keys
 from schedwatch.state.roster import LONGEST_ENTRY, Roster, add_losses
 from schedwatch.state.visibility import read_visibility
 from schedwatch.store import Change, Store
@@ -15,7 +16,9 @@ from schedwatch.telemetry.loops import forever
 _BEATS_TO_LIVE = 3
 
 
-class Vitals:
+class Health:
+    """Answers /readyz, and keeps this process on the roster of each of its services."""
+
     def __init__(self, services: Collection[str], polls: Mapping[str, timedelta], bus: Bus, store: Store) -> None:
         """`polls` has each cluster's interval."""
         self._clusters, self._bus, self._store = list(polls), bus, store
@@ -30,7 +33,7 @@ class Vitals:
             return "waiting for NATS", []
         try:
             async with asyncio.timeout(2):
-                await self._store.commit(Change(put={"ready": b""}))
+                await self._store.commit(Change(put={keys.WRITE_PROBE: b""}))
                 seen = await read_visibility(self._store, self._clusters, datetime.now(UTC))
         except (OutageError, TimeoutError):
             return "waiting for the store", []

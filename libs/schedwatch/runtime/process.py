@@ -1,0 +1,101 @@
+"""One process: it connects, starts its services, shows its health, and stops them together."""
+
+import asyncio
+import gc
+import socket
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any
+
+import structlog
+
+from schedwatch.bus import Bus
+from schedwatch.bus.local import LocalBus
+from schedwatch.config.loading import Config, split_address
+from schedwatch.config.routes import config_warnings
+from schedwatch.model.errors import ConfigError, SchedwatchError
+from schedwatch.runtime.connections import open_bus, using_store
+from schedwatch.runtime.health import Health
+from schedwatch.state.claims import Claim, claim_namespace
+from schedwatch.store import Store
+from schedwatch.telemetry.endpoints import health_routes, listening
+from schedwatch.telemetry.loops import retry
+
+log = structlog.get_logger()
+
+Work = Callable[[], Coroutine[Any, Any, None]]
+
+
+class Process:
+    """What the services of one process share, and what each of them adds to it as it starts."""
+
+    def __init__(
+        self, config: Config, services: Collection[str], bus: Bus, store: Store, listen: str = "", json: bool = False
+    ) -> None:
+        self.config, self.services, self.bus, self.store, self.json = config, services, bus, store, json
+        try:
+            self.address = split_address(listen) if listen else None
+        except ValueError as error:
+            raise ConfigError(str(error)) from None
+        self.health = Health(services, {cluster.name: cluster.poll for cluster in config.select()}, bus, store)
+        self.app = health_routes(self.health.readiness, self._more_metrics)
+        self.work: list[Work] = []
+        # This does not wait for NATS, so that it can say that NATS is away.
+        self.work_without_bus: list[Work] = [self.health.run]
+        self.metrics: list[Callable[[], Awaitable[bytes]]] = []
+        self.on_listening: list[Callable[[str], Awaitable[None]]] = []
+
+    async def _more_metrics(self) -> bytes:
+        return b"".join([await each() for each in self.metrics])
+
+    async def run(self) -> None:
+        async with listening(self.app, self.address) as url:
+            log.info("listening", url=url)
+            for each in self.on_listening:
+                await each(url)
+            try:
+                async with asyncio.TaskGroup() as group:
+                    await self._start(group)
+            except* SchedwatchError as errors:
+                raise errors.exceptions[0] from None
+
+    async def _start(self, group: asyncio.TaskGroup) -> None:
+        connecting = group.create_task(self.bus.connect())
+        for name in sorted({"detect", "notify"}.intersection(self.services)):
+            await retry("claim the namespace", partial(claim_namespace, self.store, name, _claim(self.config, name)))
+        for each in self.work_without_bus:
+            group.create_task(each())
+        await connecting
+        await self.bus.start()
+        await self.health.sign_on()
+        log.info("started", services=" ".join(self.services), clusters=len(self.config.select()))
+        # What was loaded at start-up lives for good, so the collector need not look at it again.
+        gc.freeze()
+        for each in self.work:
+            group.create_task(each())
+
+
+def _claim(config: Config, service: str) -> Claim:
+    # Only notify needs the receivers' secrets.
+    receivers = [f"{each.name} {each.destination() if service == 'notify' else ''}" for each in config.receivers]
+    clusters = sorted(cluster.name for cluster in config.select())
+    place = f"{socket.gethostname()}:{config.path and config.path.absolute().parent}"
+    return Claim(config.path.name if config.path else "no file", clusters, sorted(receivers), place)
+
+
+async def run_services(
+    config: Config, services: Mapping[str, Callable[[Process], None]], listen: str | None, json: bool
+) -> None:
+    """Each service is given by its name and its `start`."""
+    for problem in config_warnings(config):
+        log.warning("check the configuration", problem=problem)
+    async with AsyncExitStack() as stack:
+        store = await stack.enter_async_context(using_store(config, watching=True))
+        # The dashboard alone needs only the store.
+        bus = LocalBus() if list(services) == ["web"] else open_bus(config)
+        stack.push_async_callback(bus.close)
+        process = Process(config, list(services), bus, store, listen or config.site.listen, json)
+        for start in services.values():
+            start(process)
+        await process.run()

@@ -1,0 +1,23 @@
+"""Consumes snapshots, judges each against the stored incidents, and publishes notices.
+
+A snapshot that comes late or twice changes nothing. Beside that, its watchdog notices clusters from which none come.
+"""
+
+from functools import partial
+
+from schedwatch.bus import SNAPSHOTS
+from schedwatch.detection.detector import Detector
+from schedwatch.detection.watchdog import Watchdog
+from schedwatch.query.reader import Reader
+from schedwatch.report.gauges import fleet_gauges
+from schedwatch.runtime.process import Process
+
+
+def start(process: Process) -> None:
+    config, bus, store = process.config, process.bus, process.store
+    detector = Detector(bus, store, lambda name: config.rules_of(name).tunings)
+    bus.subscribe(SNAPSHOTS, "detect", detector.handle)
+    process.work.append(Watchdog(config.select(), bus, store, detector, guessed=not config.clusters).run)
+    clusters, receivers = ([each.name for each in found] for found in (config.select(), config.receivers_or_terminal()))
+    reader = Reader(store, clusters, receivers, lambda name: config.rules_of(name).snapshot)
+    process.metrics.append(partial(fleet_gauges, reader))

@@ -1,0 +1,20 @@
+"""Consumes notices, routes each, and delivers it to its receivers. A notice that comes twice is queued once.
+
+It publishes a copy of each delivery, for a restored backup to learn from, and notices about schedwatch's own trouble.
+"""
+
+from schedwatch.bus import NOTICES
+from schedwatch.delivery.notifier import Notifier
+from schedwatch.delivery.self_watch import Heartbeat, SelfWatch
+from schedwatch.runtime.process import Process
+
+
+def start(process: Process) -> None:
+    config, site, bus, store = process.config, process.config.site, process.bus, process.store
+    receivers, roster = config.receivers_or_terminal(json=process.json), process.health.rosters["notify"]
+    notifier = Notifier(receivers, config.for_receivers, bus, store, roster.is_newest)
+    bus.subscribe(NOTICES, "notify", notifier.handle)
+    heartbeat = Heartbeat(site.heartbeat_url, site.heartbeat_every) if site.heartbeat_url else None
+    clusters = [cluster.name for cluster in config.select()]
+    self_watch = SelfWatch(notifier, clusters, config.default_rules.tunings, heartbeat, bus, store)
+    process.work_without_bus += [notifier.run, self_watch.run]
