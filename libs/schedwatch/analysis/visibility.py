@@ -79,15 +79,16 @@ def visibility(
         summary = f"the state of {unknown:,} of {words.plural(powered, 'node')} is unknown"
         why = evidence.refusal or "The scheduler or its feed gives no state for them, so a failure would not show."
         return Visibility("partial", "nodes_unknown", since, "critical", summary, why)
-    if evidence.refused:
-        summary = f"{words.plural(evidence.refused, 'record')} cannot be read"
-        return Visibility("partial", "records_refused", since, "warning", summary, evidence.refusal)
     if hidden := evidence.hidden_jobs:
         why = (
             f"Nodes hold {words.amount('cpu', hidden.allocated_cpu)}, and the visible jobs explain "
             f"{words.number(hidden.explained_cpu)}. Read the cluster as a user who may see every job."
         )
         return Visibility("partial", "jobs_hidden", since, "critical", "jobs are hidden, so only nodes are judged", why)
+    # Last, so that it never hides a critical cause.
+    if evidence.refused:
+        summary = f"{words.plural(evidence.refused, 'record')} cannot be read"
+        return Visibility("partial", "records_refused", since, "warning", summary, evidence.refusal)
     return Visibility("whole")
 
 

@@ -12,6 +12,7 @@ from schedwatch.alerting.scenarios.self_health import SelfReport
 from schedwatch.analysis.snapshot import build_snapshot
 from schedwatch.analysis.visibility import Evidence, visibility
 from schedwatch.bus import SNAPSHOTS
+from schedwatch.model.snapshot import HiddenJobs
 from schedwatch.state.polls import LastPoll, next_position
 from tests.support.world import World, brief, minute, text
 
@@ -36,6 +37,7 @@ def stall():
         ({"node_states": {"up": 5, "unknown": 5}}, 0, ("whole", None)),
         ({"node_states": {"up": 1, "unknown": 2, "powered_off": 90}}, 0, ("partial", "nodes_unknown")),
         ({"refused": 1}, 0, ("partial", "records_refused")),
+        ({"refused": 1, "hidden_jobs": HiddenJobs(allocated_cpu=8, explained_cpu=0)}, 0, ("partial", "jobs_hidden")),
         ({"error": "timeout"}, 0, ("none", "unreadable")),
         ({}, 3, ("none", "stale")),
         ({}, -3, ("none", "stale")),
