@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from cyclopts import CycloptsError
@@ -86,8 +85,7 @@ def _run() -> int:
     long_running = invocation.handler in _LONG_RUNNING
     configure_logging(invocation.log_level or ("info" if long_running else "warning"), long_running=long_running)
     handler = load_handler(invocation.handler)
-    known = invocation.arguments | {"arguments": SimpleNamespace(**invocation.arguments)}
-    return handler(**{name: known[name] for name in inspect.signature(handler).parameters})
+    return handler(**{name: invocation.arguments[name] for name in inspect.signature(handler).parameters})
 
 
 def _report(error: Exception) -> None:
