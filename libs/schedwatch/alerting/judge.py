@@ -7,15 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from schedwatch.alerting.lifecycle import (
-    Incident,
-    IncidentState,
-    Lifecycle,
-    NoNoticeReason,
-    NoticeReason,
-    Verdict,
-    advance,
-)
+from schedwatch.alerting.lifecycle import Incident, Lifecycle, NoNoticeReason, NoticeReason, Verdict, advance
 from schedwatch.alerting.scenario import Findings, ScenarioInput, ScenarioSettings, ScopedSettings, Situation
 from schedwatch.alerting.scenarios import SCENARIOS, self_health
 from schedwatch.alerting.timers import Timers, not_after
@@ -45,14 +37,8 @@ class ClusterRecord(Struct):
     retired: bool = False
 
     def __post_init__(self) -> None:
-        # An incident that was stored without its state comes back as open, which may be wrong.
         for incident in self.incidents:
-            if not incident.notices:
-                incident.state = IncidentState.HELD
-            elif incident.absent_at:
-                incident.state = IncidentState.CLEARING
-            elif self.at and incident.seen_at < self.at:
-                incident.state = IncidentState.CANNOT_TELL
+            incident.restore_state(self.at)
 
     @property
     def incidents(self) -> list[Incident]:

@@ -79,8 +79,18 @@ class Incident(Struct, kw_only=True):
     absent_seconds: float = 0
     # How many of the unreadable records are known not to be its own. Those cannot be hiding it.
     refused: int = 0
+    # Since when it has been less severe than announced, and the worst that it has been since then.
     milder_since: datetime | None = None
     milder: Severity = "info"
+
+    def restore_state(self, judged_at: datetime | None) -> None:
+        """One that was stored without its state, or rebuilt from a notice, comes back as open, which may be wrong."""
+        if not self.notices:
+            self.state = IncidentState.HELD
+        elif self.absent_at:
+            self.state = IncidentState.CLEARING
+        elif judged_at and self.seen_at < judged_at:
+            self.state = IncidentState.CANNOT_TELL
 
 
 class Lifecycle(Struct):

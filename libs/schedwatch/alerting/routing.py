@@ -146,7 +146,7 @@ def _release(state: DeliveryState, silences: Sequence[Silence]) -> Notice | None
     if notice.kind != "resolved" and is_silenced(silences, notice, new | (out if state.held_all_nodes else failed)):
         return None
     state.held, state.released, state.held_nodes, state.held_all_nodes = False, None, "", False
-    if notice.kind == "resolved" or not (was_held or failed - new):
+    if not (was_held or failed - new):
         return notice
     named = f" In it, {abridge(failed)} failed." if failed else ""
     note = f"A silence has held this incident back; this is as of {moment(notice.at)}.{named}"

@@ -218,3 +218,11 @@ def test_only_a_gap_in_the_ordinals_makes_nodes_that_were_not_named_news():
     assert incident.send(following := notice(2, nodes="n[1-2]")) == [following]
     (sent,) = incident.send(notice(3, nodes="n[1-3]", new_nodes="n3"), notice(5, nodes="n[1-5]", new_nodes="n5"))
     assert (sent.new_nodes, sent.details[0]) == ("n[3-5]", "Not told before: n[3-4] failed.")
+
+
+def test_no_silence_holds_a_resolve():
+    incident = Incident()
+    incident.send(notice(1))
+    incident.silences = [silence()]
+    assert incident.send(notice(2)) == []
+    assert (incident.send(resolve := notice(3, "resolved")), incident.state.held) == ([resolve], False)

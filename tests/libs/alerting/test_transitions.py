@@ -151,3 +151,8 @@ def test_a_recovery_is_told_once():
         "Recovered: n[1-4]",
     )
     assert scope.notices[2].details == ("It was open for 25 min, and peaked at 2 jobs.",)
+
+
+def test_a_smaller_count_that_was_announced_does_not_lower_what_has_to_double():
+    scope = Scope(present(count=10))
+    assert (scope.at(30, present(count=2, causes=("full",))), scope.at(60, present(count=19))) == ("news", "unchanged")
