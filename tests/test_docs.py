@@ -19,9 +19,9 @@ from schedwatch.cli.main import parse
 from schedwatch.config.loading import SiteSettings, load_config
 from schedwatch.model.notice import Notice
 from schedwatch.model.reasons import Cause, ReasonCode
-from schedwatch.receivers import RECEIVERS
-from schedwatch.schedulers import SCHEDULERS
+from schedwatch.receivers.table import RECEIVERS
 from schedwatch.schedulers.source import ClusterSettings
+from schedwatch.schedulers.table import SCHEDULERS
 from tests.support import feeds
 from tests.support.processes import free_port, schedwatch, wait_until
 from tests.support.world import configure

@@ -10,8 +10,9 @@ import zstandard
 from schedwatch.model.errors import PollError
 from schedwatch.model.settings import Secret
 from schedwatch.schedulers.records import Refusals
-from schedwatch.schedulers.slurm import API_VERSIONS, replies
+from schedwatch.schedulers.slurm import replies
 from schedwatch.schedulers.slurm.reasons import parse_reason
+from schedwatch.schedulers.slurm.settings import API_VERSIONS
 from tests.support import captures
 
 CAPTURES = captures.corpus() / "captures/slurm"

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from schedwatch.alerting.judge import situations_now
 from schedwatch.analysis.snapshot import build_snapshot
 from schedwatch.query.polling import poll_once
-from schedwatch.schedulers.slurm import SlurmSettings
+from schedwatch.schedulers.slurm.settings import SlurmSettings
 from tests.support.http import Replies
 from tests.support.world import configure
 

@@ -18,12 +18,12 @@ from schedwatch.config.toml_file import read_toml
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.scrubbing import has_secret_shape, quoted, reads_as_words
 from schedwatch.model.settings import Duration, Secret, Settings
-from schedwatch.receivers import RECEIVERS
 from schedwatch.receivers.receiver import ReceiverSettings, Site
+from schedwatch.receivers.table import RECEIVERS
 from schedwatch.receivers.terminal import TerminalSettings
 from schedwatch.replay.pipeline import Rules
-from schedwatch.schedulers import SCHEDULERS, local_cluster
 from schedwatch.schedulers.source import ClusterSettings, require_http_url
+from schedwatch.schedulers.table import SCHEDULERS, local_cluster
 
 EntryT = TypeVar("EntryT", ClusterSettings, ReceiverSettings)
 

@@ -33,7 +33,7 @@ class SlackSettings(ReceiverSettings, frozen=True, kw_only=True):
 
     def open(self, site: Site, state: ChannelState) -> Channel:
         if self.token:
-            return Bot(self, self.token, site, state)
+            return Bot(self, self.api_url, self.token, self.channel, site, state)
         assert self.url
         return IncomingWebhook(self, self.url, site)
 

@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -19,14 +19,11 @@ from msgspec.structs import replace
 from schedwatch.model.notice import Notice
 from schedwatch.model.settings import Secret
 from schedwatch.receivers.http import HttpChannel, header_value
-from schedwatch.receivers.receiver import ChannelState, RefusedError, RetryLaterError, Site
+from schedwatch.receivers.receiver import ChannelState, ReceiverSettings, RefusedError, RetryLaterError, Site
 from schedwatch.receivers.slack_blocks import MAX_NOTICES, message
 from schedwatch.store import Change
 from schedwatch.store.records import fetch
 from schedwatch.telemetry.loops import retry
-
-if TYPE_CHECKING:
-    from schedwatch.receivers.slack import SlackSettings
 
 # For this long after the last, an incident of the same kind may join a message that is already posted.
 _JOIN_WINDOW = timedelta(minutes=2)
@@ -61,9 +58,12 @@ class Post(Struct, kw_only=True):
 
 
 class Bot(HttpChannel):
-    def __init__(self, settings: "SlackSettings", token: Secret, site: Site, state: ChannelState) -> None:
+    def __init__(
+        self, settings: ReceiverSettings, api_url: str, token: Secret, channel: str, site: Site, state: ChannelState
+    ) -> None:
         super().__init__(settings)
-        self._settings, self._token, self._site, self._state = settings, token, site, state
+        self._api_url, self._token, self._channel, self._pace = api_url, token, channel, settings.pace
+        self._site, self._state = site, state
         self._last_call: dict[str, float] = defaultdict(float)
         header_value(token)
 
@@ -102,11 +102,9 @@ class Bot(HttpChannel):
         await self._save(post)
 
     async def _post(self, notices: list[Notice]) -> Post:
-        answer = await self._call(
-            "chat.postMessage", message(notices, self._site) | {"channel": self._settings.channel}
-        )
+        answer = await self._call("chat.postMessage", message(notices, self._site) | {"channel": self._channel})
         by_incident = {notice.incident: notice for notice in notices}
-        return Post(channel=answer.channel, ts=answer.ts, notices=by_incident, configured=self._settings.channel)
+        return Post(channel=answer.channel, ts=answer.ts, notices=by_incident, configured=self._channel)
 
     async def _edit(self, post: Post, news: list[Notice]) -> bool:
         """False if the message is gone, or can no longer be edited."""
@@ -120,10 +118,10 @@ class Bot(HttpChannel):
         return (await self._call("chat.update", content | {"channel": post.channel, "ts": post.ts})).ok
 
     async def _call(self, method: str, content: dict[str, Any]) -> Answer:
-        pace = self._settings.pace.total_seconds() * (_EDIT_PACE if method == "chat.update" else 1)
+        pace = self._pace.total_seconds() * (_EDIT_PACE if method == "chat.update" else 1)
         await asyncio.sleep(self._last_call[method] + pace - time.monotonic())
         url, headers = (
-            f"{self._settings.api_url.rstrip('/')}/{method}",
+            f"{self._api_url.rstrip('/')}/{method}",
             {"Authorization": f"Bearer {header_value(self._token)}"},
         )
         try:
@@ -143,7 +141,7 @@ class Bot(HttpChannel):
         (key,) = await self._state.store.get(pointer)
         post = await fetch(self._state.store, key.decode(), Post) if key else None
         # Nobody may be reading the channel that was configured before.
-        return post if post and post.configured in ("", self._settings.channel) else None
+        return post if post and post.configured in ("", self._channel) else None
 
     async def _save(self, post: Post, *, recent: bool = False) -> None:
         notices = list(post.notices.values())

@@ -18,7 +18,7 @@ from schedwatch.model.reasons import Reason
 from schedwatch.replay.anonymize import Anonymizer
 from schedwatch.replay.output import FeedOutput
 from schedwatch.replay.pipeline import Pipeline
-from schedwatch.schedulers.slurm import import_sacct
+from schedwatch.schedulers.slurm.sacct import import_sacct
 from tests.support.feeds import line, opening, pending, read, running, worker
 from tests.support.world import World, configure, minute
 

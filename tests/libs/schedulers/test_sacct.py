@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from schedwatch.model.errors import SchedwatchError
-from schedwatch.schedulers.slurm import import_sacct
+from schedwatch.schedulers.slurm.sacct import import_sacct
 
 CLEAN = """\
 JobID|User|Partition|State|Submit|Start|End|ExitCode|NNodes|NodeList

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from schedwatch.feed.writer import FeedWriter
 from schedwatch.model.packing import pack_observation, unpack_observation
 from schedwatch.query.polling import poll_once
-from schedwatch.schedulers import SCHEDULERS
+from schedwatch.schedulers.table import SCHEDULERS
 from tests.support import captures, feeds, kube, yunikorn
 from tests.support.http import Replies
 from tests.support.processes import schedwatch, wait_until

@@ -10,7 +10,7 @@ import pytest
 import trustme
 
 from schedwatch.model.settings import Duration, Secret
-from schedwatch.schedulers.slurm import SlurmSettings
+from schedwatch.schedulers.slurm.settings import SlurmSettings
 from schedwatch.schedulers.source import observe
 from tests.support import captures
 from tests.support.http import Replies

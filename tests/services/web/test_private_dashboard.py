@@ -18,7 +18,8 @@ from playwright.sync_api import expect
 from schedwatch.model.settings import Duration, SnapshotSettings
 from schedwatch.query.reader import Reader
 from schedwatch.runtime.connections import scratch_store
-from schedwatch.schedulers.slurm import SlurmSettings, privacy, text
+from schedwatch.schedulers.slurm import privacy, text
+from schedwatch.schedulers.slurm.settings import SlurmSettings
 from schedwatch.schedulers.source import observe
 from schedwatch.state import keys
 from schedwatch.state.own_records import StoredSource

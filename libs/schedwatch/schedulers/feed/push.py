@@ -10,8 +10,8 @@ from schedwatch.feed.format import is_blank, parse_line
 from schedwatch.feed.records import refusals_in
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
-from schedwatch.schedulers.feed import FeedSettings
 from schedwatch.schedulers.feed.inbox import INBOX, NO, SEND_FULL, YES
+from schedwatch.schedulers.feed.settings import FeedSettings
 from schedwatch.schedulers.feed.source import clock_problem
 from schedwatch.schedulers.source import ClusterSettings, SourceState
 from schedwatch.store import Change

@@ -2,19 +2,18 @@
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
 from msgspec import Raw, Struct
 
 from schedwatch.model.errors import PollError
+from schedwatch.model.settings import Secret
 from schedwatch.schedulers.http import HttpClient, load_ca_file
 from schedwatch.schedulers.kubernetes.credentials import Access, load_access
 from schedwatch.schedulers.records import UNREADABLE, Refusals, decode_reply, unless_all_failed
-
-if TYPE_CHECKING:
-    from schedwatch.schedulers.kubernetes import KubernetesSettings
 
 T = TypeVar("T")
 
@@ -35,9 +34,20 @@ class _Page(Struct):
 _decode_page = msgspec.json.Decoder(_Page).decode
 
 
+class ApiServer(NamedTuple):
+    """Given by a kubeconfig, or by its URL."""
+
+    kubeconfig: Path | None
+    context: str
+    page_size: int
+    url: str = ""
+    token: Secret | None = None
+    ca_file: Path | None = None
+
+
 class Api:
-    def __init__(self, settings: "KubernetesSettings") -> None:
-        self._settings = settings
+    def __init__(self, server: ApiServer) -> None:
+        self._server = server
         self._http: HttpClient | None = None
         self._access: Access | None = None
         self._reload_at = 0.0
@@ -63,7 +73,7 @@ class Api:
 
     async def _page(self, kind: str, selector: str, token: str) -> _Page | None:
         http, headers = await self._connect()
-        query = {"limit": self._settings.page_size, "fieldSelector": selector, "continue": token}
+        query = {"limit": self._server.page_size, "fieldSelector": selector, "continue": token}
         status, body = await http.get(f"/api/v1/{kind}?{urlencode({k: v for k, v in query.items() if v})}", headers)
         if status == 410:
             return None
@@ -81,13 +91,13 @@ class Api:
             raise PollError(f"the list of {kind} is cut short or is not Kubernetes' ({error}); check the URL") from None
 
     async def _connect(self) -> tuple[HttpClient, dict[str, str]]:
-        settings = self._settings
-        if settings.url:
-            self._http = self._http or HttpClient(settings.url, lambda: load_ca_file(settings.ca_file))
-            return self._http, {"Authorization": f"Bearer {settings.token.reveal()}"} if settings.token else {}
+        server = self._server
+        if server.url:
+            self._http = self._http or HttpClient(server.url, lambda: load_ca_file(server.ca_file))
+            return self._http, {"Authorization": f"Bearer {server.token.reveal()}"} if server.token else {}
         if self._http is None or self._access is None or time.monotonic() >= self._reload_at:
             await self.close()
-            self._access = access = await load_access(settings.kubeconfig, settings.context)
+            self._access = access = await load_access(server.kubeconfig, server.context)
             assert access
             self._http, self._reload_at = HttpClient(access.url, lambda: access.tls), time.monotonic() + _RELOAD_SECONDS
             return self._http, access.headers

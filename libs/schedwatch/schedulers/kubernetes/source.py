@@ -2,21 +2,18 @@
 
 from collections import defaultdict
 from datetime import datetime
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Raw
 from msgspec.structs import replace
 
 from schedwatch.model.observation import ENDED, Hints, Job, Observation, Queue, Resources
 from schedwatch.schedulers.kubernetes import records
-from schedwatch.schedulers.kubernetes.api import Api
+from schedwatch.schedulers.kubernetes.api import Api, ApiServer
 from schedwatch.schedulers.kubernetes.objects import KubeNode, Pod, PodSpec
 from schedwatch.schedulers.kubernetes.placement import Placement
 from schedwatch.schedulers.kubernetes.quantities import parse_resources, total
 from schedwatch.schedulers.records import Refusals, node_name, record_decoder
-
-if TYPE_CHECKING:
-    from schedwatch.schedulers.kubernetes import KubernetesSettings
 
 HINTS = Hints(
     nodes="kubectl get nodes",
@@ -50,8 +47,8 @@ def read_pod(raw: Raw) -> ReadPod:
 
 
 class KubernetesSource:
-    def __init__(self, settings: "KubernetesSettings") -> None:
-        self._api = Api(settings)
+    def __init__(self, server: ApiServer) -> None:
+        self._api = Api(server)
         self._known: dict[int, ReadPod] = {}
         # When each pod was last seen behind a gate. Kubernetes does not record when a gate was lifted.
         self._gated_at: dict[str, datetime] = {}

@@ -6,13 +6,15 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import chain, cycle, repeat
-from typing import TYPE_CHECKING, TypeVar
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Node, Observation
+from schedwatch.model.settings import Secret
 from schedwatch.schedulers.http import HttpClient, load_ca_file
 from schedwatch.schedulers.records import Refusals
 from schedwatch.schedulers.slurm import replies
@@ -21,9 +23,6 @@ from schedwatch.schedulers.slurm.privacy import PrivacyCheck
 from schedwatch.schedulers.slurm.records import Extra, build_observation, read_extra
 from schedwatch.schedulers.source import SourceState
 from schedwatch.schedulers.spool import Body
-
-if TYPE_CHECKING:
-    from schedwatch.schedulers.slurm import SlurmSettings
 
 T = TypeVar("T")
 
@@ -39,16 +38,25 @@ class ForbiddenError(PollError):
     pass
 
 
+class Slurmrestd(NamedTuple):
+    """Where it is, and how to log in."""
+
+    url: str
+    # The versions of its API to try, newest first.
+    versions: Sequence[str]
+    token: Secret | None
+    user: str
+    ca_file: Path | None
+
+
 class RestSource:
-    def __init__(self, settings: "SlurmSettings", versions: Sequence[str], state: SourceState | None) -> None:
-        self._settings = settings
-        self._http = HttpClient(settings.url, partial(load_ca_file, settings.ca_file))
-        self._versions = versions
-        self._version = versions[0]
+    def __init__(self, server: Slurmrestd, timeout: timedelta, state: SourceState | None) -> None:
+        self._server, self._versions, self._version = server, server.versions, server.versions[0]
+        self._http = HttpClient(server.url, partial(load_ca_file, server.ca_file))
         # Set while no version is served.
         self._next_to_try: Iterator[str] | None = None
         self._cluster_name: str | None = None
-        self._privacy = PrivacyCheck(self._hides_jobs, settings.timeout, state)
+        self._privacy = PrivacyCheck(self._hides_jobs, timeout, state)
         self._job_readers = chain([replies.read_jobs], repeat(replies.job_rereader()))
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
@@ -81,7 +89,7 @@ class RestSource:
                 self._next_to_try = None
                 return nodes
         self._version, self._next_to_try = usual, self._next_to_try or cycle(self._versions)
-        if self._settings.api_version:
+        if len(self._versions) == 1:
             raise PollError(f"{self._http.url} does not serve {self._version}; check url, or leave api_version out")
         raise PollError(
             f"{self._http.url} serves no Slurm API from {self._versions[-1]} to {self._versions[0]}; "
@@ -128,18 +136,18 @@ class RestSource:
         raise PollError(f"{problem}; check that slurmctld and slurmdbd are running, then {self._token_advice()}")
 
     def _token_advice(self) -> str:
-        if token := self._settings.token:
+        if token := self._server.token:
             return f"renew the token in {token.origin} with `scontrol token`"
         return "get a token with `scontrol token`, and give it as token_env (for `check URL`, in SLURM_JWT)"
 
     def _headers(self) -> dict[str, str]:
-        if not self._settings.token:
+        if not self._server.token:
             return {}
-        token = self._settings.token.reveal().removeprefix("SLURM_JWT=")
+        token = self._server.token.reveal().removeprefix("SLURM_JWT=")
         if not (token.isascii() and token.isprintable()):
-            raise PollError(f"{self._settings.token.origin} does not hold a token; {self._token_advice()}")
+            raise PollError(f"{self._server.token.origin} does not hold a token; {self._token_advice()}")
         # 22.05 refuses a token that comes without its user's name.
-        user = self._settings.user or _user_of(token)
+        user = self._server.user or _user_of(token)
         return {"X-SLURM-USER-TOKEN": token} | ({"X-SLURM-USER-NAME": user} if user else {})
 
 

@@ -12,8 +12,7 @@ from msgspec.structs import replace
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Node, Observation
 from schedwatch.schedulers.http import HttpClient, load_ca_file
-from schedwatch.schedulers.kubernetes import KubernetesSettings
-from schedwatch.schedulers.kubernetes.api import Api
+from schedwatch.schedulers.kubernetes.api import Api, ApiServer
 from schedwatch.schedulers.kubernetes.objects import KubeNode
 from schedwatch.schedulers.kubernetes.records import node_health
 from schedwatch.schedulers.kubernetes.source import read_node, read_pod
@@ -36,7 +35,7 @@ _ENDED_PODS = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown
 
 
 class YuniKornSource:
-    def __init__(self, url: str, ca_file: Path | None, beneath: KubernetesSettings | None) -> None:
+    def __init__(self, url: str, ca_file: Path | None, beneath: ApiServer | None) -> None:
         self._http = HttpClient(url, lambda: load_ca_file(ca_file))
         self._kubernetes = Api(beneath) if beneath else None
 

@@ -16,7 +16,7 @@ from schedwatch.receivers.terminal import render_finding
 from schedwatch.report.blocks import no_formula
 from schedwatch.report.status import in_brief, sight
 from schedwatch.runtime.signals import run_to_end
-from schedwatch.schedulers import cluster_at
+from schedwatch.schedulers.table import cluster_at
 
 _SHOWN = ("scenario", "scope", "severity", "count", "summary", "details", "evidence")
 

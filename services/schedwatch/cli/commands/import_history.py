@@ -12,7 +12,7 @@ from schedwatch.cli.recordings import ProblemPrinter
 from schedwatch.config.tables import nearest
 from schedwatch.model.errors import ConfigError, SchedwatchError
 from schedwatch.replay.output import FeedOutput, in_open_pieces
-from schedwatch.schedulers import IMPORTERS
+from schedwatch.schedulers.table import IMPORTERS
 
 
 def import_history(*, format: str, file: Path, output: Path | None, columns: str | None, timezone: str) -> int:

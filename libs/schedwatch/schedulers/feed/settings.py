@@ -1,0 +1,38 @@
+import shlex
+from datetime import timedelta
+from pathlib import Path
+
+from schedwatch.model.settings import Duration, Secret
+from schedwatch.schedulers.source import ClusterSettings, Source, SourceState
+
+
+class FeedSettings(ClusterSettings, frozen=True, kw_only=True):
+    # Exactly one of these: a file to follow, a command to run, or the token with which it is pushed.
+    path: Path | None = None
+    command: str | tuple[str, ...] = ""
+    token: Secret | None = None
+    # Three polls, if not given.
+    silent_after: Duration | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if sum(map(bool, (self.path, self.argv, self.token))) != 1:
+            raise ValueError("a feed needs exactly one of path, command, and (if it is pushed) token_env")
+
+    @property
+    def argv(self) -> list[str]:
+        return shlex.split(self.command) if isinstance(self.command, str) else list(self.command)
+
+    @property
+    def longest_quiet(self) -> timedelta:
+        return self.silent_after or 3 * self.poll
+
+    def open(self, state: SourceState | None) -> Source:
+        from schedwatch.schedulers.feed.inbox import PushedSource
+        from schedwatch.schedulers.feed.inlets import CommandInlet, FileInlet
+        from schedwatch.schedulers.feed.source import FeedSource
+
+        if self.token:
+            return PushedSource(self.name, self.poll, self.longest_quiet, state)
+        inlet = FileInlet(self.path) if self.path else CommandInlet(self.argv, self.longest_quiet)
+        return FeedSource(self.name, inlet, self.poll, self.longest_quiet, state)

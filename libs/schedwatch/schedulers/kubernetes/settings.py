@@ -1,0 +1,56 @@
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import ClassVar, Self
+from urllib.parse import urlsplit
+
+from schedwatch.model.errors import PollError
+from schedwatch.model.settings import Secret
+from schedwatch.schedulers.source import ClusterSettings, Source, SourceState, require_http_url
+
+PAGE_SIZE = 500
+
+
+class KubernetesSettings(ClusterSettings, frozen=True, kw_only=True):
+    hides_jobs: ClassVar[bool | None] = True
+
+    # With none of these: the pod's service account, or else the default kubeconfig.
+    kubeconfig: Path | None = None
+    context: str = ""
+    url: str = ""
+    token: Secret | None = None
+    ca_file: Path | None = None
+    page_size: int = PAGE_SIZE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.url:
+            require_http_url(self.url)
+        if (self.url and (self.kubeconfig or self.context)) or (not self.url and (self.token or self.ca_file)):
+            raise ValueError("give either kubeconfig and context, or url with token and ca_file")
+        if self.page_size < 1:
+            raise ValueError("page_size must be at least 1")
+
+    @classmethod
+    async def recognise(cls, url: str) -> Self | None:
+        from schedwatch.schedulers.http import probe
+        from schedwatch.schedulers.kubernetes.credentials import load_access
+
+        name = urlsplit(url).hostname or "kubernetes"
+        if url.startswith("https:"):
+            with suppress(PollError):
+                if await load_access(None, "", only_for=url):
+                    return cls(name=name, scheduler="kubernetes")
+        _, body = await probe(url, "/version")
+        if b'"gitVersion"' not in body and not (b'"kind"' in body and b'"Status"' in body):
+            return None
+        token = Secret("token", env="KUBE_TOKEN") if os.getenv("KUBE_TOKEN") else None
+        return cls(name=name, scheduler="kubernetes", url=url, token=token)
+
+    def open(self, state: SourceState | None) -> Source:
+        from schedwatch.schedulers.kubernetes.api import ApiServer
+        from schedwatch.schedulers.kubernetes.source import KubernetesSource
+
+        return KubernetesSource(
+            ApiServer(self.kubeconfig, self.context, self.page_size, self.url, self.token, self.ca_file)
+        )

@@ -1,0 +1,54 @@
+import os
+import shlex
+from pathlib import Path
+from typing import ClassVar, Self
+from urllib.parse import urlsplit
+
+from schedwatch.model.settings import Secret
+from schedwatch.schedulers.source import ClusterSettings, Source, SourceState, require_http_url
+
+# Newest first. v0.0.36 has no node flags, so a drained node would look healthy.
+API_VERSIONS = tuple(f"v0.0.{minor}" for minor in range(45, 36, -1))
+
+
+class SlurmSettings(ClusterSettings, frozen=True, kw_only=True):
+    # It depends on PrivateData, which the reader looks up.
+    hides_jobs: ClassVar[bool | None] = None
+
+    url: str = ""
+    api_version: str = ""
+    token: Secret | None = None
+    user: str = ""
+    ca_file: Path | None = None
+    command_prefix: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.url:
+            require_http_url(self.url)
+            if self.command_prefix:
+                raise ValueError("give url or command_prefix, not both")
+        elif self.token or self.api_version or self.ca_file or self.user:
+            raise ValueError("token, user, api_version and ca_file are for slurmrestd; give its url too")
+        if self.api_version and self.api_version not in API_VERSIONS:
+            raise ValueError(f"api_version must be one of {API_VERSIONS[-1]} to {API_VERSIONS[0]}")
+        shlex.split(self.command_prefix)
+
+    @classmethod
+    def unconfigured(cls, url: str) -> Self:
+        """The cluster of `schedwatch check [URL]`."""
+        if not url:
+            return cls(name=os.getenv("SLURM_CLUSTER_NAME") or "local", scheduler="slurm")
+        token = Secret("token", env="SLURM_JWT") if os.getenv("SLURM_JWT") else None
+        return cls(name=urlsplit(url).hostname or "remote", scheduler="slurm", url=url, token=token)
+
+    def open(self, state: SourceState | None) -> Source:
+        # Imported here, so that a site without slurmrestd never loads an HTTP client.
+        if self.url:
+            from schedwatch.schedulers.slurm.rest import RestSource, Slurmrestd
+
+            versions = (self.api_version,) if self.api_version else API_VERSIONS
+            return RestSource(Slurmrestd(self.url, versions, self.token, self.user, self.ca_file), self.timeout, state)
+        from schedwatch.schedulers.slurm.commands import CommandSource
+
+        return CommandSource(shlex.split(self.command_prefix), self.timeout, state)
