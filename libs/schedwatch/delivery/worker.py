@@ -63,7 +63,8 @@ class DeliveryWorker:
             await self._lease.keep_during(self._drain())
             await self._lease.release()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._woken.wait(), _IDLE_SECONDS)
+            async with asyncio.timeout(_IDLE_SECONDS):
+                await self._woken.wait()
         return 0
 
     async def _gather(self) -> None:

@@ -97,6 +97,7 @@ def _tls_context(site: SiteSettings) -> ssl.SSLContext:
 async def start_or_fail(bus: Bus) -> None:
     """A service waits for NATS for ever. A command that someone is watching does not."""
     try:
-        await asyncio.wait_for(bus.start(), _CONNECT_SECONDS)
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            await bus.start()
     except TimeoutError:
         raise OutageError(f"NATS has not answered in {_CONNECT_SECONDS} s; check nats_url and the server") from None

@@ -79,7 +79,8 @@ class Roster:
 
     async def leave(self) -> None:
         with suppress(OutageError, TimeoutError):
-            await asyncio.wait_for(self.report(None), 1)
+            async with asyncio.timeout(1):
+                await self.report(None)
 
 
 async def read_fleet(store: Store, services: Iterable[str]) -> dict[str, list[Member]]:

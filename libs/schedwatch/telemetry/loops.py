@@ -38,7 +38,4 @@ async def forever(what: str, step: Callable[[], Awaitable[float]]) -> NoReturn:
             if repr(error) != last_failure:
                 log.exception("unexpected failure", task=what)
             rest, last_failure = _RETRY_SECONDS, repr(error)
-        # A step's own asyncio.wait_for can drop a cancellation on Python 3.11.
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise asyncio.CancelledError
         await asyncio.sleep(rest)

@@ -193,7 +193,8 @@ class CommandInlet:
         try:
             while not self._has_spoken or time.monotonic() < until:
                 try:
-                    chunk = await asyncio.wait_for(process.stdout.read(_CHUNK), 0.1 if self._has_spoken else None)
+                    async with asyncio.timeout(0.1 if self._has_spoken else None):
+                        chunk = await process.stdout.read(_CHUNK)
                 except TimeoutError:
                     return
                 if chunk:
