@@ -16,8 +16,10 @@ from dataclasses import dataclass
 from datetime import datetime
 
 import nats
+import redis
 
 from schedwatch.bus.layout import StreamLayout
+from schedwatch.state import keys
 from tests.support import kube
 from tests.support.clock import Clock
 from tests.support.http import Server, Webhook
@@ -232,13 +234,31 @@ class Chaos:
         if not self._on_nats(lambda jetstream: jetstream.stream_info(LAYOUT.stream("deliveries"))):
             return False
         age, restore = self._rng.uniform(5, 15), self.redis.back_up()
-        return self._spare("redis", age, then=restore) and self._spare("nats", age + 15)
+        return self._spare("redis", age, then=lambda: (restore(), self._wait_for_recovery())) and self._spare(
+            "nats", age + 15
+        )
+
+    def _wait_for_recovery(self):
+        """NATS may be wiped again only once the store has taken back what it lacks, however busy this machine is."""
+
+        def last_delivery():
+            info = self._on_nats(lambda jetstream: jetstream.stream_info(LAYOUT.stream("deliveries")))
+            return info and [info.state.last_seq]
+
+        def has_checked(position):
+            with suppress(redis.RedisError), redis.from_url(self.redis.url) as client:
+                checked = int(client.get(f"chaos:{keys.checked('deliveries')}") or 0)
+                # A position past the end is one from before a wipe.
+                return position <= checked <= (last_delivery() or [-1])[0]
+
+        (position,) = wait_until(last_delivery, "NATS")
+        wait_until(lambda: has_checked(position) or time.sleep(0.5), "the store to catch up with the bus", 80)
 
     def _suffer(self, kinds, count):
         faults = Counter()
         while faults.total() < count:
             kind = kinds[faults.total() % len(kinds)]
-            wait_until(lambda: self._inflict(kind) or time.sleep(0.5), f"a chance for the fault {kind!r}", 90)
+            wait_until(lambda: self._inflict(kind) or time.sleep(0.5), f"a chance for the fault {kind!r}", 120)
             faults[kind] += 1
             time.sleep(self._rng.uniform(0.3, 2))
         self._finish_faults()
@@ -314,7 +334,7 @@ class Chaos:
         ), len(held_up)
 
     def _is_false_all_clear(self, notice):
-        """By the fleet's timetable. A look is taken within the poll's timeout after its stated time."""
+        """By the fleet's timetable. An observation is taken within the poll's timeout after its stated time."""
         if notice["reason"] != "cleared" or notice["cluster"] not in self._names:
             return False
         stated = datetime.fromisoformat(notice["at"]).timestamp()
