@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from schedwatch.analysis.analysis import Analysis
 from schedwatch.model.hostlist import expand
+from schedwatch.query.nodes import bucket_members
 from schedwatch.query.polling import poll_once
-from schedwatch.report.nodes import bucket_members
 from tests.support import captures
 from tests.support.http import Replies
 from tests.support.world import configure

@@ -1,12 +1,43 @@
-"""One look at some clusters, with no bus and no store."""
+"""One poll of some clusters, with no bus and no store, and what `check` makes of it."""
 
 import asyncio
 from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
 
+from msgspec import Struct, convert
+
+from schedwatch.alerting.judge import situations_now
+from schedwatch.analysis.snapshot import build_snapshot
+from schedwatch.analysis.visibility import Evidence, Visibility, visibility
+from schedwatch.config.loading import Config
 from schedwatch.model.observation import Observation
+from schedwatch.model.severity import RANK, Severity
+from schedwatch.model.snapshot import ClusterState
 from schedwatch.schedulers.source import ClusterSettings, observe
 
 _AT_ONCE = 32
+
+
+class Finding(Struct):
+    scenario: str
+    scope: str
+    severity: Severity
+    count: int
+    summary: str
+    details: tuple[str, ...]
+    evidence: dict[str, Any]
+
+
+class ClusterCheck(Struct):
+    """What one poll shows of a cluster, worst first."""
+
+    cluster: str
+    at: datetime
+    error: str | None
+    visibility: Visibility
+    snapshot: ClusterState | None
+    situations: list[Finding]
 
 
 async def poll_once(clusters: Sequence[ClusterSettings]) -> list[Observation]:
@@ -21,3 +52,11 @@ async def poll_once(clusters: Sequence[ClusterSettings]) -> list[Observation]:
                 await source.close()
 
     return await asyncio.gather(*map(poll, clusters))
+
+
+def check_observation(observation: Observation, config: Config) -> ClusterCheck:
+    rules = config.rules_of(observation.cluster)
+    snapshot = build_snapshot(observation, rules.snapshot)
+    situations = sorted(situations_now(snapshot, rules.tunings), key=lambda found: -RANK[found.severity])
+    seen, findings = visibility(Evidence.of(snapshot)), convert(situations, list[Finding], from_attributes=True)
+    return ClusterCheck(snapshot.cluster, snapshot.at, snapshot.error, seen, snapshot.state, findings)

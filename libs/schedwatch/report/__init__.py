@@ -1,1 +1,1 @@
-"""Answers to an operator's questions, as data and as words. Pure; the commands print them."""
+"""The wording of answers: blocks of text that the commands, the pages and the debugger share. No I/O."""

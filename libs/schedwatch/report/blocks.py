@@ -1,9 +1,8 @@
 """The parts that a report is made of, and their plain text."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from schedwatch.model.words import printable
 
@@ -14,6 +13,8 @@ _FIGURE = re.compile(r"[+-](\d[\d,]*(\.\d+)?%?)?")
 
 @dataclass(frozen=True)
 class Heading:
+    """The title of the blocks that follow."""
+
     text: str
 
 
@@ -26,6 +27,8 @@ class Facts:
 
 @dataclass(frozen=True)
 class Table:
+    """Rows under column names. With no rows, `if_empty` is shown in its place."""
+
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     if_empty: str = ""
@@ -36,8 +39,21 @@ Block = Heading | Facts | Table | str
 
 @dataclass(frozen=True)
 class Report:
-    data: dict[str, Any]
+    """What a command prints: the data for `--json`, and the blocks otherwise."""
+
+    data: object
     blocks: list[Block]
+
+
+def join_clusters(by_cluster: Mapping[str, list[Block]]) -> list[Block]:
+    """Lists become one table with a column for the cluster. Anything else is headed by its cluster."""
+    tables = {name: first for name, (first, *_) in by_cluster.items() if isinstance(first, Table)}
+    if not tables or len(tables) < len(by_cluster):
+        return [block for name, blocks in by_cluster.items() for block in (Heading(f"[{name}]"), *blocks)]
+    model = next(iter(tables.values()))
+    rows = [[name, *row] for name, table in tables.items() for row in table.rows]
+    notes = [f"{name}: {note}" for name, blocks in by_cluster.items() for note in blocks[1:]]
+    return [Table(["cluster", *model.columns], rows, model.if_empty), *notes]
 
 
 def no_formula(cell: str) -> str:

@@ -1,15 +1,12 @@
 """Why a scenario did or did not notify."""
 
-from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any
 
-from schedwatch.alerting.judge import Decision
-from schedwatch.alerting.lifecycle import Incident, NoNoticeReason, NoticeReason
-from schedwatch.alerting.scenario import ScopedSettings
-from schedwatch.analysis.analysis import Analysis
-from schedwatch.analysis.exits import summarise_exits
+from msgspec.structs import asdict
+
+from schedwatch.alerting.lifecycle import NoNoticeReason, NoticeReason
 from schedwatch.model import words
+from schedwatch.query.decisions import Explanation, LongestWait
 from schedwatch.report.blocks import Block, Facts, Heading
 
 _SENTENCES: dict[NoNoticeReason | NoticeReason, str] = {
@@ -32,51 +29,28 @@ _SENTENCES: dict[NoNoticeReason | NoticeReason, str] = {
 }
 
 
-def _longest_wait(analysis: Analysis) -> str:
-    if (job := analysis.longest_waiting) is None:
-        return ""
-    if analysis.waited_seconds(job) >= analysis.settings.stall_threshold(job.queue).total_seconds():
-        return ""
-    return f"the longest wait, of {job.id} in {job.queue}, is {words.duration(analysis.waited_seconds(job))}"
+def _sentence(answer: Explanation) -> str:
+    decision, margin = answer.decision, answer.margin
+    if margin is None:
+        return _SENTENCES[decision.reason] + (f" until {words.moment(decision.until)}" if decision.until else "")
+    if isinstance(margin, LongestWait):
+        near = f"the longest wait, of {margin.job} in {margin.queue}, is {words.duration(margin.seconds)}"
+    else:
+        near = f"{margin.failed:,} failed of the {margin.ended:,} that ended in the window"
+    return f"No notice: below the threshold; {near}"
 
 
-def _failures(analysis: Analysis) -> str:
-    exits = summarise_exits(analysis)
-    return f"{exits.failed:,} failed of the {exits.ended:,} that ended in the window" if exits.failed else ""
-
-
-# These count as absent right up to their threshold, so how near they are has to be measured.
-_MARGINS: dict[str, Callable[[Analysis], str]] = {"pend_stall": _longest_wait, "exit_burst": _failures}
-
-
-def _settings(settings: Any) -> str:
-    values = {name: getattr(settings, name) for name in settings.__struct_fields__ if name != "enabled"}
-    return ", ".join(
+def describe_decision(answer: Explanation) -> list[Block]:
+    decision, incident = answer.decision, answer.incident
+    settings = (
         f"{name} {words.duration(value) if isinstance(value, timedelta) else value}"
-        for name, value in values.items()
-        if isinstance(value, timedelta | int | float | str)
+        for name, value in asdict(answer.settings).items()
+        if name != "enabled" and isinstance(value, timedelta | int | float | str)
     )
-
-
-def explain(
-    decisions: Sequence[Decision], incidents: Sequence[Incident], tuning: ScopedSettings[Any], analysis: Analysis | None
-) -> list[Block]:
-    """The decisions and incidents are those of one scenario."""
-    blocks: list[Block] = []
-    for decision in decisions:
-        sentence = _SENTENCES[decision.reason] + (f" until {words.moment(decision.until)}" if decision.until else "")
-        measure = _MARGINS.get(decision.scenario) if decision.reason == "absent" else None
-        if measure and analysis and (margin := measure(analysis)):
-            sentence = f"No notice: below the threshold; {margin}"
-        incident = next((found for found in incidents if found.situation.scope == decision.scope), None)
-        facts = [
-            ("Decision", f"{sentence}. [{decision.reason}]"),
-            ("Last seen", incident.situation.summary if incident else ""),
-            (
-                "Held news",
-                "; ".join(filter(None, [incident.held.nodes, *incident.held.news])) if incident else "",
-            ),
-            ("Settings", _settings(tuning.of(decision.scope))),
-        ]
-        blocks += [Heading(f"{decision.scenario} {decision.scope}".strip()), Facts(facts)]
-    return blocks
+    facts = [
+        ("Decision", f"{_sentence(answer)}. [{decision.reason}]"),
+        ("Last seen", incident.situation.summary if incident else ""),
+        ("Held news", "; ".join(filter(None, [incident.held.nodes, *incident.held.news])) if incident else ""),
+        ("Settings", ", ".join(settings)),
+    ]
+    return [Heading(f"{decision.scenario} {decision.scope}".strip()), Facts(facts)]

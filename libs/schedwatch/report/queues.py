@@ -1,41 +1,29 @@
 """Queues: all of them, or one in full."""
 
-from collections.abc import Collection
-
-import msgspec
-
-from schedwatch.analysis.analysis import Analysis
-from schedwatch.analysis.snapshot import summarise_queue
 from schedwatch.model import words
 from schedwatch.model.hostlist import abridge
 from schedwatch.model.observation import Queue
-from schedwatch.model.snapshot import QueueSummary
-from schedwatch.report.blocks import Facts, Heading, Report, Table
+from schedwatch.query.queues import QueueAnswer, QueueList
+from schedwatch.report.blocks import Block, Facts, Heading, Table
 from schedwatch.report.status import in_use, node_counts
 
 
-def _stalled(summary: QueueSummary) -> int:
-    return sum(stall.tasks for stall in summary.stalls)
+def describe_queues(answer: QueueList | QueueAnswer) -> list[Block]:
+    return _one(answer) if isinstance(answer, QueueAnswer) else _list(answer)
 
 
-def _as_data(summary: QueueSummary) -> dict[str, object]:
-    return msgspec.structs.asdict(summary) | {"stalled": _stalled(summary)}
-
-
-def queues(analysis: Analysis, only: Collection[str] = ()) -> Report:
-    summaries = [summarise_queue(analysis, name, detail=1) for name in analysis.queues if not only or name in only]
+def _list(answer: QueueList) -> list[Block]:
     rows = [
         [
-            summary.name,
-            summary.state,
-            f"those of {summary.nodes_of}" if summary.nodes_of else node_counts(summary.nodes),
-            *(f"{count:,}" for count in (summary.running, summary.pending, _stalled(summary))),
-            in_use(summary.resources),
+            queue.name,
+            queue.state,
+            f"those of {queue.nodes_of}" if queue.nodes_of else node_counts(queue.nodes),
+            *(f"{count:,}" for count in (queue.running, queue.pending, queue.stalled)),
+            in_use(queue.resources),
         ]
-        for summary in summaries
+        for queue in answer.queues
     ]
-    table = Table(["queue", "state", "nodes", "running", "pending", "stalled", "in use"], rows, "No queues.")
-    return Report({"queues": [_as_data(summary) for summary in summaries]}, [table])
+    return [Table(["queue", "state", "nodes", "running", "pending", "stalled", "in use"], rows, "No queues.")]
 
 
 def _limits(queue: Queue) -> str:
@@ -44,17 +32,14 @@ def _limits(queue: Queue) -> str:
     return ", ".join([f"time {time}", *(f"{what} {'unlimited' if most is None else most}" for what, most in counts)])
 
 
-def queue(analysis: Analysis, name: str) -> Report:
-    summary, settings = summarise_queue(analysis, name, detail=20), analysis.observation.queues.get(name)
-    names = [node.name for pool in analysis.pools.of_queue(name) for node in pool.nodes]
+def _one(answer: QueueAnswer) -> list[Block]:
+    queue, settings, names = answer.queue, answer.queue.settings, answer.detail
+    counts = node_counts(queue.nodes) or f"those of {queue.nodes_of}"
     facts = [
-        (
-            "Nodes",
-            f"{abridge(names)} ({node_counts(summary.nodes) or f'those of {summary.nodes_of}'})" if names else "none",
-        ),
-        ("In use", in_use(summary.resources)),
-        ("Out of service", words.amounts(summary.lost)),
-        ("Jobs", f"{summary.running:,} running, {summary.pending:,} pending, {_stalled(summary):,} stalled"),
+        ("Nodes", f"{abridge(names)} ({counts})" if names else "none"),
+        ("In use", in_use(queue.resources)),
+        ("Out of service", words.amounts(queue.lost)),
+        ("Jobs", f"{queue.running:,} running, {queue.pending:,} pending, {queue.stalled:,} stalled"),
     ]
     if settings and settings.state != "unknown":
         facts += [
@@ -66,13 +51,7 @@ def queue(analysis: Analysis, name: str) -> Report:
             ("Oversubscribe", {True: "allowed", False: "", None: "cannot be read"}[settings.oversubscribe]),
         ]
     stalls = [
-        [stall.cause, f"{stall.tasks:,}", words.duration(stall.waited_seconds), stall.why] for stall in summary.stalls
+        [stall.cause, f"{stall.tasks:,}", words.duration(stall.waited_seconds), stall.why] for stall in queue.stalls
     ]
-    return Report(
-        {"queue": _as_data(summary) | {"settings": settings}},
-        [
-            Heading(f"{name} is {summary.state}" if summary.state != "unknown" else f"{name}: its state is not known"),
-            Facts(facts),
-            Table(["cause", "stalled", "longest", "why"], stalls),
-        ],
-    )
+    state = f" is {queue.state}" if queue.state != "unknown" else ": its state is not known"
+    return [Heading(queue.name + state), Facts(facts), Table(["cause", "stalled", "longest", "why"], stalls)]

@@ -1,4 +1,4 @@
-"""A cluster in brief."""
+"""A cluster in brief, and its incidents."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,9 @@ from schedwatch.analysis.visibility import Visibility
 from schedwatch.model import words
 from schedwatch.model.observation import Amount, NodeState
 from schedwatch.model.snapshot import ClusterState, Usage
-from schedwatch.report.blocks import Facts
+from schedwatch.query.cluster import Cluster, ClusterStatus
+from schedwatch.query.incidents import IncidentList
+from schedwatch.report.blocks import Block, Facts, Heading, Table
 
 
 def node_counts(by_state: Mapping[NodeState, int]) -> str:
@@ -22,7 +24,7 @@ def in_use(resources: Mapping[str, Usage]) -> str:
     )
 
 
-def job_counts(state: ClusterState) -> str:
+def _job_counts(state: ClusterState) -> str:
     if state.hidden_jobs:
         return "jobs are hidden from this user"
     pending = state.pending
@@ -31,10 +33,10 @@ def job_counts(state: ClusterState) -> str:
 
 
 def in_brief(state: ClusterState) -> str:
-    return f"{words.plural(state.nodes.total, 'node')} ({node_counts(state.nodes.by_state)}); {job_counts(state)}"
+    return f"{words.plural(state.nodes.total, 'node')} ({node_counts(state.nodes.by_state)}); {_job_counts(state)}"
 
 
-def sight(seen: Visibility) -> str:
+def describe_visibility(seen: Visibility) -> str:
     """Empty for a cluster that is seen whole."""
     since = f" since {words.moment(seen.since)}" if seen.since else ""
     return (
@@ -60,7 +62,7 @@ def cluster_facts(state: ClusterState) -> Facts:
         [
             ("Nodes", node_counts(state.nodes.by_state)),
             ("In use", in_use(state.resources)),
-            ("Jobs", job_counts(state)),
+            ("Jobs", _job_counts(state)),
             ("Exits", recent + (f". {exits.attribution.why}" if exits.attribution and exits.failed > 2 else "")),
             ("Scheduler", ", ".join(_diagnostic(*item) for item in state.diagnostics.items())),
             ("Unreadable", f"{words.plural(state.refused, 'record')}; {state.refusal}" if state.refused else ""),
@@ -68,3 +70,32 @@ def cluster_facts(state: ClusterState) -> Facts:
             ("Not watched", ", ".join(state.unwatched)),
         ]
     )
+
+
+def describe_incidents(answer: IncidentList) -> list[Block]:
+    rows = [
+        [each.severity, each.scenario, each.state, words.duration(answer.detail - each.since), each.summary]
+        for each in answer.incidents
+    ]
+    return [Table(["severity", "scenario", "state", "for", "summary"], rows, "Nothing is open.")]
+
+
+def describe_status(answer: ClusterStatus) -> list[Block]:
+    cluster, source = answer.detail, "no watcher is running, so this is one poll"
+    if poll := cluster.last_poll:
+        age = words.duration(cluster.now - poll.written_at)
+        source = f"watched every {words.duration(poll.interval)}; the last poll was {age} ago"
+    seen = cluster.visibility
+    facts = [("Cannot be read", cluster.error) if cluster.error else ("Visibility", describe_visibility(seen))]
+    if answer.snapshot and cluster.at:
+        facts += [("As of", words.moment(cluster.at) if cluster.stale else ""), *cluster_facts(answer.snapshot).rows]
+    return [Heading(f"{cluster.name}: {source}"), Facts(facts), *describe_incidents(cluster.incidents)]
+
+
+def visibility_warning(cluster: Cluster) -> str:
+    """For answers about a cluster that is not seen whole."""
+    seen = cluster.visibility
+    as_of = f", so this is as of {words.moment(cluster.at)}" if cluster.at and cluster.stale else ""
+    if seen.cause == "unreadable":
+        return f"{cluster.name} cannot be read{as_of}: {seen.why}"
+    return f"{cluster.name}: {seen.summary}{as_of}. {seen.why}"

@@ -10,18 +10,19 @@ from datetime import UTC, datetime
 from typing import Any
 
 from schedwatch.alerting.scenarios import SCENARIOS
-from schedwatch.analysis.analysis import Analysis
-from schedwatch.analysis.snapshot import summarise
 from schedwatch.model import words
 from schedwatch.model.errors import SchedwatchError
-from schedwatch.model.typed_names import no_such
 from schedwatch.model.typed_times import CLOCK, read_time
+from schedwatch.query.cluster import Cluster
 from schedwatch.receivers.terminal import render_finding
 from schedwatch.replay.breakpoints import TARGETS, Breakpoint
 from schedwatch.replay.timeline import SessionResult, Timeline
-from schedwatch.report import decisions, incidents, jobs, nodes, queues
 from schedwatch.report.blocks import Block, Facts, no_formula, render
-from schedwatch.report.status import cluster_facts
+from schedwatch.report.decisions import describe_decision
+from schedwatch.report.jobs import describe_job, describe_pending
+from schedwatch.report.nodes import describe_nodes
+from schedwatch.report.queues import describe_queues
+from schedwatch.report.status import cluster_facts, describe_incidents
 
 _INFO = ("summary", "node", "worker", "job", "queue", "pending", "incidents")
 _SHORT = {"s": "step", "n": "next", "c": "continue", "b": "break", "i": "info", "q": "quit", "exit": "quit"}
@@ -50,16 +51,18 @@ def _print_lines(lines: Iterable[str]) -> None:
 
 
 class Debugger(cmd.Cmd):
+    """A prompt that steps through a recording, and answers questions about each session."""
+
     def __init__(self, timeline: Timeline) -> None:
         super().__init__()
         self._timeline = timeline
         self._interactive = self.use_rawinput = sys.stdin.isatty()
         self._breakpoints: list[Breakpoint] = []
-        self._analysed: tuple[int, Analysis] | None = None
+        self._last_asked: tuple[int, Cluster] | None = None
         self.failed = False
         if not (first := timeline.after(0)):
             raise SchedwatchError("the file holds no line that can be judged")
-        self._first = self._moment = first
+        self._first = self._session = first
 
     def interact(self) -> None:
         if self._interactive:
@@ -99,32 +102,32 @@ class Debugger(cmd.Cmd):
         """step [N]: go on N sessions, and print what changed in each."""
         remaining = iter(range(_count(text) - 1, -1, -1))
 
-        def done(moment: SessionResult) -> bool:
+        def done(session: SessionResult) -> bool:
             if not next(remaining):
                 return True
-            if moment.eventful:
-                self._print(moment)
+            if session.eventful:
+                self._print(session)
             return False
 
         self._go_on(done)
 
     def do_back(self, text: str) -> None:
         """back [N]: go back N sessions."""
-        self._arrive(self._timeline.before(self._moment.number, _count(text)) or self._first)
+        self._arrive(self._timeline.before(self._session.number, _count(text)) or self._first)
 
     def do_next(self, _: str) -> None:
         """next: go to the next session in which something happens."""
-        self._go_on(lambda moment: moment.eventful)
+        self._go_on(lambda session: session.eventful)
 
     def do_continue(self, _: str) -> None:
         """continue: go on to a breakpoint, or to the end. Notices on the way are printed."""
 
-        def done(moment: SessionResult) -> bool:
-            hit = next((point for point in self._breakpoints if point.hits(moment)), None)
+        def done(session: SessionResult) -> bool:
+            hit = next((point for point in self._breakpoints if point.hits(session)), None)
             if hit:
                 print(words.printable(f"Breakpoint {self._breakpoints.index(hit) + 1}: {hit}"))
-            elif moment.notices:
-                self._print(moment, events=False)
+            elif session.notices:
+                self._print(session, events=False)
             return hit is not None
 
         self._go_on(done)
@@ -133,15 +136,15 @@ class Debugger(cmd.Cmd):
         """goto SESSION|TIME: go to a session, or to the last one by a time (06:42, 2h ago, 2026-09-11 06:42; UTC)."""
         number, at = (_count(text), None) if text.isdigit() else (None, self._time(text))
 
-        def reached(moment: SessionResult | None) -> bool:
-            return moment is None or (moment.at > at if at else moment.number > (number or 0))
+        def reached(session: SessionResult | None) -> bool:
+            return session is None or (session.at > at if at else session.number > (number or 0))
 
-        self._moment = self._timeline.latest_read(number=number, at=at) or self._first
+        self._session = self._timeline.latest_read(number=number, at=at) or self._first
         with _interruptible() as interrupts:
-            while not interrupts and not reached(following := self._timeline.after(self._moment.number)):
+            while not interrupts and not reached(following := self._timeline.after(self._session.number)):
                 assert following
-                self._moment = following
-        self._arrive(self._moment)
+                self._session = following
+        self._arrive(self._session)
 
     def do_break(self, text: str) -> None:
         """break job ID | node NAME | event KIND | scenario NAME | notice [KIND]: stop `continue` there.
@@ -161,49 +164,36 @@ class Debugger(cmd.Cmd):
         """info summary | node [NAME] | job ID | queue [NAME] | pending | incidents: the cluster at this session.
         `info worker` is `info node`."""
         topic, _, name = text.partition(" ")
-        name, moment = name.strip(), self._moment
+        name = name.strip()
         match topic.removesuffix("s"):
             case "summary" | "":
                 self._show(self._summary())
-            case "node" | "worker" if not name:
-                self._show(nodes.nodes(self._analysis()).blocks)
             case "node" | "worker":
-                if not (found := nodes.find_node(self._analysis(), name)):
-                    raise SchedwatchError(
-                        no_such("node", [name], "at this session", nodes.node_names(self._analysis()))
-                    )
-                self._show(nodes.node(self._analysis(), found).blocks)
+                self._show(describe_nodes(self._cluster.node(name) if name else self._cluster.nodes()))
             case "job" | "pending" if name:
                 self.do_why(name)
             case "job" | "pending":
-                self._show(jobs.pending(self._analysis(), limit=50, unsure=bool(moment.error)).blocks)
+                self._show(describe_pending(self._cluster.pending(limit=50)))
             case "queue":
-                if name and name not in self._analysis().queues:
-                    raise SchedwatchError(no_such("queue", [name], "at this session", self._analysis().queues))
-                self._show((queues.queue(self._analysis(), name) if name else queues.queues(self._analysis())).blocks)
+                self._show(describe_queues(self._cluster.queue(name) if name else self._cluster.queues()))
             case "incident":
-                self._show(incidents.incidents(moment.cluster, moment.incidents, moment.at, watched=True).blocks)
+                self._show(describe_incidents(self._cluster.incidents))
             case _:
                 raise SchedwatchError(f"info takes one of: {', '.join(_INFO)}")
 
     def do_why(self, text: str) -> None:
         """why JOB: why the job waits at this session."""
-        if not (members := jobs.find_job(self._analysis().observation, text) if text else []):
+        if not (answer := self._cluster.why(text) if text else None):
             raise SchedwatchError(f"there is no job {text} at this session" if text else "write: why JOB")
-        self._show(jobs.why(self._analysis(), members).blocks)
+        self._show(describe_job(answer))
 
     def do_explain(self, text: str) -> None:
         """explain [SCENARIO]: why it did or did not notify at this session."""
         if text and text not in SCENARIOS:
             raise SchedwatchError(f"explain takes one of: {', '.join(SCENARIOS)}")
-        moment, analysis = self._moment, None if self._moment.error else self._analysis()
-        tunings = self._timeline.rules_of(moment.cluster).tunings
-        blocks: list[Block] = []
-        for name in [text] if text else SCENARIOS:
-            decided = [decision for decision in moment.decisions if decision.scenario == name]
-            tracked = [incident for incident in moment.incidents if incident.situation.scenario == name]
-            blocks += decisions.explain(decided, tracked, tunings[name], analysis)
-        self._show(blocks)
+        names = [text] if text else SCENARIOS
+        decisions = [each for name in names for each in self._session.decisions if each.scenario == name]
+        self._show([block for each in decisions for block in describe_decision(self._cluster.explain(each))])
 
     def do_help(self, text: str) -> None:
         """help [COMMAND]: this list."""
@@ -233,7 +223,7 @@ class Debugger(cmd.Cmd):
         if command == "break" and TARGETS.get(last):
             return [target for target in TARGETS[last] if target]
         with suppress(SchedwatchError):
-            seen = self._analysis().observation
+            seen = self._cluster.observation
             named: dict[str, Iterable[str]] = {
                 "node": seen.nodes,
                 "worker": seen.nodes,
@@ -246,31 +236,31 @@ class Debugger(cmd.Cmd):
 
     def _go_on(self, done: Callable[[SessionResult], bool]) -> None:
         with _interruptible() as interrupts:
-            while following := self._timeline.after(self._moment.number):
-                self._moment = following
+            while following := self._timeline.after(self._session.number):
+                self._session = following
                 if done(following) or interrupts:
                     self._arrive(following)
                     return
         self._set_prompt()
-        print(f"The file ends at session {self._moment.number}.")
+        print(f"The file ends at session {self._session.number}.")
 
-    def _arrive(self, moment: SessionResult) -> None:
-        self._moment = moment
+    def _arrive(self, session: SessionResult) -> None:
+        self._session = session
         self._set_prompt()
-        self._print(moment)
+        self._print(session)
 
     def _set_prompt(self) -> None:
-        self.prompt = f"(session {self._moment.number}, {words.moment(self._moment.at)}) "
+        self.prompt = f"(session {self._session.number}, {words.moment(self._session.at)}) "
 
-    def _print(self, moment: SessionResult, *, events: bool = True) -> None:
-        title = f"Session {moment.number}, {words.moment(moment.at)}, {moment.cluster}"
-        print(words.printable(title if moment.eventful else f"{title}: nothing happens"))
-        shown = moment.events if events else []
+    def _print(self, session: SessionResult, *, events: bool = True) -> None:
+        title = f"Session {session.number}, {words.moment(session.at)}, {session.cluster}"
+        print(words.printable(title if session.eventful else f"{title}: nothing happens"))
+        shown = session.events if events else []
         for event in shown[:_MAX_EVENTS_SHOWN]:
             print(words.printable(f"  {event.kind:10} {event.text}"))
         if shown[_MAX_EVENTS_SHOWN:]:
             print(f"  and {len(shown) - _MAX_EVENTS_SHOWN:,} more")
-        for notice in moment.notices:
+        for notice in session.notices:
             print(f"  notice     {notice.scenario} {notice.kind}")
             _print_lines(
                 textwrap.indent(render_finding(notice.label, notice.headline, notice.details), "    ").split("\n")
@@ -280,34 +270,32 @@ class Debugger(cmd.Cmd):
         _print_lines(render(blocks, aligned=True))
 
     def _summary(self) -> list[Block]:
-        moment = following = self._moment
+        session = following = self._session
         with _interruptible() as interrupts:
             while (later := self._timeline.after(following.number)) and not later.eventful and not interrupts:
                 following = later
         facts = [
-            ("Session", f"{moment.number}, {words.moment(moment.at)}, {moment.cluster}"),
-            ("Poll failed", moment.error or ""),
-            *([] if moment.error else cluster_facts(summarise(self._analysis())).rows),
-            ("Incidents", ", ".join(found.situation.scenario for found in moment.incidents) or "none"),
+            ("Session", f"{session.number}, {words.moment(session.at)}, {session.cluster}"),
+            ("Poll failed", session.error or ""),
+            *(cluster_facts(state).rows if not session.error and (state := self._cluster.state) else []),
+            ("Incidents", ", ".join(found.situation.scenario for found in session.incidents) or "none"),
             ("Next eventful session", str(later.number) if later and later.eventful else "none"),
         ]
         return [Facts(facts)]
 
-    def _analysis(self) -> Analysis:
-        moment = self._moment
-        if self._analysed is None or self._analysed[0] != moment.number:
-            if (observation := self._timeline.observation(moment)) is None:
-                raise SchedwatchError("no poll has worked yet")
-            self._analysed = moment.number, Analysis(observation, self._timeline.rules_of(moment.cluster).snapshot)
-        return self._analysed[1]
+    @property
+    def _cluster(self) -> Cluster:
+        if self._last_asked is None or self._last_asked[0] != self._session.number:
+            self._last_asked = self._session.number, Cluster.recorded(self._timeline, self._session)
+        return self._last_asked[1]
 
     def _time(self, text: str) -> datetime:
         """From this session's time, and in UTC, as the prompt shows it."""
         try:
             # A time of day is on this session's day, or on the next if the file starts after it.
-            at = read_time(text, self._moment.at, UTC, "future")
-            if (earlier := read_time(text, self._moment.at, UTC, "past")) < at and CLOCK.search(text):
-                same_day = earlier.date() == self._moment.at.astimezone(UTC).date()
+            at = read_time(text, self._session.at, UTC, "future")
+            if (earlier := read_time(text, self._session.at, UTC, "past")) < at and CLOCK.search(text):
+                same_day = earlier.date() == self._session.at.astimezone(UTC).date()
                 at = earlier if same_day and earlier >= self._first.at.replace(second=0, microsecond=0) else at
         except ValueError:
             raise SchedwatchError("write: goto SESSION, goto 06:42, goto 2h ago, or goto 2026-09-11 06:42") from None

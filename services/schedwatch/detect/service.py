@@ -8,8 +8,8 @@ from functools import partial
 from schedwatch.bus import SNAPSHOTS
 from schedwatch.detection.detector import Detector
 from schedwatch.detection.watchdog import Watchdog
-from schedwatch.query.reader import Reader
-from schedwatch.report.gauges import fleet_gauges
+from schedwatch.query.gauges import fleet_gauges
+from schedwatch.query.query import Query
 from schedwatch.runtime.process import Process
 
 
@@ -18,6 +18,4 @@ def start(process: Process) -> None:
     detector = Detector(bus, store, lambda name: config.rules_of(name).tunings)
     bus.subscribe(SNAPSHOTS, "detect", detector.handle)
     process.work.append(Watchdog(config.select(), bus, store, detector, guessed=not config.clusters).run)
-    clusters, receivers = ([each.name for each in found] for found in (config.select(), config.receivers_or_terminal()))
-    reader = Reader(store, clusters, receivers, lambda name: config.rules_of(name).snapshot)
-    process.metrics.append(partial(fleet_gauges, reader))
+    process.metrics.append(partial(fleet_gauges, Query(config, store)))

@@ -29,6 +29,8 @@ def _is_loopback(host: str) -> bool:
 
 
 class Access:
+    """Lets a request through, or turns it away."""
+
     def __init__(
         self,
         listen_host: str,

@@ -1,20 +1,20 @@
 """The geometry of the node map and the trend lines."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from math import ceil
 
-from schedwatch.analysis.analysis import Analysis
-from schedwatch.analysis.node_index import SLACK
 from schedwatch.model import words
 from schedwatch.model.observation import UNHEALTHY
-from schedwatch.state.snapshots import TREND_SPAN, TREND_STEP, TrendPoint
+from schedwatch.query.fleet import RecentTrend
+from schedwatch.query.nodes import NodeFill
 
 _MAX_CELLS = 1500
 _SHADES = 4
 # A cell that stands for several nodes takes the first of these that any of them has.
 _TONES = ("bad", "over", "held", "up", "off")
+_TONE_OF_STATE = {"up": "up", "powered_off": "off"}
 WIDTH, HEIGHT = 288, 48
 
 
@@ -25,17 +25,13 @@ class Cell:
     title: str
 
 
-def node_map(analysis: Analysis) -> tuple[list[Cell], int]:
+def node_map(nodes: Iterable[NodeFill]) -> tuple[list[Cell], int]:
     """The cells, and how many nodes each stands for."""
     rows = []
-    for pool in analysis.pools.all:
-        state, capacity = pool.kind.state, pool.kind.capacity
-        tone = "bad" if state in UNHEALTHY else {"up": "up", "powered_off": "off"}.get(state, "held")
-        shares = [[used / (capacity[name] or SLACK) for used in column] for name, column in pool.taken.items()]
-        fullest = map(max, zip(*shares, strict=True)) if shares else [0] * len(pool.nodes)
-        for node, share in zip(pool.nodes, fullest, strict=True):
-            rank = _TONES.index("over" if tone == "up" and share > 1 + SLACK else tone)
-            rows.append((len(node.name), node.name, rank, min(share, 9.99), state))
+    for node in nodes:
+        tone = "bad" if node.state in UNHEALTHY else _TONE_OF_STATE.get(node.state, "held")
+        rank = _TONES.index("over" if tone == "up" and node.over else tone)
+        rows.append((len(node.name), node.name, rank, min(node.share, 9.99), node.state))
     rows.sort()
     size, cells = max(1, ceil(len(rows) / _MAX_CELLS)), []
     for start in range(0, len(rows), size):
@@ -56,29 +52,25 @@ class TrendLine:
     path: str
 
 
-def trend_lines(points: Sequence[TrendPoint]) -> tuple[list[TrendLine], timedelta]:
+def trend_lines(trend: RecentTrend) -> tuple[list[TrendLine], timedelta]:
     """The lines, and the time that they span: a day, once there is that much."""
-    end = points[-1].at
-    span = min(TREND_SPAN, max(end - points[0].at, timedelta(hours=1)))
+    points, end = trend.points, trend.points[-1].at
+    span = min(trend.span, max(end - points[0].at, timedelta(hours=1)))
 
-    def line(title: str, value: Callable[[TrendPoint], float], *, share: bool = False) -> TrendLine:
-        values = list(map(value, points))
+    def line(title: str, values: Sequence[float], *, share: bool = False) -> TrendLine:
         top, steps, previous = max(*values, 1), [], None
         for point, figure in zip(points, values, strict=True):
             x, y = WIDTH * (1 - (end - point.at) / span), HEIGHT * (1 - figure / top)
             # A gap in the data is a gap in the line.
-            joined = previous is not None and point.at - previous < 2 * TREND_STEP
+            joined = previous is not None and point.at - previous < 2 * trend.step
             steps.append(f"L{x:.0f} {y:.0f}" if joined else f"M{x:.0f} {y:.0f}h0")
             previous = point.at
         show: Callable[[float], str] = "{:.0%}".format if share else words.number
         return TrendLine(title, show(values[-1]), show(max(values)), "".join(steps))
 
-    def use_of(resource: str) -> Callable[[TrendPoint], float]:
-        return lambda point: point.used.get(resource, 0)
-
     return [
-        line("Unhealthy nodes", lambda point: point.unhealthy),
-        line("Pending jobs", lambda point: point.pending),
-        line("Stalled jobs", lambda point: point.stalled),
-        *(line(f"{resource} in use", use_of(resource), share=True) for resource in points[-1].used),
+        line("Unhealthy nodes", [point.unhealthy for point in points]),
+        line("Pending jobs", [point.pending for point in points]),
+        line("Stalled jobs", [point.stalled for point in points]),
+        *(line(f"{name} in use", [each.used.get(name, 0) for each in points], share=True) for name in points[-1].used),
     ], span

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import structlog
@@ -11,12 +10,10 @@ from aiohttp import web
 
 from schedwatch.config.loading import Config
 from schedwatch.model.errors import ConfigError
-from schedwatch.query.reader import Reader
-from schedwatch.store import Store
+from schedwatch.query.query import Query
 from schedwatch.telemetry.loops import retry
 from schedwatch.web.access import Access
 from schedwatch.web.link import share_link
-from schedwatch.web.privacy import hides_jobs
 
 log = structlog.get_logger()
 
@@ -24,30 +21,23 @@ _ON_LISTENING = web.AppKey[Callable[[str], None]]("on_listening")
 _LONGEST_REST_SECONDS = 10
 
 
-def reader_of(config: Config, clusters: list[str], store: Store) -> Reader:
-    receivers = [receiver.name for receiver in config.receivers_or_terminal()]
-    return Reader(store, clusters, receivers, lambda name: config.rules_of(name).snapshot)
-
-
-def access_of(config: Config, reader: Reader, address: tuple[str, int] | None) -> Access:
+def access_of(config: Config, query: Query, address: tuple[str, int] | None) -> Access:
     site, host = config.site, address[0] if address else "127.0.0.1"
-    watched = (cluster for cluster in config.select() if cluster.name in reader.clusters)
-    hiding = partial(hides_jobs, reader, {cluster.name: cluster.hides_jobs for cluster in watched})
-    return Access(host, site.web_token, site.web_behind_proxy, site.public_url, hiding)
+    return Access(host, site.web_token, site.web_behind_proxy, site.public_url, query.hides_jobs)
 
 
 def mount_dashboard(
-    app: web.Application, config: Config, reader: Reader, address: tuple[str, int] | None, *, alone: bool
+    app: web.Application, config: Config, query: Query, address: tuple[str, int] | None, *, alone: bool
 ) -> None:
     """`alone`: the process has no other service, so it has no use if the dashboard is closed."""
     from schedwatch.web.pages import add_dashboard
 
-    access = access_of(config, reader, address)
+    access = access_of(config, query, address)
     if access.problem and alone:
         raise ConfigError(access.problem)
     if access.problem:
         log.warning("the dashboard is closed", why=access.problem)
-    add_dashboard(app, reader, access)
+    add_dashboard(app, query, access)
     if not access.made_token:
         return
     sharing: list[asyncio.Task[None]] = []

@@ -12,9 +12,9 @@ from aiohttp import web
 from schedwatch.model import words
 from schedwatch.model.errors import OutageError
 from schedwatch.model.observation import UNHEALTHY
-from schedwatch.query.reader import Reader
+from schedwatch.query.nodes import BUCKET_NAMES
+from schedwatch.query.query import Query
 from schedwatch.report import status
-from schedwatch.report.nodes import BUCKET_NAMES
 from schedwatch.web import charts, views
 from schedwatch.web.access import Access
 
@@ -56,11 +56,10 @@ def _templates() -> jinja2.Environment:
 
 def _is_private(view: views.View) -> bool:
     """Its cluster may have left the configuration, which then no longer tells."""
-    brief = view.context.get("brief")
-    return bool(brief and brief.state and brief.state.private)
+    return bool(view.cluster and view.cluster.state and view.cluster.state.private)
 
 
-def add_dashboard(app: web.Application, reader: Reader, access: Access) -> None:
+def add_dashboard(app: web.Application, query: Query, access: Access) -> None:
     templates = _templates()
     for name in templates.list_templates():
         templates.get_template(name)
@@ -68,7 +67,7 @@ def add_dashboard(app: web.Application, reader: Reader, access: Access) -> None:
     def page(request: web.Request, template: str, code: int = 200, **context: object) -> web.Response:
         # Links are relative, so that a proxy may serve the dashboard under any path.
         root = "../" * (request.raw_path.partition("?")[0].count("/") - 1) or "./"
-        html = templates.get_template(f"{template}.html").render(root=root, frozen_at=reader.frozen_at, **context)
+        html = templates.get_template(f"{template}.html").render(root=root, frozen_at=query.frozen_at, **context)
         return web.Response(text=html, status=code, content_type="text/html", headers=_HEADERS)
 
     def as_json(data: object, code: int = 200) -> web.Response:
@@ -79,10 +78,10 @@ def add_dashboard(app: web.Application, reader: Reader, access: Access) -> None:
     async def handle(make: Callable[..., Awaitable[views.View]], api: bool, request: web.Request) -> web.Response:
         try:
             await access.require(request)
-            view = await make(reader, **request.match_info)
+            view = await make(query, **request.match_info)
             # Again, because the first poll of a private cluster may have come in meanwhile.
             await access.require(request, private=_is_private(view))
-            response = as_json(view.data) if api else page(request, view.template, **view.context)
+            response = as_json(view.data) if api else page(request, view.template, cluster=view.cluster, **view.context)
         except (web.HTTPNotFound, OutageError) as error:
             code, message = (
                 (404, error.text) if isinstance(error, web.HTTPNotFound) else (503, "The store cannot be read.")

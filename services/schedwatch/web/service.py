@@ -4,15 +4,15 @@ from functools import partial
 
 from schedwatch.bus import OBSERVATIONS
 from schedwatch.bus.local import LocalBus
+from schedwatch.query.query import Query
 from schedwatch.runtime.process import Process
-from schedwatch.web.mounting import announce, mount_dashboard, reader_of
+from schedwatch.web.mounting import announce, mount_dashboard
 
 
 def start(process: Process) -> None:
-    config = process.config
-    reader = reader_of(config, [cluster.name for cluster in config.select()], process.store)
+    query = Query(process.config, process.store)
     # Where ingest runs in this process, its observations need not be read back from the store.
     if isinstance(process.bus, LocalBus):
-        process.bus.subscribe(OBSERVATIONS, "web", reader.offer)
-    mount_dashboard(process.app, config, reader, process.address, alone=len(process.services) == 1)
+        process.bus.subscribe(OBSERVATIONS, "web", query.offer)
+    mount_dashboard(process.app, process.config, query, process.address, alone=len(process.services) == 1)
     process.on_listening.append(partial(announce, process.app))

@@ -1,22 +1,21 @@
 """Each view gives the data of the API, and what its page needs beside that."""
 
 from dataclasses import dataclass
-from heapq import nlargest
 from typing import Any
 
 from aiohttp import web
+from msgspec import Struct
 
-from schedwatch.alerting.scenarios import self_health
-from schedwatch.analysis.analysis import Analysis
 from schedwatch.model.hostlist import expand
-from schedwatch.query.reader import Reader
-from schedwatch.report import delivery, jobs, nodes
-from schedwatch.report.blocks import Report
-from schedwatch.report.fleet import ClusterBrief, worst_first
-from schedwatch.report.services import service_report
+from schedwatch.query.answer import merged
+from schedwatch.query.cluster import Cluster
+from schedwatch.query.fleet import brief_of
+from schedwatch.query.jobs import WhyAnswer
+from schedwatch.query.query import Query
+from schedwatch.report.jobs import describe_job
+from schedwatch.report.nodes import describe_nodes
+from schedwatch.report.own_status import describe_own_status
 from schedwatch.report.status import cluster_facts
-from schedwatch.state.deliveries import receiver_statuses
-from schedwatch.state.roster import ESSENTIAL, read_fleet, read_losses
 from schedwatch.web import charts
 
 _RECENT_EXITS = 10
@@ -25,92 +24,65 @@ _LINKED = 40
 
 @dataclass(frozen=True)
 class View:
+    """One page, and its twin in the API."""
+
     template: str
-    data: dict[str, Any]
+    data: object
+    cluster: Cluster | None
     context: dict[str, Any]
 
 
-async def fleet(reader: Reader) -> View:
-    briefs = worst_first(await reader.briefs(reader.clusters))
-    own = service_report(await read_fleet(reader.store, ESSENTIAL), await read_losses(reader.store))
-    statuses = await receiver_statuses(reader.store, reader.receivers)
-    troubled = delivery.receivers([each for each in statuses if each.trouble or each.refused])
-    data = {"clusters": [brief.summary() for brief in briefs], **own.data, "receivers": statuses}
-    return View("fleet", data, {"briefs": briefs, "own": own.blocks + troubled.blocks})
+async def fleet(query: Query) -> View:
+    found, own = await query.fleet(), await query.own_status()
+    context = {"briefs": found.clusters, "own": describe_own_status(own, only_troubled_receivers=True)}
+    return View("fleet", merged(found, own), None, context)
 
 
-async def _brief(reader: Reader, cluster: str) -> ClusterBrief:
-    if cluster not in reader.clusters:
-        raise web.HTTPNotFound(text=f"There is no cluster {cluster}.")
-    return (await reader.briefs([cluster]))[0]
+async def _cluster(query: Query, name: str, *, observed: bool = False) -> Cluster:
+    if name not in query.names:
+        raise web.HTTPNotFound(text=f"There is no cluster {name}.")
+    found = await query.cluster(name)
+    if observed and not found.analysis:
+        raise web.HTTPNotFound(text=f"{name} has not been seen yet.")
+    return found
 
 
-async def cluster(reader: Reader, cluster: str) -> View:
-    brief, trend = await _brief(reader, cluster), await reader.trend(cluster)
-    data = brief.summary() | {"incidents": brief.incidents, "snapshot": brief.state, "trend": trend.points}
-    context: dict[str, Any] = {"brief": brief}
-    if brief.snapshot and brief.state:
-        context["facts"] = cluster_facts(brief.state)
-        context["lines"], context["span"] = charts.trend_lines(trend.extended(brief.snapshot.at, brief.state).points)
-    if analysis := await reader.analysis(brief):
-        context["cells"], context["nodes_per_cell"] = charts.node_map(analysis)
-        context["exits"] = nlargest(
-            _RECENT_EXITS, analysis.job_index.exits, key=lambda job: (job.state == "failed", job.ended_at)
-        )
-    return View("cluster", data, context)
+async def cluster(query: Query, cluster: str) -> View:
+    found = await _cluster(query, cluster)
+    trend, context = await query.trend(found), dict[str, Any]()
+    if found.state and trend.detail:
+        context["facts"] = cluster_facts(found.state)
+        context["lines"], context["span"] = charts.trend_lines(trend.detail)
+    if found.analysis:
+        context["cells"], context["nodes_per_cell"] = charts.node_map(found.node_fills())
+        context["exits"] = found.recent_exits(_RECENT_EXITS)
+    return View("cluster", merged(brief_of(found), found.incidents, trend), found, context)
 
 
-async def incident(reader: Reader, incident: str) -> View:
-    story, receipts = await reader.story(incident)
-    if story is None:
+async def incident(query: Query, incident: str) -> View:
+    if (found := await query.incident(incident)) is None:
         raise web.HTTPNotFound(text="There is no such incident. It may not be announced yet, or be long over.")
-    notice = story.latest
-    brief = None if notice.scenario == self_health.SCENARIO.name else (await reader.briefs([notice.cluster]))[0]
-    # While it is open, detect knows more than the last notice said.
-    current = next((each for each in brief.incidents if each["incident"] == incident), None) if brief else None
-    evidence = current["evidence"] if current else notice.evidence
-    timeline = [
-        {
-            "chapter": chapter,
-            "told": {name: at for name, each in receipts.items() if (at := each.taken_at(chapter.id))},
-        }
-        for chapter in story.history
-    ]
-    data = {"latest": notice, "current": current, "timeline": timeline, "silenced": story.held}
-    named = {"jobs": [job["id"] for job in evidence.get("longest", ())], "nodes": expand(notice.nodes)[:_LINKED]}
-    return View("incident", data, {**data, **named, "brief": brief, "evidence": evidence})
+    answer, its_cluster = found
+    evidence = (answer.current or answer.latest).evidence or {}
+    named = {"jobs": [job["id"] for job in evidence.get("longest", ())], "nodes": expand(answer.latest.nodes)[:_LINKED]}
+    return View("incident", answer, its_cluster, {**merged(answer), **named, "evidence": evidence})
 
 
-async def _analysis(reader: Reader, cluster: str) -> tuple[ClusterBrief, Analysis]:
-    brief = await _brief(reader, cluster)
-    if (analysis := await reader.analysis(brief)) is None:
-        raise web.HTTPNotFound(text=f"{cluster} has not been seen yet.")
-    return brief, analysis
+def _detail(found: Cluster, answer: Struct, **context: object) -> View:
+    header = {"cluster": found.name, "at": found.observation.at, "stale": found.stale, "visibility": found.visibility}
+    return View("detail", header | merged(answer), found, context)
 
 
-def _detail(brief: ClusterBrief, analysis: Analysis, report: Report, **links: Any) -> View:
-    data = {
-        "cluster": brief.cluster,
-        "at": analysis.observation.at,
-        "stale": brief.stale,
-        "visibility": brief.visibility,
-        **report.data,
-    }
-    return View("detail", data, {"brief": brief, "blocks": report.blocks, **links})
-
-
-async def job(reader: Reader, cluster: str, job: str) -> View:
-    brief, analysis = await _analysis(reader, cluster)
-    if not (members := jobs.find_job(analysis.observation, job)):
+async def job(query: Query, cluster: str, job: str) -> View:
+    found = await _cluster(query, cluster, observed=True)
+    if (answer := found.why(job)) is None:
         raise web.HTTPNotFound(text=f"There is no job {job} on {cluster} now.")
-    report = jobs.why(analysis, members)
-    related = expand((report.data["diagnosis"] or report.data)["nodes"])[:_LINKED]
-    return _detail(brief, analysis, Report({"job": report.data}, report.blocks), nodes=related)
+    return _detail(found, WhyAnswer(job=answer), blocks=describe_job(answer), nodes=expand(answer.nodes)[:_LINKED])
 
 
-async def node(reader: Reader, cluster: str, node: str) -> View:
-    brief, analysis = await _analysis(reader, cluster)
-    if (found := nodes.find_node(analysis, node)) is None:
+async def node(query: Query, cluster: str, node: str) -> View:
+    found = await _cluster(query, cluster, observed=True)
+    if node not in found.node_names():
         raise web.HTTPNotFound(text=f"There is no node {node} on {cluster} now.")
-    report = nodes.node(analysis, found)
-    return _detail(brief, analysis, report, jobs=report.data["node"]["jobs"][:_LINKED])
+    answer = found.node(node)
+    return _detail(found, answer, blocks=describe_nodes(answer), jobs=answer.node.jobs[:_LINKED])

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from schedwatch.cli.main import parse
-from schedwatch.cli.silence_targets import NAMED_BY
+from schedwatch.query.silences import NAMED_BY
 from schedwatch.report.blocks import Facts, Heading, Table, render
 from tests.support import feeds
 from tests.support.processes import error_line, schedwatch, wait_until
@@ -88,13 +88,13 @@ def test_no_job_is_said_to_wait_only_of_what_was_asked_and_seen(config, cluster)
     assert schedwatch("pending", "-c", cluster({"id": "1", "state": 5})).stdout == "No waiting job can be seen.\n"
 
 
-def test_a_silence_is_checked_against_the_last_look_without_the_scheduler(config, launch, tmp_path):
+def test_a_silence_is_checked_against_the_last_observation_without_the_scheduler(config, launch, tmp_path):
     def add(*options):
         return schedwatch("silence", "add", *options, "--for", "1h", "-m", "work", "--json", "-c", config)
 
     assert "not checked" in add("--nodes", "n1").stderr
     watcher = launch("run", "-c", config)
-    wait_until(lambda: add("--nodes", "n1").stderr == "", "a stored look")
+    wait_until(lambda: add("--nodes", "n1").stderr == "", "a stored observation")
     watcher.stop()
     (tmp_path / "feed.jsonl").unlink()
     assert "did you mean gpu02?" in error_line(add("--nodes", "cloud1 GPU02"))

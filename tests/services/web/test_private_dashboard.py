@@ -15,8 +15,8 @@ from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
 from playwright.sync_api import expect
 
-from schedwatch.model.settings import Duration, SnapshotSettings
-from schedwatch.query.reader import Reader
+from schedwatch.model.settings import Duration
+from schedwatch.query.query import Query
 from schedwatch.runtime.connections import scratch_store
 from schedwatch.schedulers.slurm import privacy, text
 from schedwatch.schedulers.slurm.settings import SlurmSettings
@@ -25,11 +25,11 @@ from schedwatch.state import keys
 from schedwatch.state.own_records import StoredSource
 from schedwatch.store import Change
 from schedwatch.web.access import Access
-from schedwatch.web.privacy import hides_jobs
 from tests.support import captures, kube
 from tests.support.browser import chromium
 from tests.support.http import Replies, Server
 from tests.support.processes import SCHEDWATCH, environment, get, wait_until
+from tests.support.world import configure
 
 CONF = "/slurm/v0.0.45/conf"
 LISTEN = 'listen = "127.0.0.1:0"\n'
@@ -134,10 +134,11 @@ def test_a_public_slurm_stays_open_also_while_it_is_down(write, launch):
 def test_what_an_earlier_release_stored_of_a_slurm_cluster_may_be_private():
     async def ask():
         store = scratch_store()
-        reader = Reader(store, ["c"], [], lambda _: SnapshotSettings())
-        before = await hides_jobs(reader, {"c": None})
+        may_hide = Query(configure(cluster("slurm", "http://127.0.0.1:1")), store)
+        never_hides = Query(configure('[[cluster]]\nname = "c"\nscheduler = "feed"\npath = "feed.jsonl"'), store)
+        before = await may_hide.hides_jobs()
         await store.commit(Change(put={keys.snapshot("c"): b'{"cluster": "c", "at": "2026-09-11T06:00:00Z"}'}))
-        return before, await hides_jobs(reader, {"c": None}), await hides_jobs(reader, {"c": False})
+        return before, await may_hide.hides_jobs(), await never_hides.hides_jobs()
 
     assert asyncio.run(ask()) == (False, True, False)
 

@@ -51,17 +51,18 @@ async def _show(config: Config, observations: list[Observation], listen: str) ->
     from schedwatch.bus.local import LocalBus
     from schedwatch.delivery.notifier import Notifier
     from schedwatch.detect import service as detect
+    from schedwatch.query.query import Query
     from schedwatch.runtime.process import Process
     from schedwatch.snapshot import service as snapshot
     from schedwatch.telemetry.endpoints import listening
-    from schedwatch.web.mounting import access_of, reader_of
+    from schedwatch.web.mounting import access_of
     from schedwatch.web.pages import add_dashboard
 
     bus, store, app = LocalBus(), scratch_store(), web.Application()
     process = Process(config, (), bus, store, listen)
-    reader = reader_of(config, sorted({each.cluster for each in observations}), store)
-    reader.frozen_at = observations[-1].at
-    bus.subscribe(OBSERVATIONS, "web", reader.offer)
+    clusters = sorted({each.cluster for each in observations})
+    query = Query(config, store, clusters=clusters, frozen_at=observations[-1].at)
+    bus.subscribe(OBSERVATIONS, "web", query.offer)
     snapshot.start(process)
     detect.start(process)
     # The pages need each incident's history, but the notices have been printed already.
@@ -70,7 +71,7 @@ async def _show(config: Config, observations: list[Observation], listen: str) ->
         last_poll = LastPoll(at=each.at, written_at=each.at, interval_seconds=30, error=each.error)
         await store.commit(Change(put={keys.last_poll(each.cluster): msgspec.json.encode(last_poll)}))
         await bus.publish(OBSERVATIONS, each)
-    add_dashboard(app, reader, access_of(config, reader, process.address))
+    add_dashboard(app, query, access_of(config, query, process.address))
     async with listening(app, process.address) as url:
         print(f"\nIts dashboard, at the worst moment: {url}  (Ctrl-C ends it)", flush=True)
         await asyncio.Event().wait()

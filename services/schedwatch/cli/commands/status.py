@@ -1,46 +1,36 @@
 """`status` and `incidents`."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 
-from schedwatch.cli.output import print_blocks, print_json, warn
-from schedwatch.cli.own_status import own_status
-from schedwatch.cli.views import View, exit_status, load_views, show_reports
+from schedwatch.cli.asking import ask, print_answers, read_clusters
+from schedwatch.cli.constants import CANNOT_SEE, SERVICES
+from schedwatch.cli.output import print_report, warn
+from schedwatch.config.loading import load_config
 from schedwatch.model import words
-from schedwatch.report.blocks import Block, Facts, Heading, Report
-from schedwatch.report.status import cluster_facts, sight
-from schedwatch.runtime.signals import run_to_end
+from schedwatch.model.errors import OutageError
+from schedwatch.query.answer import merged
+from schedwatch.query.lookup import Answers
+from schedwatch.query.own_status import OwnStatus
+from schedwatch.report.blocks import Report
+from schedwatch.report.own_status import describe_own_status
+from schedwatch.report.status import describe_incidents, describe_status
 
 
 def incidents(*, config: Path | None, json: bool, cluster: str | None) -> int:
-    _, views = load_views(config, cluster)
-    if unwatched := [view.name for view in views if view.latest.stamp is None]:
+    clusters = read_clusters(load_config(config), cluster)
+    if unwatched := [each.name for each in clusters if each.last_poll is None]:
         warn(f"no watcher is running for {words.listing(unwatched)}, so this is from one look")
-    return show_reports(json, views, {view.name: view.incidents() for view in views})
+    return print_answers(Answers([(each, each.incidents) for each in clusters]), describe_incidents, json=json)
 
 
 def status(*, config: Path | None, json: bool, cluster: str | None) -> int:
-    loaded, views = load_views(config, cluster)
-    reports, own = {view.name: _status(view) for view in views}, run_to_end(own_status(loaded))
-    if json:
-        print_json({"clusters": [view.header() | reports[view.name].data for view in views], **own.data})
-    else:
-        print_blocks([block for report in (*reports.values(), own) for block in report.blocks])
-    return exit_status(views)
-
-
-def _status(view: View) -> Report:
-    stamp, observation, found = view.latest.stamp, view.latest.observation, view.incidents()
-    if stamp:
-        age = words.duration(datetime.now(UTC) - stamp.written_at)
-        source = f"watched every {words.duration(stamp.interval)}; the last poll was {age} ago"
-    else:
-        source = "no watcher is running, so this is one poll"
-    blocks: list[Block] = [Heading(f"{view.name}: {source}")]
-    facts = [("Cannot be read", view.latest.error) if view.latest.error else ("Visibility", sight(view.visibility))]
-    if view.state and observation:
-        facts += [
-            ("As of", words.moment(observation.at) if view.visibility.extent == "none" else ""),
-            *cluster_facts(view.state).rows,
-        ]
-    return Report({"snapshot": view.state, **found.data}, [*blocks, Facts(facts), *found.blocks])
+    loaded = load_config(config)
+    statuses = [(each, each.status()) for each in read_clusters(loaded, cluster)]
+    try:
+        own = ask(loaded, lambda query: query.own_status(SERVICES, [each.name for each in loaded.receivers]))
+    except OutageError:
+        # That the store is away has been said already.
+        own = OwnStatus()
+    answers, blocks = Answers(statuses), [block for _, each in statuses for block in describe_status(each)]
+    print_report(Report(answers.as_json() | merged(own), blocks + describe_own_status(own)), json=json)
+    return 0 if answers.complete else CANNOT_SEE

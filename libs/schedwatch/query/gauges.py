@@ -9,12 +9,10 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from schedwatch.analysis.visibility import Extent
 from schedwatch.model.errors import OutageError
 from schedwatch.model.severity import RANK
-from schedwatch.query.reader import Reader
-from schedwatch.state import keys
-from schedwatch.state.deliveries import receiver_keys
+from schedwatch.query.query import Query
 
 
-async def fleet_gauges(reader: Reader) -> bytes:
+async def fleet_gauges(query: Query) -> bytes:
     registry = CollectorRegistry()
 
     def gauge(name: str, meaning: str, *labels: str) -> Gauge:
@@ -29,17 +27,17 @@ async def fleet_gauges(reader: Reader) -> bytes:
     incidents = gauge("incidents", "Open incidents.", "cluster", "severity")
     queued = gauge("queued_notices", "Notices that a receiver has yet to take.", "receiver")
     # If the store cannot be read, nothing is seen.
-    extents = dict.fromkeys(reader.clusters, "none")
+    extents = dict.fromkeys(query.names, "none")
     with suppress(OutageError):
-        for brief in await reader.briefs(reader.clusters):
-            name, severities = brief.cluster, Counter(each["severity"] for each in brief.incidents)
-            extents[name] = brief.visibility.extent
+        for cluster in await query.overview(query.names):
+            name, severities = cluster.name, Counter(each.severity for each in cluster.incidents.incidents)
+            extents[name] = cluster.visibility.extent
             for severity in RANK:
                 incidents.labels(name, severity).set(severities[severity])
-            if brief.age_seconds is not None:
-                age.labels(name).set(brief.age_seconds)
+            if cluster.age_seconds is not None:
+                age.labels(name).set(cluster.age_seconds)
             # Old figures must not pass for new ones.
-            if (state := brief.state) and not brief.stale:
+            if (state := cluster.state) and not cluster.stale:
                 for node_state, count in state.nodes.by_state.items():
                     nodes.labels(name, node_state).set(count)
                 for job_state, count in (
@@ -51,8 +49,8 @@ async def fleet_gauges(reader: Reader) -> bytes:
                 for resource in state.resources.keys() & {"cpu", "gpu", "memory"}:
                     capacity.labels(name, resource).set(state.resources[resource].total)
                     allocated.labels(name, resource).set(state.resources[resource].allocated)
-        for receiver, key in (await receiver_keys(reader.store, reader.receivers)).items():
-            queued.labels(receiver).set(await reader.store.length(keys.outbox(key)))
+        for receiver, count in (await query.queued_notices()).items():
+            queued.labels(receiver).set(count)
     for name, found in extents.items():
         for extent in get_args(Extent):
             visible.labels(name, extent).set(extent == found)

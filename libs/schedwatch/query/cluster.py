@@ -1,0 +1,187 @@
+"""One cluster at one time, and the questions that it answers."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from heapq import nlargest
+from typing import Self
+
+from msgspec import Struct
+
+from schedwatch.alerting.judge import Decision, situations_now
+from schedwatch.alerting.lifecycle import Incident
+from schedwatch.analysis.analysis import Analysis
+from schedwatch.analysis.snapshot import summarise
+from schedwatch.analysis.visibility import Evidence, Visibility, visibility
+from schedwatch.model.errors import SchedwatchError
+from schedwatch.model.observation import Job, Observation
+from schedwatch.model.snapshot import ClusterState, Snapshot
+from schedwatch.model.typed_names import no_such
+from schedwatch.query.answer import Detailed
+from schedwatch.query.decisions import Explanation, margin_of
+from schedwatch.query.incidents import IncidentList, OpenIncident, as_incident, list_incidents
+from schedwatch.query.jobs import NotWaiting, PendingList, PendingScope, Waiting, explain_job, find_job, list_pending
+from schedwatch.query.nodes import (
+    BucketList,
+    NodeAnswer,
+    NodeFill,
+    NodeList,
+    list_buckets,
+    list_nodes,
+    node_fills,
+    nodes_in,
+    one_node,
+)
+from schedwatch.query.queues import QueueAnswer, QueueList, list_queues, one_queue
+from schedwatch.replay.pipeline import Rules
+from schedwatch.replay.timeline import SessionResult, Timeline
+from schedwatch.state.polls import LastPoll
+
+
+class ClusterHeader(Struct):
+    """What comes before each answer about a cluster: how far it can be trusted."""
+
+    cluster: str
+    at: datetime | None
+    watched: bool
+    error: str | None
+    visibility: Visibility
+
+
+class ClusterStatus(Detailed["Cluster"]):
+    """A cluster's figures and incidents."""
+
+    snapshot: ClusterState | None
+    incidents: list[OpenIncident]
+
+
+@dataclass(kw_only=True)
+class Cluster:
+    """A cluster as the store, one poll or a recording shows it. It is worked out only as far as a question needs."""
+
+    name: str
+    rules: Rules
+    now: datetime
+    visibility: Visibility
+    # The error of the last poll, if it failed, and the analysis of the last good observation.
+    error: str | None
+    analysis: Analysis | None = None
+    # From a watcher or a recording. Without them, figures and incidents are worked out from the analysis.
+    last_poll: LastPoll | None = None
+    snapshot: Snapshot | None = None
+    judged_at: datetime | None = None
+    judged_incidents: Sequence[Incident] = ()
+    # Ends the message on a name that is not there.
+    where: str = "now"
+
+    @classmethod
+    def recorded(cls, timeline: Timeline, session: SessionResult) -> Self:
+        rules, observation = timeline.rules_of(session.cluster), timeline.observation(session)
+        analysis = Analysis(observation, rules.snapshot) if observation else None
+        return cls(
+            name=session.cluster,
+            rules=rules,
+            now=session.at,
+            visibility=visibility(evidence_of(analysis, session.error, session.at)),
+            error=session.error,
+            analysis=analysis,
+            judged_at=session.at,
+            judged_incidents=session.incidents,
+            where="at this session",
+        )
+
+    @property
+    def observation(self) -> Observation:
+        return self._analysed.observation
+
+    @property
+    def _analysed(self) -> Analysis:
+        if self.analysis is None:
+            raise SchedwatchError("no poll has worked yet")
+        return self.analysis
+
+    @property
+    def at(self) -> datetime | None:
+        """The time of its figures."""
+        return self.snapshot.at if self.snapshot else self.observation.at if self.analysis else None
+
+    @property
+    def age_seconds(self) -> float | None:
+        return max(0, (self.now - self.at).total_seconds()) if self.at else None
+
+    @property
+    def stale(self) -> bool:
+        """Whether its figures are not those of the present."""
+        return self.visibility.extent == "none"
+
+    @cached_property
+    def state(self) -> ClusterState | None:
+        return self.snapshot.state if self.snapshot else summarise(self.analysis) if self.analysis else None
+
+    @cached_property
+    def incidents(self) -> IncidentList:
+        if self.judged_at:
+            return list_incidents(self.name, self.judged_incidents, self.judged_at)
+        at = self.at or self.now
+        snapshot = Snapshot(cluster=self.name, at=at, error=self.error, state=None if self.error else self.state)
+        return list_incidents(
+            None, [as_incident(each, at) for each in situations_now(snapshot, self.rules.tunings)], at
+        )
+
+    def header(self) -> ClusterHeader:
+        return ClusterHeader(self.name, self.at, self.last_poll is not None, self.error, self.visibility)
+
+    def status(self) -> ClusterStatus:
+        return ClusterStatus(self.state, self.incidents.incidents).with_detail(self)
+
+    def node_names(self, queues: Sequence[str] = ()) -> Collection[str]:
+        return nodes_in(self._analysed, queues)
+
+    def nodes(self, queues: Sequence[str] = (), only: Collection[str] = ()) -> NodeList:
+        return list_nodes(self._analysed, queues, only)
+
+    def node(self, name: str) -> NodeAnswer:
+        if name not in (nodes := nodes_in(self._analysed, ())):
+            raise SchedwatchError(no_such("node", [name], self.where, nodes))
+        return one_node(self._analysed, nodes[name])
+
+    def buckets(self, queues: Sequence[str] = (), only: Collection[str] = ()) -> BucketList:
+        return list_buckets(self._analysed, queues, only)
+
+    def node_fills(self) -> Iterator[NodeFill]:
+        return node_fills(self._analysed)
+
+    def queue_names(self) -> Collection[str]:
+        return self._analysed.queues
+
+    def queues(self, only: Collection[str] = ()) -> QueueList:
+        return list_queues(self._analysed, only)
+
+    def queue(self, name: str) -> QueueAnswer:
+        if name not in self.queue_names():
+            raise SchedwatchError(no_such("queue", [name], self.where, self.queue_names()))
+        return one_queue(self._analysed, name)
+
+    def pending(self, scope: PendingScope | None = None, limit: int | None = None) -> PendingList:
+        return list_pending(self._analysed, scope or PendingScope((), (), self.visibility.extent == "whole"), limit)
+
+    def why(self, job_id: str) -> Waiting | NotWaiting | None:
+        """None if there is no such job."""
+        members = find_job(self.observation, job_id)
+        return explain_job(self._analysed, members) if members else None
+
+    def recent_exits(self, count: int) -> list[Job]:
+        """Failures first."""
+        return nlargest(count, self._analysed.job_index.exits, key=lambda job: (job.state == "failed", job.ended_at))
+
+    def explain(self, decision: Decision) -> Explanation:
+        by_scope = {(each.situation.scenario, each.situation.scope): each for each in self.judged_incidents}
+        settings = self.rules.tunings[decision.scenario].of(decision.scope)
+        margin = None if self.error else margin_of(decision, self._analysed)
+        return Explanation(decision, by_scope.get((decision.scenario, decision.scope)), settings, margin)
+
+
+def evidence_of(analysis: Analysis | None, error: str | None, polled_at: datetime) -> Evidence | None:
+    """Of the last poll, whether or not it worked."""
+    return Evidence(at=polled_at, error=error) if error else analysis.evidence if analysis else None

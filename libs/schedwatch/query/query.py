@@ -1,0 +1,179 @@
+"""The one way to read clusters, and schedwatch itself."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+
+from schedwatch.alerting.scenarios import self_health
+from schedwatch.analysis.analysis import Analysis
+from schedwatch.analysis.job_history import with_job_history
+from schedwatch.analysis.visibility import visibility
+from schedwatch.config.loading import Config
+from schedwatch.model.errors import OutageError
+from schedwatch.model.observation import Observation
+from schedwatch.model.privacy import Privacy
+from schedwatch.query.analysis_cache import AnalysisCache
+from schedwatch.query.cluster import Cluster, evidence_of
+from schedwatch.query.fleet import ClusterTrend, Fleet, list_fleet, trend_of
+from schedwatch.query.incidents import IncidentTimeline, TimelineEntry
+from schedwatch.query.own_status import OwnStatus, read_own_status
+from schedwatch.query.polling import poll_once
+from schedwatch.schedulers.source import ClusterSettings
+from schedwatch.state import polls, privacy, reading
+from schedwatch.state.reading import StoredCluster
+from schedwatch.state.roster import ESSENTIAL
+from schedwatch.state.visibility import LastJudged, visibility_now
+from schedwatch.store import Store
+
+
+class Query:
+    """Answers questions from a store, which may be missing if `may_poll` is set.
+
+    With `may_poll`, as in a command, a cluster's answers come from the watcher's latest observation, or from one poll
+    if no watcher runs. Without it, as in a server, they come from what detect last judged, however old that is.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        store: Store | None,
+        *,
+        may_poll: bool = False,
+        warn: Callable[[str], None] = lambda _: None,
+        clusters: Sequence[str] = (),
+        frozen_at: datetime | None = None,
+    ) -> None:
+        """`clusters` and `frozen_at` stand in for the configured clusters and the clock, for the demo."""
+        self.config, self._store, self._may_poll, self.warn, self.frozen_at = config, store, may_poll, warn, frozen_at
+        self.names = clusters or [cluster.name for cluster in config.select()]
+        self.receivers = [receiver.name for receiver in config.receivers_or_terminal()]
+        self._analyses = AnalysisCache(config)
+        self.offer = self._analyses.offer
+
+    @property
+    def store(self) -> Store:
+        if self._store is None:
+            raise OutageError("no watcher has stored anything")
+        return self._store
+
+    def now(self) -> datetime:
+        return self.frozen_at or datetime.now(UTC)
+
+    async def cluster(self, name: str) -> Cluster:
+        return (await self.clusters(name))[0]
+
+    async def clusters(self, only: str | None = None) -> list[Cluster]:
+        """The one that is named, or all."""
+        if self._may_poll:
+            return await self._latest(self.config.select(only))
+        clusters = await self.overview([only] if only else self.names)
+        for cluster in clusters:
+            if cluster.at:
+                cluster.analysis = await self._analyses.get(self.store, cluster.name, cluster.at)
+        return clusters
+
+    async def overview(self, names: Sequence[str]) -> list[Cluster]:
+        """As detect last judged them. It loads no observation, so these have no answers about nodes and jobs."""
+        found, now = await reading.read_clusters(self.store, names), self.now()
+        return [
+            Cluster(
+                name=name,
+                rules=self.config.rules_of(name),
+                now=now,
+                visibility=visibility_now(last_poll, judged, now),
+                error=last_poll.error if last_poll else None,
+                last_poll=last_poll,
+                snapshot=snapshot,
+                judged_at=(record and record.at) or now,
+                judged_incidents=record.incidents if record and record.at else (),
+            )
+            for name, (last_poll, judged, record, snapshot) in zip(names, found, strict=True)
+        ]
+
+    async def _latest(self, clusters: Sequence[ClusterSettings]) -> list[Cluster]:
+        found: dict[str, tuple[Observation | None, str | None, StoredCluster]] = {}
+        try:
+            for name in [cluster.name for cluster in clusters if self._store]:
+                if await reading.is_watched(self.store, name, self.now()):
+                    (stored,) = await reading.read_clusters(self.store, [name])
+                    error = stored.last_poll.error if stored.last_poll else None
+                    found[name] = await polls.read_observation(self.store, name), error, stored
+        except OutageError as outage:
+            self.warn(f"the store cannot be read, so this is from one poll: {outage}")
+        for polled in await poll_once([cluster for cluster in clusters if cluster.name not in found]):
+            window = self.config.rules_of(polled.cluster).snapshot.exit_window
+            observation = None if polled.error else with_job_history(None, polled, window)
+            found[polled.cluster] = observation, polled.error, StoredCluster()
+        return [self._observed(cluster.name, *found[cluster.name]) for cluster in clusters]
+
+    def _observed(
+        self, name: str, observation: Observation | None, error: str | None, stored: StoredCluster
+    ) -> Cluster:
+        (last_poll, judged, record, _), rules, now = stored, self.config.rules_of(name), self.now()
+        analysis = Analysis(observation, rules.snapshot) if observation else None
+        evidence = evidence_of(analysis, error, last_poll.at if last_poll else now)
+        # Of the observation that answers come from, unless the incidents are out of date.
+        seen = visibility_now(last_poll, judged, now)
+        if error or not judged or seen.extent != "none":
+            latest = LastJudged(evidence, judged.unseen_since if judged else None) if evidence else None
+            seen = visibility_now(last_poll, latest, now) if last_poll else visibility(evidence)
+        return Cluster(
+            name=name,
+            rules=rules,
+            now=now,
+            visibility=seen,
+            error=error,
+            analysis=analysis,
+            last_poll=last_poll,
+            judged_at=record.at if record else None,
+            judged_incidents=record.incidents if record else (),
+        )
+
+    async def last_observed(self, name: str) -> Cluster | None:
+        """As a watcher last saw it, even if none runs now."""
+        observation = await reading.read_observation_if_readable(self.store, name)
+        return self._observed(name, observation, None, StoredCluster()) if observation else None
+
+    async def fleet(self) -> Fleet:
+        return list_fleet(await self.overview(self.names))
+
+    async def trend(self, cluster: Cluster) -> ClusterTrend:
+        return trend_of(cluster, await reading.read_trend(self.store, cluster.name))
+
+    async def incident(self, incident: str) -> tuple[IncidentTimeline, Cluster | None] | None:
+        """With its cluster, unless it is about schedwatch itself. None if it is not announced yet, or long over."""
+        state, receipts = await reading.read_deliveries(self.store, incident, self.receivers)
+        if state is None:
+            return None
+        cluster, current = None, None
+        if state.latest.scenario != self_health.SCENARIO.name:
+            (cluster,) = await self.overview([state.latest.cluster])
+            current = next((each for each in cluster.incidents.incidents if each.incident == incident), None)
+        entries = [
+            TimelineEntry(notice, {name: at for name, each in receipts.items() if (at := each.taken_at(notice.id))})
+            for notice in state.history
+        ]
+        return IncidentTimeline(state.latest, current, entries, state.held), cluster
+
+    async def own_status(
+        self, services: Sequence[str] = ESSENTIAL, receivers: Sequence[str] | None = None
+    ) -> OwnStatus:
+        if self._store is None:
+            return OwnStatus(services={}, receivers=[])
+        return await read_own_status(self._store, services, self.receivers if receivers is None else receivers)
+
+    async def queued_notices(self) -> dict[str, int]:
+        return await reading.read_queued(self.store, self.receivers)
+
+    async def hides_jobs(self) -> bool:
+        """Whether the store holds jobs that a scheduler hides from ordinary users."""
+        configured = {each.name: each.hides_jobs for each in self.config.select() if each.name in self.names}
+        if any(configured.values()):
+            return True
+        # Where the configuration cannot tell, the cluster's reader has stored the answer.
+        asked = [name for name, hides in configured.items() if hides is None]
+        known = await privacy.read(self.store, asked)
+        if unknown := [name for name in asked if name not in known]:
+            # A cluster that has never been seen has nothing to hide. One that an earlier release saw may have.
+            seen = [cluster.name for cluster in await self.overview(unknown) if cluster.snapshot]
+            known |= dict.fromkeys(seen, Privacy()) | await privacy.read(self.store, seen)
+        return any(each.private for each in known.values())

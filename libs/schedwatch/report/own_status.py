@@ -1,0 +1,47 @@
+"""schedwatch itself: its services, its receivers and its silences."""
+
+from schedwatch.alerting.silences import Silence
+from schedwatch.model import words
+from schedwatch.query.own_status import OwnStatus
+from schedwatch.query.silences import SilenceList
+from schedwatch.report.blocks import Block, Facts, Table
+from schedwatch.state.deliveries import MAX_QUEUED, ReceiverStatus
+
+
+def _condition(status: ReceiverStatus) -> str:
+    notes = []
+    if status.trouble:
+        notes.append(f"failing since {words.moment(status.trouble.since)}: {status.trouble.error}")
+    if status.queued >= MAX_QUEUED:
+        notes.append("its queue is full, and new notices are left out")
+    if status.refused:
+        notes.append(f"last refusal: {status.last_refusal}; send again with: schedwatch notify resend {status.name}")
+    return "; ".join(notes) or "ok"
+
+
+def describe_own_status(answer: OwnStatus, *, only_troubled_receivers: bool = False) -> list[Block]:
+    facts = [
+        ("Services", ", ".join(f"{name} {count}" for name, count in (answer.services or {}).items() if count)),
+        ("NOT RUNNING", ", ".join(answer.missing) + "; no notice can get through" if answer.missing else ""),
+        ("Dead letters", f"{answer.dead_letters:,}; see schedwatch dead-letters list" if answer.dead_letters else ""),
+        *(
+            ("Lost", f"{loss.messages:,} {loss.topic} by {words.moment(loss.at)}: an outage outlasted the retention")
+            for loss in answer.lost or ()
+        ),
+    ]
+    rows = [
+        [each.name, f"{each.queued:,}", f"{each.refused:,}", _condition(each)]
+        for each in answer.receivers or ()
+        if each.trouble or each.refused or not only_troubled_receivers
+    ]
+    return [Facts(facts), Table(["receiver", "queued", "refused", "state"], rows)]
+
+
+def describe_silences(answer: SilenceList) -> list[Block]:
+    def scope(silence: Silence) -> str:
+        named = ((name, getattr(silence, name)) for name in ("cluster", "scenario", "queue", "nodes"))
+        return ", ".join(f"{name} {value}" for name, value in named if value) or "everything"
+
+    now = answer.detail
+    rows = [[one.id, scope(one), words.duration(one.ends_at - now), one.by, one.comment] for one in answer.silences]
+    return [Table(["id", "holds", "ends in", "by", "comment"], rows, "Nothing is silenced.")]

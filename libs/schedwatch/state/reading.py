@@ -1,0 +1,86 @@
+"""Reads, for those who ask questions, what the services have stored."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
+
+from schedwatch.alerting.judge import ClusterRecord
+from schedwatch.alerting.routing import DeliveryState
+from schedwatch.model.codec import UnreadableError
+from schedwatch.model.observation import Observation
+from schedwatch.model.packing import unpack_observation
+from schedwatch.model.snapshot import Snapshot
+from schedwatch.state import keys
+from schedwatch.state.deliveries import Receipts, receiver_keys
+from schedwatch.state.polls import LastPoll
+from schedwatch.state.snapshots import Trend
+from schedwatch.state.visibility import LastJudged
+from schedwatch.store import Store
+from schedwatch.store.records import fetch, load, load_with
+
+
+class StoredCluster(NamedTuple):
+    """The small records of a cluster. Its observation is large, and is read apart."""
+
+    last_poll: LastPoll | None = None
+    judged: LastJudged | None = None
+    record: ClusterRecord | None = None
+    snapshot: Snapshot | None = None
+
+
+async def read_clusters(store: Store, clusters: Sequence[str]) -> list[StoredCluster]:
+    keys_of = (keys.last_poll, keys.last_judged, keys.incident_record, keys.snapshot)
+    wanted = [key_of(cluster) for cluster in clusters for key_of in keys_of]
+    stored = iter(zip(wanted, await store.get(*wanted), strict=True))
+    return [
+        StoredCluster(
+            load(*next(stored), LastPoll),
+            load(*next(stored), LastJudged),
+            load(*next(stored), ClusterRecord),
+            load(*next(stored), Snapshot),
+        )
+        for _ in clusters
+    ]
+
+
+async def is_watched(store: Store, cluster: str, now: datetime) -> bool:
+    lease, stored = await store.get(keys.poll_lease(cluster), key := keys.last_poll(cluster))
+    if (poll := load(key, stored, LastPoll)) is None:
+        return False
+    # With ingest dead, the watchdog still writes it, and the incidents that it keeps open still count.
+    return bool(lease) or (poll.by_watchdog and abs(now - poll.written_at) < poll.fresh_for)
+
+
+async def read_observation_in_thread(store: Store, cluster: str) -> Observation | None:
+    """For a server, which has to go on answering while a large one is unpacked."""
+    (packed,) = await store.get(key := keys.observation(cluster))
+    return await asyncio.to_thread(load_with, key, packed, unpack_observation)
+
+
+async def read_observation_if_readable(store: Store, cluster: str) -> Observation | None:
+    """For a reader that can do without it, even if a newer release wrote it."""
+    (packed,) = await store.get(keys.observation(cluster))
+    with suppress(UnreadableError):
+        return unpack_observation(packed) if packed else None
+    return None
+
+
+async def read_trend(store: Store, cluster: str) -> Trend:
+    return await fetch(store, keys.trend(cluster), Trend) or Trend()
+
+
+async def read_deliveries(
+    store: Store, incident: str, receivers: Sequence[str]
+) -> tuple[DeliveryState | None, dict[str, Receipts]]:
+    """Also gives each receiver's receipts, by its name."""
+    by_name = await receiver_keys(store, receivers)
+    wanted = [keys.delivery_state(incident), *(keys.receipts(key, incident) for key in by_name.values())]
+    state, *receipts = zip(wanted, await store.get(*wanted), strict=True)
+    found = zip(by_name, (load(*each, Receipts) for each in receipts), strict=True)
+    return load(*state, DeliveryState), {name: each for name, each in found if each}
+
+
+async def read_queued(store: Store, receivers: Sequence[str]) -> dict[str, int]:
+    return {name: await store.length(keys.outbox(key)) for name, key in (await receiver_keys(store, receivers)).items()}

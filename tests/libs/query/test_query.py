@@ -1,0 +1,93 @@
+"""One cluster gives the same answers from one poll, from a watcher's store and from a recording."""
+
+import asyncio
+import json
+
+import msgspec
+import pytest
+
+from schedwatch.config.loading import load_config
+from schedwatch.model.errors import SchedwatchError
+from schedwatch.query.cluster import Cluster
+from schedwatch.query.lookup import Lookup
+from schedwatch.query.query import Query
+from schedwatch.replay.pipeline import Pipeline
+from schedwatch.replay.recording import FeedFile, read_recording
+from schedwatch.replay.timeline import Timeline
+from schedwatch.runtime.connections import scratch_store, using_store
+from tests.support import feeds, watching
+from tests.support.processes import wait_until
+from tests.support.world import configure
+
+
+@pytest.fixture
+def feed(write):
+    nodes = [feeds.worker("n1"), feeds.worker("n2", "drained", reason="bad disk")]
+    jobs = [feeds.pending("1", cpu=99, other_queues=["gpu"]), feeds.pending("2") | feeds.running("2", node="n1")]
+    queues = [{"name": "normal"}, {"name": "gpu"}]
+    return write(feeds.line(feeds.now(), full=True, nodes=nodes, queues=queues, jobs=jobs), "feed.jsonl")
+
+
+@pytest.fixture
+def config(write, feed):
+    return load_config(write(f'{watching.LISTEN}[[cluster]]\nname = "alpha"\nscheduler = "feed"\npath = "{feed}"\n'))
+
+
+@pytest.fixture
+async def polled(config):
+    return await Query(config, None, may_poll=True).cluster("alpha")
+
+
+def encoded(answer):
+    return json.loads(msgspec.json.encode(answer))
+
+
+def answers_of(cluster):
+    return encoded([cluster.nodes(), cluster.node("n1"), cluster.queues(), cluster.pending(), cluster.why("2")])
+
+
+def test_a_poll_a_watcher_and_a_recording_give_the_same_answers(config, feed, polled, launch):
+    async def stored(may_poll):
+        async with using_store(config) as store:
+            return await Query(config, store, may_poll=may_poll).cluster("alpha")
+
+    timeline = Timeline(read_recording(FeedFile(feed, pytest.fail), "alpha"), Pipeline(config.rules_of))
+    recorded = Cluster.recorded(timeline, timeline.after(0))
+    watcher = launch("run", "-c", config.path)
+    wait_until(lambda: watcher.get("/api/cluster/alpha/node/n1")[0] == 200, "a judged observation")
+    for_a_command, for_a_server = asyncio.run(stored(True)), asyncio.run(stored(False))
+
+    assert [each.header().watched for each in (polled, for_a_command, for_a_server)] == [False, True, True]
+    assert [group["nodes"] for group in answers_of(polled)[0]["nodes"]] == ["n2", "n1"]
+    assert [answers_of(each) for each in (recorded, for_a_command, for_a_server)] == [answers_of(polled)] * 3
+
+
+async def test_only_a_query_that_may_poll_asks_the_scheduler(slurm):
+    config, store = configure(watching.cluster(slurm)), scratch_store()
+    unseen = await Query(config, store).cluster("alpha")
+    assert (unseen.stale, unseen.state, unseen.incidents.incidents, slurm.requests) == (True, None, [], [])
+    seen = await Query(config, store, may_poll=True).cluster("alpha")
+    assert (seen.stale, seen.header().watched) == (False, False)
+    assert ("worker_health", None) in [(each.scenario, each.incident) for each in seen.incidents.incidents]
+
+
+def test_what_only_the_text_needs_stays_out_of_the_json(polled):
+    (job,) = polled.pending().jobs
+    assert job.detail.queues == ("normal", "gpu")
+    assert " ".join(encoded(job)) == "id queue user tasks waited_seconds request reason cause stalled"
+
+
+def test_a_node_and_a_queue_keep_their_empty_fields_in_json(polled):
+    assert (encoded(polled.node("n1"))["node"]["reason"], encoded(polled.queue("normal"))["queue"]["skew"]) == (
+        "",
+        None,
+    )
+
+
+def test_names_that_are_missing_are_named_and_the_rest_are_answered(polled):
+    warnings = []
+    answers = Lookup([polled], warnings.append).why(["1,9"])
+    assert (warnings, answers.complete) == (["there is no job 9 on alpha"], False)
+    assert [job["id"] for job in encoded(answers.as_json())["clusters"][0]["jobs"]] == ["1"]
+    with pytest.raises(SchedwatchError, match=r"no queue normall on alpha; did you mean normal\?"):
+        Lookup([polled], warnings.append).queues(["normall"])
