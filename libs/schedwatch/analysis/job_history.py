@@ -34,7 +34,7 @@ def _reason_logs(previous: Observation, current: Observation) -> dict[str, Reaso
         # A task that leaves its array's record takes the log along.
         log = current.reason_logs.get(key) or earlier.get(key) or earlier.get(job.array, ())
         for entry in log:
-            if entry.since_look is not None and entry.reason == job.reason:
+            if entry.since_poll is not None and entry.reason == job.reason:
                 break
         else:
             if key not in current.reason_logs:
@@ -44,15 +44,15 @@ def _reason_logs(previous: Observation, current: Observation) -> dict[str, Reaso
 
 
 def _with_new_reason(log: ReasonLog, reason: Reason | None, previous: Observation, current: Observation) -> ReasonLog:
-    look = previous.look + 1
+    poll_number = previous.look + 1
     entries = [entry.closed(previous) for entry in log]
     for position, entry in enumerate(entries):
         if entry.reason == reason:
-            entries[position] = ReasonEntry(reason, entry.first_at, entry.count, look)
+            entries[position] = ReasonEntry(reason, entry.first_at, entry.count, poll_number)
             return tuple(entries)
     if len(entries) >= MAX_LOG_ENTRIES:
         entries.remove(min(entries, key=lambda entry: entry.last_at or current.at))
-    return (*entries, ReasonEntry(reason, current.at, 0, look))
+    return (*entries, ReasonEntry(reason, current.at, 0, poll_number))
 
 
 def _earlier_exits(previous: Observation, current: Observation, window: timedelta) -> dict[str, Job]:

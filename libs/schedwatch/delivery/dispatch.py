@@ -25,6 +25,8 @@ _MAX_UNPUBLISHED = 10_000
 
 
 class Dispatcher:
+    """Routes an incident's notices, and stores what that queues in one step."""
+
     def __init__(self, bus: Bus, store: Store, wake: Callable[[str], None]) -> None:
         self._bus, self._store, self._wake = bus, store, wake
         self._unpublished: deque[DeliveryEvent] = deque(maxlen=_MAX_UNPUBLISHED)

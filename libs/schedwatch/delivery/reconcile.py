@@ -29,6 +29,8 @@ _RESOLVE_IN_DOUBT = timedelta(hours=1)
 
 
 class Reconciler:
+    """Compares the open incidents with what each receiver was told, and queues the difference."""
+
     def __init__(self, bus: Bus, store: Store, dispatcher: Dispatcher) -> None:
         self._bus, self._store, self._dispatcher = bus, store, dispatcher
         self._incidents = incidents.IncidentStore(bus, store)

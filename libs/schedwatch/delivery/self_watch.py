@@ -36,11 +36,15 @@ _SAMPLE = 100
 
 @dataclass(frozen=True)
 class Heartbeat:
+    """The URL that is called for as long as schedwatch works, and how often."""
+
     url: Secret
     every: timedelta
 
 
 class SelfWatch:
+    """Tells of schedwatch's own trouble, and sends the heartbeat."""
+
     def __init__(
         self,
         notify: Notifier,

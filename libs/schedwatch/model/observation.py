@@ -1,4 +1,4 @@
-"""One whole look at one cluster, in terms that fit every scheduler."""
+"""A cluster as one poll finds it, in terms that fit every scheduler."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -27,10 +27,12 @@ Failure = Literal["node_failure", "out_of_memory"]
 
 
 class Record(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Records share their dicts with each other and with earlier looks: never change one in place."""
+    """Records share their dicts with each other and with earlier observations: never change one in place."""
 
 
 class Node(Record, frozen=True, kw_only=True):
+    """A machine that runs jobs."""
+
     name: str
     state: NodeState = "unknown"
     reason: str = ""
@@ -85,6 +87,8 @@ class Needs(Record, frozen=True, kw_only=True):
 
 
 class Job(Record, frozen=True, kw_only=True):
+    """A job or a pod, or all the pending tasks of one array."""
+
     id: str
     state: JobState
     queue: str = ""
@@ -135,6 +139,8 @@ class Job(Record, frozen=True, kw_only=True):
 
 
 class Reservation(Record, frozen=True, kw_only=True):
+    """Nodes that are set aside for a time."""
+
     name: str
     nodes: str = ""
     starts_at: Instant
@@ -145,7 +151,7 @@ class Reservation(Record, frozen=True, kw_only=True):
 class ReasonEntry(Struct, frozen=True, array_like=True, gc=False):
     """One distinct reason in a job's log.
 
-    The current entry has `since_look` in place of `last_at`, so that it stays the same record for as
+    The current entry has `since_poll` in place of `last_at`, so that it stays the same record for as
     long as the reason holds.
     """
 
@@ -153,13 +159,13 @@ class ReasonEntry(Struct, frozen=True, array_like=True, gc=False):
     # None where the scheduler keeps the log, and does not say.
     first_at: Instant | None
     count: int = 0
-    since_look: int | None = None
+    since_poll: int | None = None
     last_at: Instant | None = None
 
     def closed(self, last_seen: "Observation") -> "ReasonEntry":
-        if self.since_look is None:
+        if self.since_poll is None:
             return self
-        count = self.count + last_seen.look - self.since_look + 1
+        count = self.count + last_seen.look - self.since_poll + 1
         return ReasonEntry(self.reason, self.first_at, count, last_at=last_seen.at)
 
 
@@ -179,6 +185,8 @@ class Hints(Record, frozen=True, kw_only=True):
 
 
 class Observation(Struct, frozen=True, kw_only=True, gc=False):
+    """The result of one poll of one cluster."""
+
     version: int = 1
     cluster: str
     at: Instant
@@ -200,7 +208,7 @@ class Observation(Struct, frozen=True, kw_only=True, gc=False):
     refused: int = 0
     refused_jobs: int = 0
     refusal: str = ""
-    # What this look could not read, in words.
+    # What this poll could not read, in words.
     gaps: tuple[str, ...] = ()
     # What its scheduler never shows, such as "node readiness".
     unwatched: tuple[str, ...] = ()
@@ -211,7 +219,7 @@ class Observation(Struct, frozen=True, kw_only=True, gc=False):
     # Whether the scheduler hides its users' jobs from each other, or may do so.
     private: bool = False
 
-    # Carried forward by ingest. `look` numbers the good polls.
+    # Carried forward by ingest. `look` numbers the good polls; recordings store it by that name.
     look: int = 0
     reason_logs: dict[str, tuple[ReasonEntry, ...]] = {}
     earlier_exits: dict[str, Job] = {}

@@ -1,7 +1,7 @@
 """Observations as bytes, on the bus and in the store.
 
-Each is whole, in two layers of msgpack + zstd: a base, which is an earlier look, and what has changed since.
-Few records change between polls, so a sender packs the base once for several looks, and a receiver that
+Each is whole, in two layers of msgpack + zstd: a base, which is an earlier one, and what has changed since.
+Few records change between polls, so a sender packs the base once for several polls, and a receiver that
 has seen it before need not unpack it again.
 """
 
@@ -85,6 +85,8 @@ class Packer:
 
 
 class Unpacker:
+    """Unpacks observations, and keeps recent bases so that each is decoded once."""
+
     def __init__(self) -> None:
         # By the hash of its bytes: a base, and when it was last used.
         self._bases: dict[int, tuple[Observation, float]] = {}

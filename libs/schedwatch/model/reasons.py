@@ -53,6 +53,8 @@ EXPECTED_CODES: frozenset[ReasonCode] = frozenset({"limit_user", "held", "depend
 
 
 class Reason(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Why a job waits: our code for it, and the scheduler's own words."""
+
     code: ReasonCode
     raw: str = ""
     inferred: bool = False

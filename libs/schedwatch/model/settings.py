@@ -38,6 +38,8 @@ _VARIABLE = re.compile(r"\$[A-Z][A-Z0-9_]{2,}(?![\w$])|(?<!\S)(?:\$[A-Za-z_]\w*|
 
 
 class Duration(timedelta):
+    """A length of time, as people type it: 90s, 5m, 1h30m."""
+
     @classmethod
     def parse(cls, text: object) -> Self:
         shown, typed = quoted(text, "that"), normalize("NFKC", str(text)).strip()

@@ -18,6 +18,8 @@ class Part(Struct, frozen=True, omit_defaults=True):
 
 
 class Usage(Part, frozen=True):
+    """How much of a resource there is, and how much of it is allocated."""
+
     total: Total
     allocated: Total
     foreign: Total = 0
@@ -36,6 +38,8 @@ class NodeGroup(Part, frozen=True, kw_only=True):
 
 
 class Nodes(Part, frozen=True, kw_only=True):
+    """A cluster's nodes, by their health."""
+
     total: int
     by_state: dict[NodeState, int]
     unhealthy: tuple[NodeGroup, ...] = ()
@@ -46,6 +50,8 @@ class Nodes(Part, frozen=True, kw_only=True):
 
 
 class StarvedJob(Part, frozen=True, kw_only=True):
+    """A job that keeps waiting while others start."""
+
     id: str
     queue: str
     user: str
@@ -82,6 +88,8 @@ class Stall(Part, frozen=True, kw_only=True):
 
 
 class Skew(Part, frozen=True, kw_only=True):
+    """Load that is spread unevenly over a queue's nodes."""
+
     # A resource, or "load".
     measure: str
     hot: int
@@ -93,6 +101,8 @@ class Skew(Part, frozen=True, kw_only=True):
 
 
 class QueueSummary(Part, frozen=True, kw_only=True):
+    """One queue's size, limits and waiting jobs."""
+
     name: str
     state: QueueState
     limits: dict[str, int] = {}
@@ -122,6 +132,8 @@ BurstCause = Literal["node", "user", "array", "exit_code", "cluster", "cannot_te
 
 
 class Attribution(Part, frozen=True, kw_only=True):
+    """What a burst of failed jobs is put down to."""
+
     cause: BurstCause
     # The nodes, user, array or exit status that is blamed.
     culprit: str = ""
@@ -145,6 +157,8 @@ class Exits(Part, frozen=True, kw_only=True):
 
 
 class Excess(Part, frozen=True, kw_only=True):
+    """A resource of which a node's jobs hold more than it has."""
+
     node: str
     resource: str
     held: Total
@@ -157,6 +171,8 @@ class Excess(Part, frozen=True, kw_only=True):
 
 
 class Overcommit(Part, frozen=True, kw_only=True):
+    """The nodes that hold more than they have."""
+
     nodes: str = ""
     worst: tuple[Excess, ...] = ()
     # Nodes that seem to hold too much, but whose state does not allow a verdict.
@@ -164,11 +180,15 @@ class Overcommit(Part, frozen=True, kw_only=True):
 
 
 class HiddenJobs(Part, frozen=True, kw_only=True):
+    """The sign that jobs are hidden: nodes hold more CPUs than the visible jobs explain."""
+
     allocated_cpu: Total
     explained_cpu: Total
 
 
 class ClusterState(Part, frozen=True, kw_only=True):
+    """The analysis of a good poll."""
+
     nodes: Nodes
     resources: dict[str, Usage]
     running: int
@@ -187,6 +207,8 @@ class ClusterState(Part, frozen=True, kw_only=True):
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
+    """What one observation shows, in a size that does not grow with its jobs."""
+
     version: int = 1
     cluster: str
     at: datetime

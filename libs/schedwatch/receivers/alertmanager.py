@@ -22,6 +22,8 @@ _REPEAT_END_FOR = timedelta(minutes=15)
 
 
 class AlertmanagerSettings(ReceiverSettings, frozen=True, kw_only=True):
+    """A [[receiver]] of type alertmanager."""
+
     # Every peer of a cluster of Alertmanagers, separated by spaces.
     url: Secret
     resend: Duration = Duration(minutes=1)

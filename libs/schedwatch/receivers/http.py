@@ -21,6 +21,8 @@ _MAX_ANSWER_BYTES = 2**20
 
 
 class Poster:
+    """Posts a body, and turns a bad answer into a retry or a refusal."""
+
     def __init__(self, timeout: timedelta) -> None:
         self._seconds = timeout.total_seconds()
         self._session: aiohttp.ClientSession | None = None
@@ -113,6 +115,8 @@ def header_value(secret: Secret) -> str:
 
 
 class HttpChannel(Channel):
+    """A channel that sends by HTTP."""
+
     def __init__(self, settings: ReceiverSettings) -> None:
         self._poster = Poster(settings.timeout)
 

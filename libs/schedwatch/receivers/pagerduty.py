@@ -15,6 +15,8 @@ _EVENTS = Secret("url", value="https://events.pagerduty.com/v2/enqueue")
 
 
 class PagerDutySettings(ReceiverSettings, frozen=True, kw_only=True):
+    """A [[receiver]] of type pagerduty."""
+
     routing_key: Secret
     url: Secret = _EVENTS
     min_severity: Severity = "critical"

@@ -21,6 +21,8 @@ from schedwatch.store import Store
 
 
 class RetryLaterError(SchedwatchError):
+    """The receiver cannot take these notices now, and may later."""
+
     def __init__(self, cause: str, after_seconds: float = 0) -> None:
         super().__init__(cause)
         self.after_seconds = after_seconds

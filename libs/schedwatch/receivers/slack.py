@@ -16,6 +16,8 @@ from schedwatch.receivers.slack_bot import Bot
 
 
 class SlackSettings(ReceiverSettings, frozen=True, kw_only=True):
+    """A [[receiver]] of type slack."""
+
     batch: ClassVar[int] = MAX_NOTICES
 
     url: Secret | None = None

@@ -58,6 +58,8 @@ class Post(Struct, kw_only=True):
 
 
 class Bot(HttpChannel):
+    """A channel through Slack's Web API."""
+
     def __init__(
         self, settings: ReceiverSettings, api_url: str, token: Secret, channel: str, site: Site, state: ChannelState
     ) -> None:

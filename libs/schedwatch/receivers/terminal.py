@@ -18,6 +18,8 @@ _COLOURS = {"CRITICAL": "1;31", "WARNING": "1;33", "INFO": "1;36", "RESOLVED": "
 
 
 class TerminalSettings(ReceiverSettings, frozen=True, kw_only=True):
+    """A [[receiver]] of type terminal."""
+
     json: bool = False
 
     def open(self, site: Site, state: ChannelState) -> Channel:

@@ -21,6 +21,8 @@ _CREDENTIAL = re.compile("auth|cookie|credential|key|pass|secret|sig|token", re.
 
 
 class WebhookSettings(ReceiverSettings, frozen=True, kw_only=True):
+    """A [[receiver]] of type webhook."""
+
     url: Secret
     secret: Secret | None = None
     headers: dict[str, str] = {}

@@ -23,6 +23,8 @@ def load_ca_file(ca_file: Path | None) -> ssl.SSLContext:
 
 
 class HttpClient:
+    """Gets replies from a scheduler's API. Whatever goes wrong is a PollError."""
+
     def __init__(self, url: str, tls: Callable[[], ssl.SSLContext]) -> None:
         self.url = url.rstrip("/")
         self._tls = tls

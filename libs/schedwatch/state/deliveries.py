@@ -66,6 +66,8 @@ class KnownReceivers(Struct):
 
 
 class ReceiverStatus(Struct, frozen=True):
+    """How deliveries to one receiver stand."""
+
     name: str
     queued: int
     trouble: DeliveryFailure | None

@@ -56,6 +56,8 @@ def _keeping(notices: Sequence[Notice], *, mark_resolved: bool = True) -> Change
 
 @dataclass(frozen=True)
 class StoredNotice:
+    """An incident's last notice, as the store has it."""
+
     notice: Notice
     # As the store has it, for a compare-and-set.
     stored: bytes | None
@@ -64,6 +66,8 @@ class StoredNotice:
 
 
 class IncidentStore:
+    """Updates a cluster's incidents, and publishes the notices that follow."""
+
     def __init__(self, bus: Bus, store: Store) -> None:
         self._bus, self._store = bus, store
 

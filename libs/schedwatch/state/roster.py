@@ -21,6 +21,8 @@ _LOSS_LIFETIME = timedelta(days=7)
 
 
 class Member(Struct, frozen=True):
+    """One replica's entry in the roster."""
+
     until: datetime
     # Higher than that of every replica that was there when it started.
     generation: int = 0
@@ -33,6 +35,8 @@ class Members(Struct):
 
 
 class Loss(Struct, frozen=True):
+    """Messages that the bus dropped before they were handled."""
+
     at: datetime
     topic: str
     messages: int
@@ -50,6 +54,8 @@ def _present(service: str, stored: bytes | None) -> dict[str, Member]:
 
 
 class Roster:
+    """This replica's part in the list of a service's replicas."""
+
     def __init__(self, store: Store, service: str) -> None:
         self._store, self._service, self._name = store, service, secrets.token_hex(6)
         self._names, self._generation, self._is_newest = [self._name], 0, False

@@ -15,6 +15,8 @@ def trend_slot(at: datetime) -> float:
 
 
 class TrendPoint(Struct, frozen=True, array_like=True):
+    """A cluster's main figures at one time."""
+
     at: datetime
     unhealthy: int
     pending: int
@@ -24,6 +26,8 @@ class TrendPoint(Struct, frozen=True, array_like=True):
 
 
 class Trend(Struct):
+    """A cluster's recent figures, for the dashboard's charts."""
+
     version: int = 1
     points: list[TrendPoint] = []
 

@@ -35,6 +35,8 @@ class Missed:
 
 
 class Inlet(Protocol):
+    """Where a feed's lines come from: a file, a command or pushes."""
+
     # Why no line comes, if that is known, and what to do.
     trouble: str
 

@@ -7,6 +7,8 @@ from schedwatch.schedulers.source import ClusterSettings, Source, SourceState
 
 
 class FeedSettings(ClusterSettings, frozen=True, kw_only=True):
+    """A [[cluster]] that is read from a feed."""
+
     # Exactly one of these: a file to follow, a command to run, or the token with which it is pushed.
     path: Path | None = None
     command: str | tuple[str, ...] = ""

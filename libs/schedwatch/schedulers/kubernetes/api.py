@@ -46,6 +46,8 @@ class ApiServer(NamedTuple):
 
 
 class Api:
+    """A client of one API server."""
+
     def __init__(self, server: ApiServer) -> None:
         self._server = server
         self._http: HttpClient | None = None

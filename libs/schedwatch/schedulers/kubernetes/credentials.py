@@ -16,6 +16,8 @@ from schedwatch.schedulers.tls import trusting
 
 @dataclass(frozen=True, repr=False)
 class Access:
+    """An API server's address, with the credentials for it."""
+
     url: str
     tls: ssl.SSLContext
     headers: dict[str, str]

@@ -38,6 +38,8 @@ class Condition(Wire, frozen=True):
 
 
 class Taint(Wire, frozen=True):
+    """A mark on a node that keeps pods off it."""
+
     key: str = ""
     value: str = ""
     effect: str = ""
@@ -55,6 +57,8 @@ class NodeStatus(Wire, frozen=True):
 
 
 class KubeNode(Wire, frozen=True):
+    """A Node object."""
+
     metadata: NodeMetadata
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
@@ -69,6 +73,8 @@ class Port(Wire, frozen=True):
 
 
 class Container(Wire, frozen=True):
+    """A container of a pod."""
+
     name: str = ""
     resources: Requests = Requests()
     restart_policy: str = ""
@@ -76,12 +82,16 @@ class Container(Wire, frozen=True):
 
 
 class Expression(Wire, frozen=True):
+    """One condition on a node's labels or fields."""
+
     key: str
     operator: str
     values: tuple[str, ...] = ()
 
 
 class Term(Wire, frozen=True):
+    """Conditions that a node must all meet."""
+
     match_expressions: tuple[Expression, ...] = ()
     match_fields: tuple[Expression, ...] = ()
 
@@ -105,6 +115,8 @@ class Affinity(Wire, frozen=True):
 
 
 class Toleration(Wire, frozen=True):
+    """A pod's leave to ignore a taint."""
+
     key: str = ""
     operator: str = "Equal"
     value: str = ""
@@ -117,6 +129,8 @@ class Volume(Wire, frozen=True):
 
 
 class PodSpec(Wire, frozen=True):
+    """What a pod asks for."""
+
     containers: list[Container]
     init_containers: list[Container] = []
     resources: Requests = Requests()
@@ -133,6 +147,8 @@ class PodSpec(Wire, frozen=True):
 
 
 class Stage(Wire, frozen=True):
+    """The details of a container that waits or has ended."""
+
     reason: str = ""
     exit_code: Signed = 0
     signal: Signed = 0
@@ -160,6 +176,8 @@ class PodStatus(Wire, frozen=True):
 
 
 class Pod(Wire, frozen=True):
+    """A Pod object."""
+
     metadata: Metadata
     spec: PodSpec
     status: PodStatus = PodStatus()

@@ -12,6 +12,8 @@ PAGE_SIZE = 500
 
 
 class KubernetesSettings(ClusterSettings, frozen=True, kw_only=True):
+    """A [[cluster]] that runs Kubernetes."""
+
     hides_jobs: ClassVar[bool | None] = True
 
     # With none of these: the pod's service account, or else the default kubeconfig.

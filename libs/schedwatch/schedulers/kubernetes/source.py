@@ -47,6 +47,8 @@ def read_pod(raw: Raw) -> ReadPod:
 
 
 class KubernetesSource:
+    """Reads nodes and pods into an observation."""
+
     def __init__(self, server: ApiServer) -> None:
         self._api = Api(server)
         self._known: dict[int, ReadPod] = {}

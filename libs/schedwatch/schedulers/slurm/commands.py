@@ -29,6 +29,8 @@ _FILTERS = (
 
 
 class Commands:
+    """Runs Slurm's commands, in an environment that fixes their output."""
+
     def __init__(self, prefix: Sequence[str]) -> None:
         # Set by `env` and not by us, because a prefix such as ssh passes on no environment.
         # No argument needs quoting, so any prefix will do.
@@ -56,6 +58,8 @@ class Commands:
 
 
 class CommandSource:
+    """Reads Slurm through its text commands."""
+
     def __init__(self, prefix: Sequence[str], timeout: timedelta, state: SourceState | None) -> None:
         self._commands = Commands(prefix)
         self._privacy = PrivacyCheck(self._hides_jobs, timeout, state)

@@ -27,6 +27,8 @@ _HIDDEN_COUNTS_FOR = timedelta(days=1)
 
 
 class PrivacyCheck:
+    """Finds out whether Slurm hides its users' jobs from each other, and remembers the answer."""
+
     def __init__(
         self, ask: Callable[[], Awaitable[bool | None]], timeout: timedelta, state: SourceState | None
     ) -> None:

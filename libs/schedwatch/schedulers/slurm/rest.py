@@ -50,6 +50,8 @@ class Slurmrestd(NamedTuple):
 
 
 class RestSource:
+    """Reads Slurm by the newest API version that slurmrestd serves."""
+
     def __init__(self, server: Slurmrestd, timeout: timedelta, state: SourceState | None) -> None:
         self._server, self._versions, self._version = server, server.versions, server.versions[0]
         self._http = HttpClient(server.url, partial(load_ca_file, server.ca_file))

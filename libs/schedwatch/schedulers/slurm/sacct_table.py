@@ -58,6 +58,8 @@ def _separator_of(line: str) -> str:
 
 
 class Table:
+    """The rows of a sacct export, by column."""
+
     def __init__(self, text: TextIO, columns: list[str]) -> None:
         lines = _numbered(text)
         head = list(islice(lines, _MAX_LINES_ABOVE_THE_HEADER + 2))

@@ -12,6 +12,8 @@ API_VERSIONS = tuple(f"v0.0.{minor}" for minor in range(45, 36, -1))
 
 
 class SlurmSettings(ClusterSettings, frozen=True, kw_only=True):
+    """A [[cluster]] that runs Slurm."""
+
     # It depends on PrivateData, which the reader looks up.
     hides_jobs: ClassVar[bool | None] = None
 

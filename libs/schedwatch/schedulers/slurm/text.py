@@ -216,6 +216,8 @@ def parse_diagnostics(text: str, refusals: Refusals) -> dict[str, Amount]:
 
 
 class Configuration(NamedTuple):
+    """What we need of `scontrol show config`."""
+
     cluster: str
     controllers: frozenset[str]
     hides_jobs: bool

@@ -20,11 +20,15 @@ class Wire(Struct, rename="camel", gc=False):
 
 
 class Partition(Wire):
+    """A set of nodes, with its own tree of queues."""
+
     name: str
     state: str = "Active"
 
 
 class YuniNode(Wire, kw_only=True):
+    """A node, with its allocations."""
+
     name: str = field(name="nodeID")
     capacity: Amounts = None
     allocated: Amounts = None
@@ -38,6 +42,8 @@ class YuniNode(Wire, kw_only=True):
 
 
 class YuniQueue(Wire, kw_only=True):
+    """A queue, with those beneath it."""
+
     path: str = field(name="queuename")
     status: str = "Active"
     max_resource: Amounts = None
@@ -76,6 +82,8 @@ class Ask(Wire):
 
 
 class Application(Wire, kw_only=True):
+    """A group of requests that are submitted together."""
+
     id: str = field(name="applicationID")
     queue_name: str
     user: str = ""
@@ -86,6 +94,8 @@ class Application(Wire, kw_only=True):
 
 
 class QueueUsage(Wire):
+    """What one user holds in one queue, and may hold."""
+
     queue_path: str = ""
     resource_usage: Amounts = None
     max_resources: Amounts = None
@@ -95,6 +105,8 @@ class QueueUsage(Wire):
 
 
 class UserUsage(Wire):
+    """What one user holds, by queue."""
+
     user_name: str
     queues: QueueUsage
 
@@ -104,6 +116,8 @@ class Check(Struct, rename="pascal"):
 
 
 class Health(Struct, rename="pascal"):
+    """The scheduler's checks of itself."""
+
     health_checks: list[Check]
 
 

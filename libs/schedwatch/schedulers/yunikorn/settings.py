@@ -7,6 +7,8 @@ from schedwatch.schedulers.source import ClusterSettings, Source, SourceState, r
 
 
 class YuniKornSettings(ClusterSettings, frozen=True, kw_only=True):
+    """A [[cluster]] that runs YuniKorn."""
+
     hides_jobs: ClassVar[bool | None] = True
 
     url: str

@@ -35,6 +35,8 @@ _ENDED_PODS = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown
 
 
 class YuniKornSource:
+    """Reads every partition into one observation."""
+
     def __init__(self, url: str, ca_file: Path | None, beneath: ApiServer | None) -> None:
         self._http = HttpClient(url, lambda: load_ca_file(ca_file))
         self._kubernetes = Api(beneath) if beneath else None
