@@ -1,6 +1,5 @@
 """What a scenario is: its settings, what it remembers between polls, and what it finds."""
 
-import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -120,8 +119,3 @@ class ClusterScenario(Scenario[SettingsT], Generic[SettingsT, MemoryT]):
     find: Callable[[ScenarioInput[SettingsT], MemoryT], Findings]
     # Whether finding nothing proves nothing while jobs are hidden, or records have become unreadable.
     needs_jobs: bool = True
-
-
-def next_step(template: str, argument: str = "") -> str:
-    """A command that is safe to paste into a shell."""
-    return "Next: " + template.replace("{}", shlex.quote(argument))

@@ -2,14 +2,8 @@
 
 import msgspec
 
-from schedwatch.alerting.scenario import (
-    ClusterScenario,
-    Findings,
-    ScenarioInput,
-    ScenarioSettings,
-    Situation,
-    next_step,
-)
+from schedwatch.alerting.next_step import next_step
+from schedwatch.alerting.scenario import ClusterScenario, Findings, ScenarioInput, ScenarioSettings, Situation
 from schedwatch.alerting.timers import Timers
 from schedwatch.model.hashing import set_digest
 from schedwatch.model.hostlist import abridge, expand, fold

@@ -6,14 +6,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from schedwatch.alerting.scenario import (
-    ClusterScenario,
-    Findings,
-    ScenarioInput,
-    ScenarioSettings,
-    Situation,
-    next_step,
-)
+from schedwatch.alerting.next_step import next_step
+from schedwatch.alerting.scenario import ClusterScenario, Findings, ScenarioInput, ScenarioSettings, Situation
 from schedwatch.model import words
 from schedwatch.model.reasons import EXPECTED_CODES, ReasonCode, severity_of
 from schedwatch.model.settings import Duration, settling_time

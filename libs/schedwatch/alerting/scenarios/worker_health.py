@@ -7,14 +7,8 @@ from datetime import datetime, timedelta
 import msgspec
 from msgspec import Struct
 
-from schedwatch.alerting.scenario import (
-    ClusterScenario,
-    Findings,
-    ScenarioInput,
-    ScenarioSettings,
-    Situation,
-    next_step,
-)
+from schedwatch.alerting.next_step import next_step
+from schedwatch.alerting.scenario import ClusterScenario, Findings, ScenarioInput, ScenarioSettings, Situation
 from schedwatch.alerting.timers import Timers
 from schedwatch.model import words
 from schedwatch.model.hashing import set_digest
