@@ -14,7 +14,7 @@ from schedwatch.store import Store
 # An analysis holds a whole cluster, so only those of the last few that were opened are kept.
 _KEPT_ANALYSES = 4
 # While a page is open, it gets the last analysis at once and the next is made behind it.
-_WATCHED_SECONDS = 20
+_PAGE_OPEN_SECONDS = 20
 
 
 @dataclass
@@ -42,7 +42,7 @@ class AnalysisCache:
 
     async def get(self, store: Store, cluster: str, latest: datetime) -> Analysis | None:
         kept = self._kept.get(cluster)
-        if kept is None or (kept.loaded_for < latest and time.monotonic() - kept.asked_at > _WATCHED_SECONDS):
+        if kept is None or (kept.loaded_for < latest and time.monotonic() - kept.asked_at > _PAGE_OPEN_SECONDS):
             return await self._load(store, cluster, latest)
         kept.asked_at = time.monotonic()
         if kept.loaded_for < latest:

@@ -15,7 +15,7 @@ from schedwatch.analysis.analysis import Analysis
 from schedwatch.analysis.snapshot import summarise
 from schedwatch.analysis.visibility import Evidence, Visibility, visibility
 from schedwatch.model.errors import SchedwatchError
-from schedwatch.model.observation import Job, Observation
+from schedwatch.model.observation import Job, Node, Observation
 from schedwatch.model.snapshot import ClusterState, Snapshot
 from schedwatch.model.typed_names import no_such
 from schedwatch.query.answer import Detailed
@@ -25,7 +25,7 @@ from schedwatch.query.jobs import NotWaiting, PendingList, PendingScope, Waiting
 from schedwatch.query.nodes import (
     BucketList,
     NodeAnswer,
-    NodeFill,
+    NodeFills,
     NodeList,
     list_buckets,
     list_nodes,
@@ -136,20 +136,23 @@ class Cluster:
         return ClusterStatus(self.state, self.incidents.incidents).with_detail(self)
 
     def node_names(self, queues: Sequence[str] = ()) -> Collection[str]:
-        return nodes_in(self._analysed, queues)
+        return [node.name for node in nodes_in(self._analysed, queues)]
+
+    def find_node(self, name: str) -> Node | None:
+        return next((node for node in nodes_in(self._analysed) if node.name == name), None)
 
     def nodes(self, queues: Sequence[str] = (), only: Collection[str] = ()) -> NodeList:
         return list_nodes(self._analysed, queues, only)
 
     def node(self, name: str) -> NodeAnswer:
-        if name not in (nodes := nodes_in(self._analysed, ())):
-            raise SchedwatchError(no_such("node", [name], self.where, nodes))
-        return one_node(self._analysed, nodes[name])
+        if (node := self.find_node(name)) is None:
+            raise SchedwatchError(no_such("node", [name], self.where, self.node_names()))
+        return one_node(self._analysed, node)
 
     def buckets(self, queues: Sequence[str] = (), only: Collection[str] = ()) -> BucketList:
         return list_buckets(self._analysed, queues, only)
 
-    def node_fills(self) -> Iterator[NodeFill]:
+    def node_fills(self) -> Iterator[NodeFills]:
         return node_fills(self._analysed)
 
     def queue_names(self) -> Collection[str]:

@@ -40,6 +40,8 @@ class IncidentList(Detailed[datetime]):
 
 
 class TimelineEntry(Struct):
+    """One notice of an incident."""
+
     notice: NoticeSummary = field(name="chapter")
     # By receiver, when it took the notice.
     told: dict[str, datetime]

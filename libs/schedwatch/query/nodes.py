@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -74,13 +74,14 @@ class BucketList(Struct):
     buckets: list[Histogram]
 
 
-class NodeFill(Struct, gc=False):
-    """The share that is in use of a node's fullest resource."""
+class NodeFills(Struct):
+    """Nodes in one state, each with the share that is in use of its fullest resource."""
 
-    name: str
     state: NodeState
-    share: float
-    over: bool
+    nodes: Sequence[Node]
+    shares: Iterable[float]
+    # A larger share is over capacity.
+    full: float = 1 + SLACK
 
 
 def state_of(node: Node) -> str:
@@ -99,8 +100,8 @@ def _pools(analysis: Analysis, queues: Sequence[str], only: Collection[str] = ()
     return pools
 
 
-def nodes_in(analysis: Analysis, queues: Sequence[str]) -> dict[str, Node]:
-    return {node.name: node for pool in _pools(analysis, queues) for node in pool.nodes}
+def nodes_in(analysis: Analysis, queues: Sequence[str] = ()) -> Iterator[Node]:
+    return (node for pool in _pools(analysis, queues) for node in pool.nodes)
 
 
 def list_nodes(analysis: Analysis, queues: Sequence[str], only: Collection[str]) -> NodeList:
@@ -148,10 +149,9 @@ def list_buckets(analysis: Analysis, queues: Sequence[str], only: Collection[str
     return BucketList(histograms)
 
 
-def node_fills(analysis: Analysis) -> Iterator[NodeFill]:
+def node_fills(analysis: Analysis) -> Iterator[NodeFills]:
     for pool in analysis.pools.all:
         state, capacity = pool.kind.state, pool.kind.capacity
         shares = [[used / (capacity[name] or SLACK) for used in column] for name, column in pool.taken.items()]
         fullest = map(max, zip(*shares, strict=True)) if shares else [0] * len(pool.nodes)
-        for node, share in zip(pool.nodes, fullest, strict=True):
-            yield NodeFill(node.name, state, share, share > 1 + SLACK)
+        yield NodeFills(state, pool.nodes, fullest)

@@ -44,7 +44,8 @@ class Query:
     ) -> None:
         """`clusters` and `frozen_at` stand in for the configured clusters and the clock, for the demo."""
         self.config, self._store, self._may_poll, self.warn, self.frozen_at = config, store, may_poll, warn, frozen_at
-        self.names = clusters or [cluster.name for cluster in config.select()]
+        self._hides_jobs = {each.name: each.hides_jobs for each in config.select()}
+        self.names = clusters or [each.name for each in config.select()]
         self.receivers = [receiver.name for receiver in config.receivers_or_terminal()]
         self._analyses = AnalysisCache(config)
         self.offer = self._analyses.offer
@@ -166,11 +167,10 @@ class Query:
 
     async def hides_jobs(self) -> bool:
         """Whether the store holds jobs that a scheduler hides from ordinary users."""
-        configured = {each.name: each.hides_jobs for each in self.config.select() if each.name in self.names}
-        if any(configured.values()):
+        if any(self._hides_jobs.values()):
             return True
         # Where the configuration cannot tell, the cluster's reader has stored the answer.
-        asked = [name for name, hides in configured.items() if hides is None]
+        asked = [name for name, hides in self._hides_jobs.items() if hides is None]
         known = await privacy.read(self.store, asked)
         if unknown := [name for name in asked if name not in known]:
             # A cluster that has never been seen has nothing to hide. One that an earlier release saw may have.

@@ -8,13 +8,12 @@ from math import ceil
 from schedwatch.model import words
 from schedwatch.model.observation import UNHEALTHY
 from schedwatch.query.fleet import RecentTrend
-from schedwatch.query.nodes import NodeFill
+from schedwatch.query.nodes import NodeFills
 
 _MAX_CELLS = 1500
 _SHADES = 4
 # A cell that stands for several nodes takes the first of these that any of them has.
 _TONES = ("bad", "over", "held", "up", "off")
-_TONE_OF_STATE = {"up": "up", "powered_off": "off"}
 WIDTH, HEIGHT = 288, 48
 
 
@@ -25,13 +24,14 @@ class Cell:
     title: str
 
 
-def node_map(nodes: Iterable[NodeFill]) -> tuple[list[Cell], int]:
+def node_map(groups: Iterable[NodeFills]) -> tuple[list[Cell], int]:
     """The cells, and how many nodes each stands for."""
     rows = []
-    for node in nodes:
-        tone = "bad" if node.state in UNHEALTHY else _TONE_OF_STATE.get(node.state, "held")
-        rank = _TONES.index("over" if tone == "up" and node.over else tone)
-        rows.append((len(node.name), node.name, rank, min(node.share, 9.99), node.state))
+    for each in groups:
+        tone = "bad" if each.state in UNHEALTHY else {"up": "up", "powered_off": "off"}.get(each.state, "held")
+        for node, share in zip(each.nodes, each.shares, strict=True):
+            rank = _TONES.index("over" if tone == "up" and share > each.full else tone)
+            rows.append((len(node.name), node.name, rank, min(share, 9.99), each.state))
     rows.sort()
     size, cells = max(1, ceil(len(rows) / _MAX_CELLS)), []
     for start in range(0, len(rows), size):

@@ -82,7 +82,7 @@ async def job(query: Query, cluster: str, job: str) -> View:
 
 async def node(query: Query, cluster: str, node: str) -> View:
     found = await _cluster(query, cluster, observed=True)
-    if node not in found.node_names():
+    if found.find_node(node) is None:
         raise web.HTTPNotFound(text=f"There is no node {node} on {cluster} now.")
     answer = found.node(node)
     return _detail(found, answer, blocks=describe_nodes(answer), jobs=answer.node.jobs[:_LINKED])
