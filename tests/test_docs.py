@@ -140,3 +140,10 @@ def test_both_consumers_get_a_notice(nats, redis, write, launch, tmp_path):
         for consumer in consumers:
             consumer.kill()
             consumer.wait()
+
+
+def test_the_files_that_the_architecture_names_exist():
+    named = re.findall(r"`(\w+/[\w/]+\.py)`", (DOCS / "architecture.md").read_text())
+    roots = (ROOT, ROOT / "libs/schedwatch", ROOT / "services/schedwatch")
+    assert named
+    assert [path for path in named if not any((root / path).exists() for root in roots)] == []
