@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from urllib.parse import unquote, urlsplit
@@ -12,7 +13,10 @@ from faststream.nats import NatsBroker
 from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken, NatsUserPassword
 from nats.aio.client import Client
 from nats.js import JetStreamContext
+from nats.js.errors import NotFoundError
 
+from schedwatch.bus.layout import OBJECT_HEADER, StreamLayout
+from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
 
 log = structlog.get_logger()
@@ -65,9 +69,9 @@ class NatsClient:
     """FastStream's broker, and the connection under it."""
 
     def __init__(
-        self, servers: Sequence[str], domain: str, tls: ssl.SSLContext | None, credentials: str | None
+        self, servers: Sequence[str], layout: StreamLayout, tls: ssl.SSLContext | None, credentials: str | None
     ) -> None:
-        self._domain = domain or None
+        self._domain, self._bucket = layout.domain or None, layout.bucket
         self._connection: Client | None = None
         # By task: the last outage that was logged.
         self.outages: dict[str, str] = {}
@@ -107,6 +111,23 @@ class NatsClient:
     def fits(self, body: bytes) -> bool:
         """A body near the server's limit makes it drop the connection once headers are added."""
         return len(body) <= self._live().max_payload / 2
+
+    async def put_body(self, body: bytes) -> dict[str, str]:
+        """Puts a body that does not fit into the object store, and gives the header that stands for it."""
+        name = uuid.uuid4().hex
+        with as_outage():
+            await (await self.jetstream.object_store(self._bucket)).put(name, body)
+        return {OBJECT_HEADER: name}
+
+    async def get_body(self, data: bytes, headers: dict[str, str] | None) -> bytes:
+        if not (name := (headers or {}).get(OBJECT_HEADER)):
+            return data
+        with as_outage():
+            try:
+                async with asyncio.timeout(6 * REQUEST_SECONDS):
+                    return (await (await self.jetstream.object_store(self._bucket)).get(name)).data or b""
+            except NotFoundError:
+                raise UnreadableError("its body has left the object store") from None
 
     async def connect(self) -> None:
         try:

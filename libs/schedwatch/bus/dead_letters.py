@@ -1,17 +1,13 @@
 """The messages that a service has set aside."""
 
-from collections.abc import AsyncIterator
-from contextlib import suppress
 from datetime import datetime
 
 from msgspec import Struct
-from nats.js.api import RawStreamMsg
 from nats.js.errors import NotFoundError
 
 from schedwatch.bus.client import as_outage
 from schedwatch.bus.jetstream import JetStreamBus
-from schedwatch.bus.large_bodies import object_header
-from schedwatch.bus.layout import DEAD, ERROR_HEADER
+from schedwatch.bus.layout import DEAD, ERROR_HEADER, object_header
 
 
 class DeadLetter(Struct, frozen=True):
@@ -24,32 +20,25 @@ class DeadLetter(Struct, frozen=True):
     size: int
 
 
-async def _messages(bus: JetStreamBus) -> AsyncIterator[tuple[DeadLetter, RawStreamMsg]]:
-    stream = bus.layout.stream(DEAD)
-    state = (await bus.jetstream.stream_info(stream)).state
-    for sequence in range(state.first_seq, state.last_seq + 1) if state.messages else ():
-        with suppress(NotFoundError):
-            message = await bus.jetstream.get_msg(stream, sequence)
-            subject, error = (
-                (message.subject or "").replace(f".{DEAD}.", ".", 1),
-                (message.headers or {}).get(ERROR_HEADER, ""),
-            )
-            yield DeadLetter(sequence, message.time, subject, error, len(message.data or b"")), message
-
-
 async def handle_dead_letters(
     bus: JetStreamBus, ids: list[int], *, republish: bool = False, delete: bool = False
 ) -> list[DeadLetter]:
     """Those with these ids, or all."""
-    handled = []
+    stream, handled = bus.layout.stream(DEAD), []
     with as_outage():
-        async for letter, message in _messages(bus):
-            if ids and letter.id not in ids:
+        state = (await bus.jetstream.stream_info(stream)).state
+        for sequence in range(state.first_seq, state.last_seq + 1) if state.messages else ():
+            try:
+                message = await bus.jetstream.get_msg(stream, sequence)
+            except NotFoundError:
                 continue
+            if ids and sequence not in ids:
+                continue
+            subject, body = (message.subject or "").replace(f".{DEAD}.", ".", 1), message.data or b""
             if republish:
-                headers = object_header(message.headers)
-                await bus.jetstream.publish(letter.subject, message.data or b"", headers=headers or None)
+                await bus.jetstream.publish(subject, body, headers=object_header(message.headers) or None)
             if delete:
-                await bus.jetstream.delete_msg(bus.layout.stream(DEAD), letter.id)
-            handled.append(letter)
+                await bus.jetstream.delete_msg(stream, sequence)
+            error = (message.headers or {}).get(ERROR_HEADER, "")
+            handled.append(DeadLetter(sequence, message.time, subject, error, len(body)))
     return handled

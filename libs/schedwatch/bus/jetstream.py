@@ -11,7 +11,6 @@ from nats.js.errors import NotFoundError
 from prometheus_client import Counter, Histogram
 
 from schedwatch.bus.client import REQUEST_SECONDS, NatsClient, as_outage
-from schedwatch.bus.large_bodies import get_body, put_body
 from schedwatch.bus.layout import StreamLayout
 from schedwatch.bus.protocol import BusHealth, Handler
 from schedwatch.bus.streams import Streams
@@ -38,7 +37,7 @@ class JetStreamBus:
         dead_letters: Counter,
     ) -> None:
         self.layout, self.health = layout, BusHealth()
-        self._client = NatsClient(servers, layout.domain, tls, credentials)
+        self._client = NatsClient(servers, layout, tls, credentials)
         self._streams = Streams(self._client, layout, self.health)
         self._subscribers = Subscribers(self._client, layout, lag, dead_letters)
         self._repairing: asyncio.Task[None] | None = None
@@ -81,14 +80,14 @@ class JetStreamBus:
         body, subject = encoded or topic.encode(event), self.layout.subject(topic.name, event.cluster)
         headers: dict[str, str] = {"Nats-Msg-Id": event.id} if isinstance(event, Notice) and not event.replayed else {}
         if not self._client.fits(body):
-            headers |= await put_body(self._client, self.layout.bucket, body)
+            headers |= await self._client.put_body(body)
             body = b""
         stream = self.layout.stream(topic.name)
         with as_outage():
             await self._client.broker.publish(body, subject, headers=headers, stream=stream, timeout=REQUEST_SECONDS)
 
     async def body_of(self, data: bytes, headers: dict[str, str] | None) -> bytes:
-        return await get_body(self._client, self.layout.bucket, data, headers)
+        return await self._client.get_body(data, headers)
 
     async def read_after(self, topic: Topic[EventT], position: int) -> tuple[list[EventT], int]:
         stream, bodies = self.layout.stream(topic.name), []

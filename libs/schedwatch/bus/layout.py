@@ -13,8 +13,15 @@ SHARDS = 16
 DEAD = "dead"
 # Says why a dead letter is one.
 ERROR_HEADER = "Schedwatch-Error"
+# Names a body that is in the object store.
+OBJECT_HEADER = "Schedwatch-Object"
 _DEAD_AGE, _DEAD_BYTES = timedelta(days=14), 32 * 2**20
 _LARGE_BYTES = 256 * 2**20
+
+
+def object_header(headers: dict[str, str] | None) -> dict[str, str]:
+    """What a copy of a message needs of its headers."""
+    return {name: value for name, value in (headers or {}).items() if name == OBJECT_HEADER}
 
 
 def shard_of(cluster: str) -> int:
@@ -55,9 +62,7 @@ class StreamLayout:
         )
 
     def streams(self) -> list[StreamConfig]:
-        bounds = [
-            (topic.name, topic.max_age, topic.max_bytes) for topic in (OBSERVATIONS, SNAPSHOTS, NOTICES, DELIVERIES)
-        ]
+        bounds = [(each.name, each.max_age, each.max_bytes) for each in (OBSERVATIONS, SNAPSHOTS, NOTICES, DELIVERIES)]
         streams = [
             self._bounded(self.stream(name), [f"{self.namespace}.{name}.>"], age, size)
             for name, age, size in (*bounds, (DEAD, _DEAD_AGE, _DEAD_BYTES))

@@ -58,12 +58,8 @@ async def read_stream(
                             return
                     if not messages:
                         state = await reader.consumer_info()
-                        if (
-                            not follow
-                            and not state.num_pending
-                            and state.delivered
-                            and state.delivered.consumer_seq == taken
-                        ):
+                        all_taken = not state.num_pending and state.delivered and state.delivered.consumer_seq == taken
+                        if all_taken and not follow:
                             return
         except OutageError as error:
             log.warning("waiting out an outage", task="read", error=str(error))

@@ -15,8 +15,7 @@ from nats.aio.msg import Msg
 from prometheus_client import Counter, Histogram
 
 from schedwatch.bus.client import NatsClient, as_outage
-from schedwatch.bus.large_bodies import get_body, object_header
-from schedwatch.bus.layout import DEAD, ERROR_HEADER, SHARDS, StreamLayout
+from schedwatch.bus.layout import DEAD, ERROR_HEADER, SHARDS, StreamLayout, object_header
 from schedwatch.bus.protocol import Handler
 from schedwatch.bus.topics import EventT, Topic
 from schedwatch.model.codec import UnreadableError
@@ -42,7 +41,7 @@ class Subscribers:
         async def decode(message: StreamMessage[Msg]) -> EventT:
             sent = message.raw_message.metadata.timestamp.timestamp()
             self._lag.labels(topic.name).observe(max(0, time.time() - sent))
-            return topic.decode(await get_body(self._client, self._layout.bucket, message.body, message.headers))
+            return topic.decode(await self._client.get_body(message.body, message.headers))
 
         # FastStream would run a handler that is no `async def` in a thread, and never await its result.
         async def handle(event: EventT) -> None:
@@ -69,9 +68,8 @@ class Subscribers:
     async def _set_aside(self, error: Exception, message: NatsMessage) -> None:
         """FastStream has no dead letters: to reject the message would keep neither a copy nor the cause."""
         subject, cause = message.raw_message.subject, clip(scrub(str(error) or repr(error)), 300)
-        log.error(
-            "dead letter", subject=subject, error=cause, exc_info=None if isinstance(error, UnreadableError) else error
-        )
+        unexpected = None if isinstance(error, UnreadableError) else error
+        log.error("dead letter", subject=subject, error=cause, exc_info=unexpected)
         self._dead_letters.inc()
         headers = {ERROR_HEADER: cause} | object_header(message.headers)
         try:

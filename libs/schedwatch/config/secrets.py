@@ -9,7 +9,7 @@ from schedwatch.config.loading import Config
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.settings import Secret
 from schedwatch.receivers.http import secret_url
-from schedwatch.state.own_records import StoredChannel
+from schedwatch.state.deliveries import StoredChannel
 from schedwatch.store import Store
 
 

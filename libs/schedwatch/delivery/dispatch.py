@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 
 import msgspec
@@ -25,7 +24,7 @@ _MAX_UNPUBLISHED = 10_000
 
 
 class Dispatcher:
-    """Routes an incident's notices, and stores what that queues in one step."""
+    """Puts an incident's notices into the queues of its receivers."""
 
     def __init__(self, bus: Bus, store: Store, wake: Callable[[str], None]) -> None:
         self._bus, self._store, self._wake = bus, store, wake
@@ -81,31 +80,24 @@ class Dispatcher:
             )
             if not (put or state.is_settled) or await self._store.commit(change):
                 break
-        for key_of_receiver, _ in sent:
-            self._wake(key_of_receiver)
+        for to, _ in sent:
+            self._wake(to)
             if not latest.replayed:
-                self._unpublished.append(
-                    DeliveryEvent(
-                        at=datetime.now(UTC),
-                        cluster=latest.cluster,
-                        incident=latest.incident,
-                        receiver=key_of_receiver,
-                        delivery=state.deliveries[key_of_receiver],
-                    )
-                )
+                at, cluster, delivery = datetime.now(UTC), latest.cluster, state.deliveries[to]
+                copy = DeliveryEvent(at=at, cluster=cluster, incident=latest.incident, receiver=to, delivery=delivery)
+                self._unpublished.append(copy)
         await self.publish_copies()
         return state
 
     async def publish_copies(self) -> None:
         """No delivery waits for its copy, so notices get out while NATS is away."""
-        with suppress(OutageError):
-            while self._unpublished:
-                event = self._unpublished.popleft()
-                try:
-                    await self._bus.publish(DELIVERIES, event)
-                except OutageError:
-                    self._unpublished.appendleft(event)
-                    raise
+        while self._unpublished:
+            event = self._unpublished.popleft()
+            try:
+                await self._bus.publish(DELIVERIES, event)
+            except OutageError:
+                self._unpublished.appendleft(event)
+                return
 
     async def _has_room(self, receiver: Route) -> bool:
         if await self._store.length(keys.outbox(receiver.key)) < deliveries.MAX_QUEUED:

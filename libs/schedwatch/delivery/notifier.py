@@ -22,8 +22,8 @@ from schedwatch.model.errors import ConfigError
 from schedwatch.model.notice import Notice
 from schedwatch.model.route import Route
 from schedwatch.receivers.receiver import ReceiverSettings, Site
-from schedwatch.state import deliveries, keys, silences
-from schedwatch.state.own_records import StoredChannel
+from schedwatch.state import keys, silences
+from schedwatch.state.deliveries import StoredChannel, register_receivers
 from schedwatch.store import Store
 from schedwatch.telemetry.loops import forever, retry
 
@@ -88,9 +88,7 @@ class Notifier:
         return await self._reconciler.reconcile(await self.routes())
 
     async def _register(self) -> dict[str, str]:
-        self._keys, removed = await deliveries.register_receivers(
-            self._store, [*self._known.values()], self._keys or {}
-        )
+        self._keys, removed = await register_receivers(self._store, [*self._known.values()], self._keys or {})
         for name in removed:
             log.warning(
                 "a receiver is no longer configured, so what is open there must be closed by hand", receiver=name

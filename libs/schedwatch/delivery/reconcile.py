@@ -5,7 +5,6 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-import msgspec
 import structlog
 from msgspec.structs import replace
 
@@ -20,7 +19,7 @@ from schedwatch.model.route import Route
 from schedwatch.state import deliveries, incidents, keys
 from schedwatch.state.journal import unchecked
 from schedwatch.store import Change, Store
-from schedwatch.store.records import fetch, load
+from schedwatch.store.records import fetch, fetch_for_update, save
 
 log = structlog.get_logger()
 
@@ -53,8 +52,7 @@ class Reconciler:
     async def _take_back(self, event: DeliveryEvent) -> bool:
         key, sent = keys.delivery_state(event.incident), event.delivery
         while True:
-            (stored,) = await self._store.get(key)
-            state = load(key, stored, DeliveryState)
+            state, as_read = await fetch_for_update(self._store, key, DeliveryState)
             known = state and state.deliveries.get(event.receiver)
             if known and known.ordinal >= sent.ordinal:
                 return False
@@ -64,55 +62,49 @@ class Reconciler:
                     return False
                 state = with_notice(None, notice)
             state.deliveries[event.receiver] = replace(sent, in_doubt=True)
-            put = {key: msgspec.json.encode(state), keys.unsettled(event.incident): b""}
-            lifetimes = dict.fromkeys(put, incidents.lifetime(state.latest))
-            if await self._store.commit(Change(expect={key: stored}, put=put, lifetimes=lifetimes)):
+            put = {key: state, keys.unsettled(event.incident): b""}
+            if await save(self._store, put, as_read, incidents.lifetime(state.latest)):
                 return True
 
     async def reconcile(self, routes: Sequence[Route]) -> bool:
         """Returns whether it is complete."""
-        names = await self._unsettled()
+        if not self._started:
+            await self._mark_unmarked()
+        names = [key.removeprefix(keys.UNSETTLED) for key in await self._store.keys(keys.UNSETTLED)]
         # In this order. If a notice had been published, and the bus has nothing left for us, it is lost or handled.
-        truths = {name: await self._truth(name) for name in names if not name.startswith(keys.REPLAY)}
+        last_notices = {name: await self._last_notice(name) for name in names if not name.startswith(keys.REPLAY)}
         quiet = False
         with suppress(OutageError):
             quiet = not await self._bus.backlog(NOTICES, group="notify")
         for name in names:
             key = keys.delivery_state(name.removeprefix(keys.REPLAY), replayed=name.startswith(keys.REPLAY))
-            truth = truths.get(name) if quiet else None
-            for notice in truth.unsent if truth else ():
+            last = last_notices.get(name) if quiet else None
+            for notice in last.unsent if last else ():
                 await self._dispatcher.take(notice, routes)
             state = await self._dispatcher.update(
                 key,
-                partial(_caught_up, truth.notice if truth else None),
+                partial(_caught_up, last.notice if last else None),
                 routes,
                 withdraw=True,
                 moved=await self._moved(key, routes),
-                expect={keys.last_notice(name): truth.stored} if truth else {},
+                expect={keys.last_notice(name): last.stored} if last else {},
             )
             if state is None and name.startswith(keys.REPLAY):
                 await self._store.commit(Change(expect={key: None}, delete=[keys.unsettled(name)]))
         for receiver in routes:
             await retry_refused(self._store, receiver.key, also_gone=not self._started)
         self._started = True
-        return quiet and all(truths.values())
-
-    async def _unsettled(self) -> list[str]:
-        if not self._started:
-            await self._mark_unmarked()
-        return [key.removeprefix(keys.UNSETTLED) for key in await self._store.keys(keys.UNSETTLED)]
+        return quiet and all(last_notices.values())
 
     async def _mark_unmarked(self) -> None:
         """Format 1 has no marks."""
         await self._incidents.index()
-        for key in await self._store.keys(keys.DELIVERY_STATES):
+        for key in await self._store.keys(keys.delivery_state.prefix):
             if (state := await fetch(self._store, key, DeliveryState)) and not state.is_settled:
-                marker = keys.unsettled(state.latest.incident)
-                await self._store.commit(
-                    Change(put={marker: b""}, lifetimes={marker: incidents.lifetime(state.latest)})
-                )
+                marker = {keys.unsettled(state.latest.incident): b""}
+                await save(self._store, marker, expect={}, keep=incidents.lifetime(state.latest))
 
-    async def _truth(self, incident: str) -> incidents.StoredNotice | None:
+    async def _last_notice(self, incident: str) -> incidents.StoredNotice | None:
         state = await fetch(self._store, keys.delivery_state(incident), DeliveryState)
         return await self._incidents.last_notice(incident, state.latest if state else None)
 
@@ -123,23 +115,21 @@ class Reconciler:
             if state is None or (last := state.deliveries.get(receiver.key)) is None:
                 continue
             receipts_key = keys.receipts(receiver.key, state.latest.incident)
-            (stored,) = await self._store.get(receipts_key)
-            receipts = load(receipts_key, stored, deliveries.Receipts)
+            receipts, as_read = await fetch_for_update(self._store, receipts_key, deliveries.Receipts)
             if receipts and not receipts.destination:
                 # Format 1 did not note it.
-                put = {receipts_key: msgspec.json.encode(replace(receipts, destination=receiver.destination))}
-                lifetimes = {receipts_key: incidents.lifetime(state.latest)}
-                await self._store.commit(Change(expect={receipts_key: stored}, put=put, lifetimes=lifetimes))
+                receipts.destination = receiver.destination
+                await save(self._store, {receipts_key: receipts}, as_read, incidents.lifetime(state.latest))
             elif receipts and receipts.destination != receiver.destination and last.id in receipts.taken:
                 moved.append(receiver.key)
         return moved
 
 
-def _caught_up(truth: Notice | None, state: DeliveryState | None) -> DeliveryState | None:
-    if truth is None:
+def _caught_up(last: Notice | None, state: DeliveryState | None) -> DeliveryState | None:
+    if last is None:
         return state
     # After a restored backup, two notices can have the same ordinal.
     known = state.latest if state else None
-    if known and (known.ordinal > truth.ordinal or (known.ordinal, known.label) == (truth.ordinal, truth.label)):
+    if known and (known.ordinal > last.ordinal or (known.ordinal, known.label) == (last.ordinal, last.label)):
         return state
-    return with_notice(state, truth)
+    return with_notice(state, last)

@@ -17,7 +17,6 @@ from schedwatch.bus import NOTICES, Bus
 from schedwatch.delivery.notifier import Notifier
 from schedwatch.model.errors import OutageError, SchedwatchError
 from schedwatch.model.notice import Notice
-from schedwatch.model.route import Route
 from schedwatch.model.settings import Secret
 from schedwatch.receivers.http import Poster, secret_url
 from schedwatch.state import deliveries, keys
@@ -25,7 +24,7 @@ from schedwatch.state.incidents import IncidentStore
 from schedwatch.state.roster import ESSENTIAL, LONGEST_ENTRY, read_fleet
 from schedwatch.state.visibility import read_visibility
 from schedwatch.store import Change, Store
-from schedwatch.store.records import fetch, load
+from schedwatch.store.records import fetch, fetch_all, load
 from schedwatch.telemetry.loops import forever
 
 log = structlog.get_logger()
@@ -43,23 +42,20 @@ class Heartbeat:
 
 
 class SelfWatch:
-    """Tells of schedwatch's own trouble, and sends the heartbeat."""
+    """Judges whether the services, the bus and the receivers work, and sends the heartbeat while they do."""
 
     def __init__(
         self,
         notify: Notifier,
         clusters: Sequence[str],
-        tunings: SettingsByScenario,
+        settings: SettingsByScenario,
         heartbeat: Heartbeat | None,
         bus: Bus,
         store: Store,
     ) -> None:
-        self._notify, self._clusters, self._tunings, self._bus, self._store = notify, clusters, tunings, bus, store
-        self._incidents, self._heartbeat, self._poster = (
-            IncidentStore(bus, store),
-            heartbeat,
-            Poster(timedelta(seconds=10)),
-        )
+        self._notify, self._clusters, self._settings, self._bus, self._store = notify, clusters, settings, bus, store
+        self._incidents = IncidentStore(bus, store)
+        self._heartbeat, self._poster = heartbeat, Poster(timedelta(seconds=10))
         self._last_obstacle, self._away_at = "", -math.inf
         if heartbeat:
             secret_url(heartbeat.url)
@@ -73,11 +69,15 @@ class SelfWatch:
         finally:
             await self._poster.close()
 
-    async def _failing(self) -> list[tuple[Route, deliveries.DeliveryFailure]]:
+    async def _failing(self) -> dict[str, FailingReceiver]:
         routes = await self._notify.routes()
         failure_keys = [keys.delivery_failure(each.key) for each in routes]
-        stored = zip(routes, failure_keys, await self._store.get(*failure_keys), strict=True)
-        return [(each, found) for each, key, value in stored if (found := load(key, value, deliveries.DeliveryFailure))]
+        failures = await fetch_all(self._store, failure_keys, deliveries.DeliveryFailure)
+        return {
+            route.key: FailingReceiver(route.name, failure.since, failure.error, route.min_severity)
+            for route, failure in zip(routes, failures, strict=True)
+            if failure
+        }
 
     async def _report(self) -> SelfReport:
         connected = False
@@ -88,16 +88,13 @@ class SelfWatch:
         # A replay takes ingest's place.
         missing = [name for name in ESSENTIAL if not fleet[name] and not (replaying and name == "ingest")]
         self._away_at = self._away_at if connected else time.monotonic()
+        # The outage is not over until the services have had the time to sign on again.
+        signing_on = missing and time.monotonic() - self._away_at < LONGEST_ENTRY.total_seconds()
         return SelfReport(
-            # The outage is not over until the services have had the time to sign on again.
-            bus_connected=connected
-            and not (missing and time.monotonic() - self._away_at < LONGEST_ENTRY.total_seconds()),
+            bus_connected=connected and not signing_on,
             missing_services=missing,
             dead_letters=self._bus.health.dead_letters,
-            failing_receivers=[
-                FailingReceiver(each.name, failure.since, failure.error, each.min_severity)
-                for each, failure in await self._failing()
-            ],
+            failing_receivers=list((await self._failing()).values()),
         )
 
     async def _judge_forever(self) -> None:
@@ -110,7 +107,7 @@ class SelfWatch:
             report = await self._report()
             with suppress(OutageError):
                 await self._incidents.update(
-                    keys.SELF_RECORD, lambda record: judge_self(record, report, self._tunings, datetime.now(UTC))
+                    keys.SELF_RECORD, lambda record: judge_self(record, report, self._settings, datetime.now(UTC))
                 )
             # What could not be published is routed here, since NATS may be the very trouble.
             for notice in (await fetch(self._store, keys.SELF_RECORD, ClusterRecord) or ClusterRecord()).unsent:
@@ -132,7 +129,7 @@ class SelfWatch:
         return "a notice cannot reach any receiver" if await self._undeliverable() else ""
 
     async def _undeliverable(self) -> bool:
-        routes, failing = await self._notify.routes(), {each.key for each, _ in await self._failing()}
+        routes, failing = await self._notify.routes(), set(await self._failing())
         for receiver in failing:
             queue, aside = keys.outbox(receiver), keys.refused(receiver)
             refusals = [load(aside, item, deliveries.Refusal) for item in await self._store.head(aside, _SAMPLE)]

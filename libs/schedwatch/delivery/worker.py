@@ -14,10 +14,10 @@ from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.model.notice import Notice
 from schedwatch.receivers.receiver import GoneError, ReceiverSettings, RefusedError, RetryLaterError, Site
 from schedwatch.state import deliveries, incidents, keys
-from schedwatch.state.own_records import StoredChannel
+from schedwatch.state.deliveries import DeliveryFailure, Receipts, Refusal, StoredChannel
 from schedwatch.store import Change, Store
 from schedwatch.store.lease import Lease
-from schedwatch.store.records import fetch, load
+from schedwatch.store.records import fetch, fetch_all
 from schedwatch.telemetry.loops import forever, retry
 from schedwatch.telemetry.metrics import DELIVERIES
 
@@ -90,9 +90,8 @@ class DeliveryWorker:
         while True:
             await self._keep_alive()
             await self._gather()
-            if not (
-                await self._lease.acquire() and (items := await self._store.head(self._queue, self._receiver.batch))
-            ):
+            items = await self._store.head(self._queue, self._receiver.batch) if await self._lease.acquire() else []
+            if not items:
                 return
             attempt = asyncio.create_task(self.attempt(items))
             try:
@@ -121,9 +120,8 @@ class DeliveryWorker:
         except Exception as error:
             # A fault of ours in one channel must show as that receiver's failure.
             log.exception("unexpected failure")
-            return await self._back_off(
-                RetryLaterError(f"schedwatch failed ({type(error).__name__}); report this as a bug")
-            )
+            bug = RetryLaterError(f"schedwatch failed ({type(error).__name__}); report this as a bug")
+            return await self._back_off(bug)
         else:
             # Until the store has this, going on would only repeat the delivery.
             await retry("record a delivery", lambda: self._record(items, notices, destination))
@@ -136,8 +134,8 @@ class DeliveryWorker:
     async def _record(self, items: list[bytes], notices: list[Notice], destination: str) -> None:
         now, name = datetime.now(UTC), self._key
         receipt_keys = list({keys.receipts(name, notice.incident): None for notice in notices})
-        stored = zip(receipt_keys, await self._store.get(*receipt_keys), strict=True)
-        receipts = {key: load(key, value, deliveries.Receipts) or deliveries.Receipts() for key, value in stored}
+        found = await fetch_all(self._store, receipt_keys, Receipts)
+        receipts = {key: each or Receipts() for key, each in zip(receipt_keys, found, strict=True)}
         for notice in notices:
             own = receipts[keys.receipts(name, notice.incident)]
             taken, own.destination = own.taken, destination
@@ -154,12 +152,8 @@ class DeliveryWorker:
 
     async def _failure(self, error: Exception) -> dict[str, bytes]:
         key, now = keys.delivery_failure(self._key), datetime.now(UTC)
-        earlier = await fetch(self._store, key, deliveries.DeliveryFailure)
-        return {
-            key: msgspec.json.encode(
-                deliveries.DeliveryFailure(min(earlier.since, now) if earlier else now, str(error))
-            )
-        }
+        earlier = await fetch(self._store, key, DeliveryFailure)
+        return {key: msgspec.json.encode(DeliveryFailure(min(earlier.since, now) if earlier else now, str(error)))}
 
     async def _back_off(self, error: Exception) -> float:
         DELIVERIES.labels(self._receiver.name, "failed").inc()
@@ -175,12 +169,8 @@ class DeliveryWorker:
         log.error("a notice was refused for good, and is set aside", error=str(error))
         DELIVERIES.labels(self._receiver.name, "refused").inc()
         aside = keys.refused(self._key)
-        refusal = deliveries.Refusal(datetime.now(UTC), str(error), item, gone=isinstance(error, GoneError))
+        refusal = Refusal(datetime.now(UTC), str(error), item, gone=isinstance(error, GoneError))
         overflow = await self._store.head(aside, 1) if await self._store.length(aside) >= deliveries.MAX_REFUSED else []
-        await self._store.commit(
-            Change(
-                put=await self._failure(error),
-                append=[(aside, msgspec.json.encode(refusal))],
-                remove=[(self._queue, item), *((aside, oldest) for oldest in overflow)],
-            )
-        )
+        append = [(aside, msgspec.json.encode(refusal))]
+        remove = [(self._queue, item), *((aside, oldest) for oldest in overflow)]
+        await self._store.commit(Change(put=await self._failure(error), append=append, remove=remove))

@@ -21,8 +21,8 @@ log = structlog.get_logger()
 class Detector:
     """Judges snapshots, with the incidents kept in the store."""
 
-    def __init__(self, bus: Bus, store: Store, tunings_of: Callable[[str], SettingsByScenario]) -> None:
-        self._store, self._tunings_of, self._incidents = store, tunings_of, IncidentStore(bus, store)
+    def __init__(self, bus: Bus, store: Store, settings_of: Callable[[str], SettingsByScenario]) -> None:
+        self._store, self._settings_of, self._incidents = store, settings_of, IncidentStore(bus, store)
 
     async def handle(self, snapshot: Snapshot, in_place_of: datetime | None = None) -> None:
         """If the last snapshot that was judged is from `in_place_of`, this one is judged even if it seems no newer."""
@@ -32,16 +32,13 @@ class Detector:
             nonlocal seen_before, judged
             if in_place_of and record.at == in_place_of:
                 record.clock_steps = snapshot.clock_steps - 1
-            seen_before, judgement = record.seen_at, judge(record, snapshot, self._tunings_of(cluster))
+            seen_before, judgement = record.seen_at, judge(record, snapshot, self._settings_of(cluster))
             judged = bool(judgement.decisions)
             return judgement
 
         async def extras(record: ClusterRecord) -> dict[str, bytes]:
-            return (
-                await self._records_for_readers(snapshot, record, seen_before)
-                if judged and not snapshot.replayed
-                else {}
-            )
+            is_shown = judged and not snapshot.replayed
+            return await self._records_for_readers(snapshot, record, seen_before) if is_shown else {}
 
         key = keys.incident_record(cluster, replayed=snapshot.replayed)
         for decision in (await self._incidents.update(key, step, extras)).decisions:

@@ -103,9 +103,8 @@ class Watchdog:
         )
         if await self._store.commit(Change(expect=expect, put={key: (written := msgspec.json.encode(silent))})):
             self._polled.unchanged_for(cluster, written)
-            await self._bus.publish(
-                OBSERVATIONS, Observation(cluster=cluster, at=at, clock_steps=clock_steps, error=_NOT_POLLED)
-            )
+            failed = Observation(cluster=cluster, at=at, clock_steps=clock_steps, error=_NOT_POLLED)
+            await self._bus.publish(OBSERVATIONS, failed)
 
     async def _check_judged(self, cluster: str, last_poll: polls.LastPoll, judged: LastJudged | None) -> None:
         """The failure goes straight to detect, since the usual way is what has failed."""
@@ -121,13 +120,10 @@ class Watchdog:
             await self._detect.handle(failed, judged.evidence.at if judged else record.at)
 
     async def _find_removed(self) -> float:
-        stored = {
-            key.removeprefix(prefix)
-            for prefix in (keys.LAST_POLLS, keys.INCIDENT_RECORDS)
-            for key in await self._store.keys(prefix)
-        }
+        prefixes = keys.last_poll.prefix, keys.incident_record.prefix
+        stored = {key.removeprefix(prefix) for prefix in prefixes for key in await self._store.keys(prefix)}
         waiting = False
-        for cluster in sorted(stored - {*self._clusters, keys.SELF_RECORD.removeprefix(keys.INCIDENT_RECORDS)}):
+        for cluster in sorted(stored - {*self._clusters, keys.SELF_RECORD.removeprefix(keys.incident_record.prefix)}):
             last_poll, lease = await self._store.get(keys.last_poll(cluster), keys.poll_lease(cluster))
             record = await fetch(self._store, keys.incident_record(cluster), ClusterRecord)
             # While some ingest still polls it, it is our own configuration that may be out of date.

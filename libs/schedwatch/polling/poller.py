@@ -19,12 +19,12 @@ from schedwatch.bus import OBSERVATIONS, Bus
 from schedwatch.model.observation import Observation
 from schedwatch.model.packing import Packer
 from schedwatch.schedulers.source import ClusterSettings, observe
-from schedwatch.state import keys, polls
-from schedwatch.state.own_records import StoredSource
+from schedwatch.state import keys
+from schedwatch.state.polls import LastPoll, StoredSource, next_position, read_observation
 from schedwatch.state.roster import Roster
 from schedwatch.store import Change, Store
 from schedwatch.store.lease import Lease
-from schedwatch.store.records import fetch, load
+from schedwatch.store.records import fetch, fetch_for_update, load
 from schedwatch.telemetry.loops import forever
 from schedwatch.telemetry.metrics import POLL_SECONDS, POLLS
 
@@ -56,9 +56,8 @@ class Poller:
         self._free_since: float | None = None
         self._state = StoredSource(store, cluster.name)
         self._source = cluster.open(self._state)
-        self._lease = Lease(
-            store, keys.poll_lease(cluster.name), _lease_for(cluster.poll.total_seconds(), cluster.poll)
-        )
+        self._last_poll_key, self._lease_key = keys.last_poll(cluster.name), keys.poll_lease(cluster.name)
+        self._lease = Lease(store, self._lease_key, _lease_for(cluster.poll.total_seconds(), cluster.poll))
         # The last good observation, which is current for as long as the store holds our last poll.
         self._previous: Observation | None = None
         self._own_last_poll: bytes | None = None
@@ -114,7 +113,7 @@ class Poller:
 
     async def _may_take_over(self) -> bool:
         """At once for a cluster in our share. For another's, only if its replica leaves it unpolled."""
-        if (await self._store.get(keys.poll_lease(self._cluster.name)))[0]:
+        if (await self._store.get(self._lease_key))[0]:
             self._free_since = None
             return False
         self._free_since = self._free_since or time.monotonic()
@@ -123,11 +122,10 @@ class Poller:
 
     async def _take_over(self) -> None:
         """The last poll may have been another replica's, or our own before a crash. Its interval still holds."""
-        last_poll = await fetch(self._store, keys.last_poll(self._cluster.name), polls.LastPoll)
+        last_poll = await fetch(self._store, self._last_poll_key, LastPoll)
         if last_poll and not last_poll.by_watchdog and (age := datetime.now(UTC) - last_poll.written_at) >= timedelta():
-            self._due = max(
-                self._due, time.monotonic() + (min(last_poll.interval, self._cluster.poll) - age).total_seconds()
-            )
+            left = min(last_poll.interval, self._cluster.poll) - age
+            self._due = max(self._due, time.monotonic() + left.total_seconds())
         self._holding = True
 
     async def _stand_down(self) -> None:
@@ -139,44 +137,39 @@ class Poller:
 
     async def _renew_last_poll(self) -> None:
         """A feed has had nothing to say. The watchdog must not take that for a dead ingest."""
-        key = keys.last_poll(self._cluster.name)
-        (stored,) = await self._store.get(key)
-        if last_poll := load(key, stored, polls.LastPoll):
+        key = self._last_poll_key
+        last_poll, as_read = await fetch_for_update(self._store, key, LastPoll)
+        if last_poll:
             renewed = msgspec.json.encode(replace(last_poll, written_at=datetime.now(UTC)))
-            if (
-                await self._lease.commit(Change(expect={key: stored}, put={key: renewed}))
-                and stored == self._own_last_poll
-            ):
+            committed = await self._lease.commit(Change(expect=as_read, put={key: renewed}))
+            if committed and as_read[key] == self._own_last_poll:
                 self._own_last_poll = renewed
 
     async def _publish(self, observation: Observation, interval: timedelta) -> bool:
         last_poll_key, observation_key = keys.last_poll(observation.cluster), keys.observation(observation.cluster)
         (stored,) = await self._store.get(last_poll_key)
         if stored != self._own_last_poll or stored is None:
-            self._previous = await polls.read_observation(self._store, observation.cluster)
+            self._previous = await read_observation(self._store, observation.cluster)
         now = datetime.now(UTC)
         # A poll that failed did so just now, however long ago it began.
-        clock_steps, at = polls.next_position(
-            load(last_poll_key, stored, polls.LastPoll), now if observation.error else observation.at
-        )
-        observation = with_job_history(
-            self._previous, replace(observation, at=at, clock_steps=clock_steps), self._exit_window
-        )
+        polled_at = now if observation.error else observation.at
+        clock_steps, at = next_position(load(last_poll_key, stored, LastPoll), polled_at)
+        observation = replace(observation, at=at, clock_steps=clock_steps)
+        observation = with_job_history(self._previous, observation, self._exit_window)
         packed, error, quiet = self._packer.pack(observation), observation.error, self._cluster.longest_quiet
-        last_poll = msgspec.json.encode(
-            polls.LastPoll(
-                at=at,
-                clock_steps=clock_steps,
-                written_at=now,
-                interval_seconds=interval.total_seconds(),
-                slack_seconds=(quiet + abs(now - at)).total_seconds() if quiet else 0,
-                error=error,
-            )
+        last_poll = LastPoll(
+            at=at,
+            clock_steps=clock_steps,
+            written_at=now,
+            interval_seconds=interval.total_seconds(),
+            slack_seconds=(quiet + abs(now - at)).total_seconds() if quiet else 0,
+            error=error,
         )
-        put = {last_poll_key: last_poll} if error else {last_poll_key: last_poll, observation_key: packed}
+        written = msgspec.json.encode(last_poll)
+        put = {last_poll_key: written} if error else {last_poll_key: written, observation_key: packed}
         if not await self._lease.commit(Change(expect={last_poll_key: stored}, put=put)):
             return False
-        self._own_last_poll = last_poll
+        self._own_last_poll = written
         if not error:
             self._previous = observation
         await self._bus.publish(OBSERVATIONS, observation, packed)

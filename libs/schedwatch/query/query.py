@@ -18,7 +18,7 @@ from schedwatch.query.incidents import IncidentTimeline, TimelineEntry
 from schedwatch.query.own_status import OwnStatus, read_own_status
 from schedwatch.query.polling import poll_once
 from schedwatch.schedulers.source import ClusterSettings
-from schedwatch.state import polls, privacy, reading
+from schedwatch.state import polls, reading
 from schedwatch.state.reading import StoredCluster
 from schedwatch.state.roster import ESSENTIAL
 from schedwatch.state.visibility import LastJudged, visibility_now
@@ -171,9 +171,9 @@ class Query:
             return True
         # Where the configuration cannot tell, the cluster's reader has stored the answer.
         asked = [name for name, hides in self._hides_jobs.items() if hides is None]
-        known = await privacy.read(self.store, asked)
+        known = await reading.read_privacy(self.store, asked)
         if unknown := [name for name in asked if name not in known]:
             # A cluster that has never been seen has nothing to hide. One that an earlier release saw may have.
             seen = [cluster.name for cluster in await self.overview(unknown) if cluster.snapshot]
-            known |= dict.fromkeys(seen, Privacy()) | await privacy.read(self.store, seen)
+            known |= dict.fromkeys(seen, Privacy()) | await reading.read_privacy(self.store, seen)
         return any(each.private for each in known.values())

@@ -13,7 +13,7 @@ from schedwatch.state.visibility import read_visibility
 from schedwatch.store import Change, Store
 from schedwatch.telemetry.loops import forever
 
-_BEATS_TO_LIVE = 3
+_REPORTS_TO_LIVE = 3
 
 
 class Health:
@@ -25,7 +25,7 @@ class Health:
         self.rosters = {name: Roster(store, name) for name in services}
         self._started, self._reporting = False, asyncio.Lock()
         # A dead ingest replica must leave the roster before its leases lapse.
-        self._beat = min(max(min(polls.values()) / 3, timedelta(seconds=0.6)), LONGEST_ENTRY / _BEATS_TO_LIVE)
+        self._every = min(max(min(polls.values()) / 3, timedelta(seconds=0.6)), LONGEST_ENTRY / _REPORTS_TO_LIVE)
 
     async def readiness(self) -> tuple[str, list[str]]:
         """What keeps this process from its work, if anything, and a line for each cluster not seen whole."""
@@ -62,10 +62,9 @@ class Health:
         # A report from before the start must not sign us off after it.
         async with self._reporting:
             for roster in self.rosters.values():
-                await roster.report(
-                    _BEATS_TO_LIVE * self._beat if self._started and self._bus.connected else None, health.dead_letters
-                )
+                lifetime = _REPORTS_TO_LIVE * self._every if self._started and self._bus.connected else None
+                await roster.report(lifetime, health.dead_letters)
         if health.lost:
             await add_losses(self._store, health.lost)
             health.lost.clear()
-        return self._beat.total_seconds()
+        return self._every.total_seconds()

@@ -39,15 +39,12 @@ class Process:
         except ValueError as error:
             raise ConfigError(str(error)) from None
         self.health = Health(services, {cluster.name: cluster.poll for cluster in config.select()}, bus, store)
-        self.app = health_routes(self.health.readiness, self._more_metrics)
+        self.metrics: list[Callable[[], Awaitable[bytes]]] = []
+        self.app = health_routes(self.health.readiness, self.metrics)
         self.work: list[Work] = []
         # This does not wait for NATS, so that it can say that NATS is away.
         self.work_without_bus: list[Work] = [self.health.run]
-        self.metrics: list[Callable[[], Awaitable[bytes]]] = []
         self.on_listening: list[Callable[[str], Awaitable[None]]] = []
-
-    async def _more_metrics(self) -> bytes:
-        return b"".join([await each() for each in self.metrics])
 
     async def run(self) -> None:
         async with listening(self.app, self.address) as url:

@@ -3,7 +3,6 @@
 import asyncio
 from datetime import UTC, datetime
 
-import msgspec
 from msgspec import Struct
 
 from schedwatch.model.errors import ConfigError
@@ -11,8 +10,8 @@ from schedwatch.model.words import listing
 from schedwatch.state import keys
 from schedwatch.state.incidents import KEEP_OPEN
 from schedwatch.state.roster import read_fleet
-from schedwatch.store import Change, Store
-from schedwatch.store.records import load
+from schedwatch.store import Store
+from schedwatch.store.records import fetch_for_update, save
 
 
 class Claim(Struct, frozen=True):
@@ -38,8 +37,8 @@ async def claim_namespace(store: Store, service: str, claim: Claim) -> None:
     """Raises ConfigError if another configuration has it."""
     key, first_seen = keys.claim(service), None
     while True:
-        (stored,) = await store.get(key)
-        earlier, members = load(key, stored, Claim), (await read_fleet(store, [service]))[service]
+        earlier, as_read = await fetch_for_update(store, key, Claim)
+        members = (await read_fleet(store, [service]))[service]
         if earlier and claim.is_other_than(earlier, running=bool(members)):
             # A replica that was killed stays on the roster for a while. One that lives renews its entry.
             first_seen = first_seen or max((member.until for member in members), default=datetime.now(UTC))
@@ -49,7 +48,5 @@ async def claim_namespace(store: Store, service: str, claim: Claim) -> None:
                     "give this one its own namespace"
                 )
             await asyncio.sleep(0.5)
-        elif await store.commit(
-            Change(expect={key: stored}, put={key: msgspec.json.encode(claim)}, lifetimes={key: KEEP_OPEN})
-        ):
+        elif await save(store, {key: claim}, as_read, KEEP_OPEN):
             return

@@ -4,16 +4,17 @@ A `receiver` here is the key of its route, unless it is called a name.
 """
 
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
-import msgspec
 from msgspec import Struct
 
 from schedwatch.alerting.receiver_keys import KnownReceiver, assign_keys
+from schedwatch.model.notice import Notice
 from schedwatch.state import keys
-from schedwatch.state.incidents import KEEP_FINISHED
-from schedwatch.store import Change, Store
-from schedwatch.store.records import fetch, load
+from schedwatch.state.incidents import KEEP_FINISHED, lifetime
+from schedwatch.store import Store
+from schedwatch.store.records import fetch, fetch_for_update, load, save
 
 MAX_QUEUED = 100_000
 MAX_REFUSED = 1000
@@ -75,6 +76,20 @@ class ReceiverStatus(Struct, frozen=True):
     last_refusal: str
 
 
+@dataclass(frozen=True)
+class StoredChannel:
+    """Where a receiver's channel keeps the records that only it understands: a `receivers.ChannelState`."""
+
+    store: Store
+    receiver: str
+
+    def key(self, name: str, notice: Notice | None = None) -> str:
+        return keys.of_channel(self.receiver, name, replayed=notice is not None and notice.replayed)
+
+    def lifetime(self, last: Notice) -> timedelta:
+        return lifetime(last)
+
+
 async def register_receivers(
     store: Store, receivers: list[KnownReceiver], in_use: Mapping[str, str]
 ) -> tuple[dict[str, str], list[str]]:
@@ -83,15 +98,14 @@ async def register_receivers(
     `in_use` has those that this process uses already.
     """
     while True:
-        (stored,) = await store.get(keys.RECEIVERS)
-        known = load(keys.RECEIVERS, stored, KnownReceivers) or KnownReceivers()
-        now = datetime.now(UTC)
+        found, as_read = await fetch_for_update(store, keys.RECEIVERS, KnownReceivers)
+        known, now = found or KnownReceivers(), datetime.now(UTC)
         assigned = (
             {in_use[each.name]: each for each in receivers} if in_use else assign_keys(known.comparable(now), receivers)
         )
         removed_at = {key: known.removed_at.get(key, now) for key in known.receivers if key not in assigned}
-        written = msgspec.json.encode(KnownReceivers(1, known.receivers | assigned, sorted(assigned), removed_at))
-        if await store.commit(Change(expect={keys.RECEIVERS: stored}, put={keys.RECEIVERS: written})):
+        written = KnownReceivers(1, known.receivers | assigned, sorted(assigned), removed_at)
+        if await save(store, {keys.RECEIVERS: written}, as_read):
             removed = [known.receivers[key].name for key in known.current if key not in assigned]
             return {receiver.name: key for key, receiver in assigned.items()}, removed
 
@@ -107,9 +121,7 @@ async def receiver_statuses(store: Store, names: Sequence[str]) -> list[Receiver
     for name, receiver in (await receiver_keys(store, names)).items():
         refusals = await store.head(keys.refused(receiver), MAX_REFUSED)
         last = load(keys.refused(receiver), refusals[-1], Refusal) if refusals else None
-        queued, failure = (
-            await store.length(keys.outbox(receiver)),
-            await fetch(store, keys.delivery_failure(receiver), DeliveryFailure),
-        )
+        queued = await store.length(keys.outbox(receiver))
+        failure = await fetch(store, keys.delivery_failure(receiver), DeliveryFailure)
         statuses.append(ReceiverStatus(name, queued, failure, len(refusals), last.error if last else ""))
     return statuses

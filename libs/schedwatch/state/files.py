@@ -51,7 +51,7 @@ class StateFiles:
     def _fits(self, file: Path) -> bool:
         """Whether it has one of our clusters, or none yet."""
         with suppress(sqlite3.Error), closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=rw", uri=True)) as db:
-            rows = db.execute("SELECT key FROM entries WHERE key GLOB ?", (keys.LAST_POLLS + "*",))
+            rows = db.execute("SELECT key FROM entries WHERE key GLOB ?", (keys.last_poll.prefix + "*",))
             polled = {key for (key,) in rows}
             return not polled or not polled.isdisjoint(map(keys.last_poll, self.clusters))
         return True

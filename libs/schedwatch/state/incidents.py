@@ -6,8 +6,8 @@ repeats a notice under the same id; nothing is decided twice, and nothing is los
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import timedelta
+from typing import NamedTuple
 
 import msgspec
 import structlog
@@ -24,7 +24,7 @@ from schedwatch.model.notice_size import within_limit
 from schedwatch.state import keys
 from schedwatch.state.journal import unchecked
 from schedwatch.store import Change, Store
-from schedwatch.store.records import fetch, load
+from schedwatch.store.records import AsRead, fetch, fetch_for_update, load, save
 
 log = structlog.get_logger()
 
@@ -44,22 +44,11 @@ def lifetime(last: Notice) -> timedelta:
     return KEEP_FINISHED if last.kind == "resolved" else KEEP_OPEN
 
 
-def _keeping(notices: Sequence[Notice], *, mark_resolved: bool = True) -> Change:
-    put, lifetimes = dict[str, bytes](), dict[str, timedelta]()
-    for notice in notices:
-        marker = {keys.UNSETTLED + notice.incident: b""} if mark_resolved or notice.kind != "resolved" else {}
-        entries = {keys.last_notice(notice.incident): msgspec.json.encode(notice), **marker}
-        put |= entries
-        lifetimes |= dict.fromkeys(entries, lifetime(notice))
-    return Change(put=put, lifetimes=lifetimes)
-
-
-@dataclass(frozen=True)
-class StoredNotice:
+class StoredNotice(NamedTuple):
     """An incident's last notice, as the store has it."""
 
     notice: Notice
-    # As the store has it, for a compare-and-set.
+    # Its bytes, for a compare-and-set.
     stored: bytes | None
     # Those of its incident that the bus has yet to take.
     unsent: list[Notice]
@@ -77,8 +66,7 @@ class IncidentStore:
         """Applies `step` to a record. If NATS is away, the notices stay in the record's `unsent`."""
         replayed, recovered = key.startswith(keys.REPLAY), False
         while True:
-            (stored,) = await self._store.get(key)
-            record = load(key, stored, ClusterRecord) or ClusterRecord()
+            record, as_read = await self._read(key)
             judgement = step(record)
             if judgement.notices and not (replayed or recovered):
                 # Nothing is announced on the word of a record that has forgotten what was announced before.
@@ -86,26 +74,24 @@ class IncidentStore:
                 with suppress(OutageError):
                     await self.recover()
             record.unsent += [within_limit(replace(notice, replayed=replayed)) for notice in judgement.notices]
-            written, kept = msgspec.json.encode(record), _keeping([] if replayed else judgement.notices)
-            put = {key: written, **kept.put, **(await extras(record) if extras else {})}
-            if await self._store.commit(Change(expect={key: stored}, put=put, lifetimes=kept.lifetimes)):
+            written = msgspec.json.encode(record)
+            put = {key: written, **(await extras(record) if extras else {})}
+            if await self._write(put, [] if replayed else judgement.notices, as_read):
                 break
         if record.unsent and self._bus.connected:
             for notice in record.unsent:
                 await self._bus.publish(NOTICES, notice)
                 log.info("notice", id=notice.id, cluster=notice.cluster, scenario=notice.scenario, reason=notice.reason)
             # If another replica has written since, it has published these too.
-            sent = msgspec.json.encode(replace(record, unsent=[]))
-            await self._store.commit(Change(expect={key: written}, put={key: sent}))
+            await save(self._store, {key: replace(record, unsent=[])}, {key: written})
         return judgement
 
     async def recover(self) -> bool:
         """Takes back the published notices that the store has forgotten. Returns whether there were any."""
         found = False
         async with unchecked(self._bus, self._store, NOTICES) as published:
-            last = {
-                each.incident: each for each in sorted(published, key=lambda each: each.ordinal) if not each.replayed
-            }
+            ordered = sorted(published, key=lambda each: each.ordinal)
+            last = {each.incident: each for each in ordered if not each.replayed}
             # An incident that has ended makes way for the one after it.
             for notice in sorted(last.values(), key=lambda each: (each.kind != "resolved", each.opened_at)):
                 found |= await self._take_back(notice)
@@ -114,24 +100,21 @@ class IncidentStore:
     async def _take_back(self, notice: Notice) -> bool:
         key, last_key = record_key_of(notice), keys.last_notice(notice.incident)
         while True:
-            (stored_last,) = await self._store.get(last_key)
-            if (last := load(last_key, stored_last, Notice)) and last.ordinal >= notice.ordinal:
+            last, last_as_read = await fetch_for_update(self._store, last_key, Notice)
+            if last and last.ordinal >= notice.ordinal:
                 return False
-            (stored,) = await self._store.get(key)
-            record = load(key, stored, ClusterRecord) or ClusterRecord()
-            kept = _keeping([catch_up(record, notice)], mark_resolved=False)
-            put = {key: msgspec.json.encode(record), **kept.put}
-            if await self._store.commit(
-                Change(expect={key: stored, last_key: stored_last}, put=put, lifetimes=kept.lifetimes)
-            ):
+            record, as_read = await self._read(key)
+            caught_up = catch_up(record, notice)
+            put = {key: msgspec.json.encode(record)}
+            if await self._write(put, [caught_up], as_read | last_as_read, mark_resolved=False):
                 log.debug("took back a notice from the bus", id=notice.id)
                 return True
 
     async def last_notice(self, incident: str, last_heard: Notice | None) -> StoredNotice | None:
-        """The truth about an incident, given the last that notify has heard. None if it has just changed."""
+        """An incident's last notice, given the last that notify has heard. None if it has just changed."""
         last_key = keys.last_notice(incident)
         if (found := last_heard or await fetch(self._store, last_key, Notice)) is None:
-            await self._store.commit(Change(expect={last_key: None}, delete=[keys.UNSETTLED + incident]))
+            await self._store.commit(Change(expect={last_key: None}, delete=[keys.unsettled(incident)]))
             return None
         key = record_key_of(found)
         stored_last, stored = await self._store.get(last_key, key)
@@ -143,18 +126,32 @@ class IncidentStore:
                 return StoredNotice(last, stored_last, unsent)
             found = last
         # The record was lost, or is older than the notice.
-        kept = _keeping([found := catch_up(record, found)])
-        put = {key: msgspec.json.encode(record), **kept.put}
-        change = Change(expect={key: stored, last_key: stored_last}, put=put, lifetimes=kept.lifetimes)
-        return StoredNotice(found, put[last_key], unsent) if await self._store.commit(change) else None
+        found = catch_up(record, found)
+        saved = await self._write({key: msgspec.json.encode(record)}, [found], {key: stored, last_key: stored_last})
+        return StoredNotice(found, msgspec.json.encode(found), unsent) if saved else None
 
     async def index(self) -> None:
         """Stores a last notice for each open incident that lacks one, as those of format 1 do."""
-        for key in await self._store.keys(keys.INCIDENT_RECORDS):
-            (stored,) = await self._store.get(key)
-            cluster = key.removeprefix(keys.INCIDENT_RECORDS) or self_health.CLUSTER
-            for incident in (load(key, stored, ClusterRecord) or ClusterRecord()).incidents:
+        for key in await self._store.keys(keys.incident_record.prefix):
+            record, _ = await self._read(key)
+            cluster = key.removeprefix(keys.incident_record.prefix) or self_health.CLUSTER
+            for incident in record.incidents:
                 notice = restate(cluster, incident) if incident.notices else None
                 if notice and not await fetch(self._store, keys.last_notice(notice.incident), Notice):
-                    kept, absent = _keeping([notice]), {keys.last_notice(notice.incident): None}
-                    await self._store.commit(Change(expect=absent, put=kept.put, lifetimes=kept.lifetimes))
+                    await self._write({}, [notice], {keys.last_notice(notice.incident): None})
+
+    async def _read(self, key: str) -> tuple[ClusterRecord, AsRead]:
+        record, as_read = await fetch_for_update(self._store, key, ClusterRecord)
+        return record or ClusterRecord(), as_read
+
+    async def _write(
+        self, put: dict[str, bytes], notices: Sequence[Notice], expect: AsRead, *, mark_resolved: bool = True
+    ) -> bool:
+        """In the same step, each notice becomes the last of its incident, which is marked as unsettled."""
+        lifetimes: dict[str, timedelta] = {}
+        for notice in notices:
+            marker = {keys.unsettled(notice.incident): b""} if mark_resolved or notice.kind != "resolved" else {}
+            entries = {keys.last_notice(notice.incident): msgspec.json.encode(notice), **marker}
+            put |= entries
+            lifetimes |= dict.fromkeys(entries, lifetime(notice))
+        return await self._store.commit(Change(expect=expect, put=put, lifetimes=lifetimes))

@@ -3,52 +3,67 @@
 A `receiver` is the key of its route, which outlives a change of its name.
 """
 
+from dataclasses import dataclass
+
 # The state of a replay stands under this prefix, so that clearing it cannot touch live incidents.
 REPLAY = "replay:"
 # While this key exists, nothing is expected of a cluster that has never been polled.
 REPLAY_MARK = REPLAY + "mark"
 
-# Prefixes that are listed.
-LAST_POLLS = "poll:"
-POLL_LEASES = "lease:poll:"
-INCIDENT_RECORDS = "detect:"
-DELIVERY_STATES = "story:"
-# Marks each incident whose end some receiver may yet have to be told.
-UNSETTLED = "unsettled:"
+
+@dataclass(frozen=True)
+class KeyFamily:
+    """Keys that share a prefix. Called with the name of a cluster, receiver or the like, it gives that one's key."""
+
+    prefix: str
+
+    def __call__(self, name: str, *, replayed: bool = False) -> str:
+        return REPLAY * replayed + self.prefix + name
+
+
+# By cluster.
+last_poll = KeyFamily("poll:")
+poll_lease = KeyFamily("lease:poll:")
+observation = KeyFamily("observation:")  # The last good one.
+snapshot = KeyFamily("snapshot:")  # The last one that could see the cluster.
+last_judged = KeyFamily("judged:")
+trend = KeyFamily("trend:")
+incident_record = KeyFamily("detect:")
+
+# By incident.
+last_notice = KeyFamily("notice:")  # With nothing cut.
+delivery_state = KeyFamily("story:")
+
+# By receiver.
+outbox = KeyFamily("outbox:")
+refused = KeyFamily("refused:")
+delivery_failure = KeyFamily("trouble:")
+delivery_lease = KeyFamily("lease:deliver:")
+
+# By service.
+roster = KeyFamily("roster:")
+claim = KeyFamily("claim:")
+
+# By topic: how far the store has been checked against what the bus has kept.
+checked = KeyFamily("checked:")
 
 # schedwatch's own incidents. No cluster has an empty name.
-SELF_RECORD = INCIDENT_RECORDS
+SELF_RECORD = incident_record("")
 SILENCES = "silences"
 RECEIVERS = "receivers"
 LOSSES = "losses"
 # Written only to learn whether the store can be written.
 WRITE_PROBE = "ready"
+# Marks each incident whose end some receiver may yet have to be told.
+UNSETTLED = "unsettled:"
 
 
-def last_poll(cluster: str) -> str:
-    return LAST_POLLS + cluster
+def unsettled(incident: str, *, replayed: bool = False) -> str:
+    return UNSETTLED + REPLAY * replayed + incident
 
 
-def poll_lease(cluster: str) -> str:
-    return POLL_LEASES + cluster
-
-
-def observation(cluster: str) -> str:
-    """The last good one."""
-    return f"observation:{cluster}"
-
-
-def snapshot(cluster: str) -> str:
-    """The last one that could see the cluster."""
-    return f"snapshot:{cluster}"
-
-
-def last_judged(cluster: str) -> str:
-    return f"judged:{cluster}"
-
-
-def trend(cluster: str) -> str:
-    return f"trend:{cluster}"
+def receipts(receiver: str, incident: str) -> str:
+    return f"receipts:{receiver}:{incident}"
 
 
 def of_source(cluster: str, name: str) -> str:
@@ -56,56 +71,6 @@ def of_source(cluster: str, name: str) -> str:
     return f"{name}:{cluster}"
 
 
-def incident_record(cluster: str, *, replayed: bool = False) -> str:
-    return REPLAY * replayed + INCIDENT_RECORDS + cluster
-
-
-def last_notice(incident: str) -> str:
-    """With nothing cut."""
-    return f"notice:{incident}"
-
-
-def delivery_state(incident: str, *, replayed: bool = False) -> str:
-    return REPLAY * replayed + DELIVERY_STATES + incident
-
-
-def unsettled(incident: str, *, replayed: bool = False) -> str:
-    return UNSETTLED + REPLAY * replayed + incident
-
-
-def outbox(receiver: str) -> str:
-    return f"outbox:{receiver}"
-
-
-def refused(receiver: str) -> str:
-    return f"refused:{receiver}"
-
-
-def delivery_failure(receiver: str) -> str:
-    return f"trouble:{receiver}"
-
-
-def delivery_lease(receiver: str) -> str:
-    return f"lease:deliver:{receiver}"
-
-
-def receipts(receiver: str, incident: str) -> str:
-    return f"receipts:{receiver}:{incident}"
-
-
 def of_channel(receiver: str, name: str, *, replayed: bool = False) -> str:
     """For what a receiver's channel keeps for itself."""
     return f"{REPLAY * replayed}channel:{receiver}:{name}"
-
-
-def roster(service: str) -> str:
-    return f"roster:{service}"
-
-
-def claim(service: str) -> str:
-    return f"claim:{service}"
-
-
-def checked(topic: str) -> str:
-    """How far the store has been checked against what the bus has kept of a topic."""
-    return f"checked:{topic}"

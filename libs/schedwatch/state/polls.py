@@ -1,5 +1,6 @@
 """What ingest keeps of each cluster. The watchdog and the commands read it too."""
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -8,7 +9,7 @@ from schedwatch.model.observation import Observation
 from schedwatch.model.packing import unpack_observation
 from schedwatch.state import keys
 from schedwatch.store import Store
-from schedwatch.store.records import load_with
+from schedwatch.store.records import fetch, load_with
 
 # After this many intervals with no poll, what is known of a cluster no longer counts.
 MISSED_POLLS = 3
@@ -56,3 +57,21 @@ async def read_observation(store: Store, cluster: str) -> Observation | None:
     """The last good one."""
     (packed,) = await store.get(key := keys.observation(cluster))
     return load_with(key, packed, unpack_observation)
+
+
+@dataclass(frozen=True)
+class StoredSource:
+    """Where a scheduler's reader keeps the records that only it understands: a `schedulers.SourceState`."""
+
+    store: Store
+    cluster: str
+
+    def key(self, name: str) -> str:
+        return keys.of_source(self.cluster, name)
+
+    async def last_observation(self) -> Observation | None:
+        return await read_observation(self.store, self.cluster)
+
+    async def stored_until(self) -> datetime | None:
+        last = await fetch(self.store, keys.last_poll(self.cluster), LastPoll)
+        return last.at if last and last.error is None else None

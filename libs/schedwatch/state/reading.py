@@ -11,6 +11,7 @@ from schedwatch.alerting.routing import DeliveryState
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.observation import Observation
 from schedwatch.model.packing import unpack_observation
+from schedwatch.model.privacy import PRIVACY, Privacy
 from schedwatch.model.snapshot import Snapshot
 from schedwatch.state import keys
 from schedwatch.state.deliveries import Receipts, receiver_keys
@@ -18,7 +19,7 @@ from schedwatch.state.polls import LastPoll
 from schedwatch.state.snapshots import Trend
 from schedwatch.state.visibility import LastJudged
 from schedwatch.store import Store
-from schedwatch.store.records import fetch, load, load_with
+from schedwatch.store.records import fetch, fetch_all, load, load_with
 
 
 class StoredCluster(NamedTuple):
@@ -84,3 +85,8 @@ async def read_deliveries(
 
 async def read_queued(store: Store, receivers: Sequence[str]) -> dict[str, int]:
     return {name: await store.length(keys.outbox(key)) for name, key in (await receiver_keys(store, receivers)).items()}
+
+
+async def read_privacy(store: Store, clusters: Sequence[str]) -> dict[str, Privacy]:
+    found = await fetch_all(store, [keys.of_source(cluster, PRIVACY) for cluster in clusters], Privacy)
+    return {cluster: privacy for cluster, privacy in zip(clusters, found, strict=True) if privacy}

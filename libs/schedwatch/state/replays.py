@@ -6,7 +6,7 @@ from schedwatch.store import Change, Store
 
 async def is_polled(store: Store) -> bool:
     """Whether a live ingest feeds this namespace."""
-    return bool(await store.keys(keys.POLL_LEASES))
+    return bool(await store.keys(keys.poll_lease.prefix))
 
 
 async def clear_replay(store: Store) -> None:

@@ -2,17 +2,16 @@
 
 import asyncio
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-import msgspec
 from msgspec import Struct
 
 from schedwatch.model.errors import OutageError
 from schedwatch.state import keys
-from schedwatch.store import Change, Store
-from schedwatch.store.records import fetch, load
+from schedwatch.store import Store
+from schedwatch.store.records import fetch, fetch_all, fetch_for_update, save
 
 ESSENTIAL = ("ingest", "snapshot", "detect", "notify")
 LONGEST_ENTRY = timedelta(seconds=30)
@@ -47,17 +46,17 @@ class Losses(Struct):
     losses: list[Loss] = []
 
 
-def _present(service: str, stored: bytes | None) -> dict[str, Member]:
-    now, listed = datetime.now(UTC), load(keys.roster(service), stored, Members) or Members()
+def _present(listed: Members | None) -> dict[str, Member]:
+    now, members = datetime.now(UTC), listed.members if listed else {}
     # An entry that lasts too long was written before the clock was set back.
-    return {name: member for name, member in listed.members.items() if now < member.until < now + 2 * LONGEST_ENTRY}
+    return {name: member for name, member in members.items() if now < member.until < now + 2 * LONGEST_ENTRY}
 
 
 class Roster:
     """This replica's part in the list of a service's replicas."""
 
     def __init__(self, store: Store, service: str) -> None:
-        self._store, self._service, self._name = store, service, secrets.token_hex(6)
+        self._store, self._key, self._name = store, keys.roster(service), secrets.token_hex(6)
         self._names, self._generation, self._is_newest = [self._name], 0, False
 
     def is_newest(self) -> bool:
@@ -68,10 +67,9 @@ class Roster:
 
     async def report(self, lifetime: timedelta | None, dead_letters: int = 0) -> None:
         """With no lifetime, it signs off."""
-        key = keys.roster(self._service)
         while True:
-            (stored,) = await self._store.get(key)
-            members = _present(self._service, stored)
+            listed, as_read = await fetch_for_update(self._store, self._key, Members)
+            members = _present(listed)
             members.pop(self._name, None)
             self._names = sorted([*members, self._name])
             newest = max(((each.generation, name) for name, each in members.items()), default=(0, ""))
@@ -79,8 +77,7 @@ class Roster:
             self._is_newest = (self._generation, self._name) > newest
             if lifetime:
                 members[self._name] = Member(datetime.now(UTC) + lifetime, self._generation, dead_letters)
-            written = Members(members=members)
-            if await self._store.commit(Change(expect={key: stored}, put={key: msgspec.json.encode(written)})):
+            if await save(self._store, {self._key: Members(members=members)}, as_read):
                 return
 
     async def leave(self) -> None:
@@ -89,10 +86,9 @@ class Roster:
                 await self.report(None)
 
 
-async def read_fleet(store: Store, services: Iterable[str]) -> dict[str, list[Member]]:
-    names = list(services)
-    stored = await store.get(*map(keys.roster, names))
-    return {name: list(_present(name, value).values()) for name, value in zip(names, stored, strict=True)}
+async def read_fleet(store: Store, services: Sequence[str]) -> dict[str, list[Member]]:
+    found = await fetch_all(store, [keys.roster(name) for name in services], Members)
+    return {name: list(_present(listed).values()) for name, listed in zip(services, found, strict=True)}
 
 
 async def read_losses(store: Store) -> list[Loss]:
@@ -102,4 +98,4 @@ async def read_losses(store: Store) -> list[Loss]:
 
 async def add_losses(store: Store, lost: Mapping[str, int]) -> None:
     losses = await read_losses(store) + [Loss(datetime.now(UTC), topic, count) for topic, count in lost.items()]
-    await store.commit(Change(put={keys.LOSSES: msgspec.json.encode(Losses(losses=losses[-10:]))}))
+    await save(store, {keys.LOSSES: Losses(losses=losses[-10:])}, expect={})

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-import msgspec
 from msgspec import Struct
 
 from schedwatch.alerting.silences import Silence
 from schedwatch.state import keys
-from schedwatch.store import DEFAULT_LIFETIME, Change, Store
-from schedwatch.store.records import load
+from schedwatch.store import DEFAULT_LIFETIME, Store
+from schedwatch.store.records import load, save
 
 
 class Silences(Struct):
@@ -18,9 +17,8 @@ class Silences(Struct):
 
 
 def in_force(stored: bytes | None, now: datetime) -> list[Silence]:
-    return [
-        silence for silence in (load(keys.SILENCES, stored, Silences) or Silences()).silences if silence.ends_at > now
-    ]
+    listed = load(keys.SILENCES, stored, Silences) or Silences()
+    return [silence for silence in listed.silences if silence.ends_at > now]
 
 
 async def edit(store: Store, now: datetime, change: Callable[[list[Silence]], list[Silence]]) -> list[Silence]:
@@ -28,6 +26,5 @@ async def edit(store: Store, now: datetime, change: Callable[[list[Silence]], li
         (stored,) = await store.get(keys.SILENCES)
         silences = change(in_force(stored, now))
         lifetime = DEFAULT_LIFETIME + max((silence.ends_at - now for silence in silences), default=timedelta())
-        put = {keys.SILENCES: msgspec.json.encode(Silences(silences=silences))}
-        if await store.commit(Change(expect={keys.SILENCES: stored}, put=put, lifetimes={keys.SILENCES: lifetime})):
+        if await save(store, {keys.SILENCES: Silences(silences=silences)}, {keys.SILENCES: stored}, lifetime):
             return silences

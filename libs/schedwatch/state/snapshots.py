@@ -1,4 +1,4 @@
-"""What detect keeps in the store. The commands and the dashboard read it too."""
+"""What detect keeps of each cluster's recent past."""
 
 from datetime import datetime, timedelta
 
@@ -8,6 +8,7 @@ from schedwatch.model.observation import UNHEALTHY
 from schedwatch.model.snapshot import ClusterState
 
 TREND_STEP, TREND_SPAN = timedelta(minutes=5), timedelta(days=1)
+_CHARTED = ("cpu", "gpu", "memory")
 
 
 def trend_slot(at: datetime) -> float:
@@ -33,9 +34,7 @@ class Trend(Struct):
 
     def extended(self, at: datetime, state: ClusterState) -> "Trend":
         unhealthy = sum(count for name, count in state.nodes.by_state.items() if name in UNHEALTHY)
-        main = {
-            name: usage for name in ("cpu", "gpu", "memory") if (usage := state.resources.get(name)) and usage.total
-        }
+        main = {name: usage for name in _CHARTED if (usage := state.resources.get(name)) and usage.total}
         used = {name: round((usage.allocated + usage.foreign) / usage.total, 3) for name, usage in main.items()}
         point = TrendPoint(at, unhealthy, state.pending.tasks, state.pending.stalled, used)
         return Trend(points=[*(each for each in self.points if at - TREND_SPAN < each.at < at), point])

@@ -19,12 +19,11 @@ class LastJudged(Struct, frozen=True):
     version: int = 1
 
 
-def visibility_now(stamp: polls.LastPoll | None, judged: LastJudged | None, now: datetime) -> Visibility:
+def visibility_now(last_poll: polls.LastPoll | None, judged: LastJudged | None, now: datetime) -> Visibility:
     if judged is None:
         return visibility(None)
-    return visibility(
-        judged.evidence, judged.unseen_since, now=now, fresh_for=stamp.fresh_for if stamp else timedelta()
-    )
+    fresh_for = last_poll.fresh_for if last_poll else timedelta()
+    return visibility(judged.evidence, judged.unseen_since, now=now, fresh_for=fresh_for)
 
 
 async def read_visibility(store: Store, clusters: Sequence[str], now: datetime) -> dict[str, Visibility]:

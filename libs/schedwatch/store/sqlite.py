@@ -29,10 +29,8 @@ _LOCAL_FILE_SYSTEMS = ("btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpf
 def is_local(folder: Path, mounts: str) -> bool:
     """`mounts` is the text of /proc/mounts, in which a later line hides an earlier one."""
     points = {point.replace("\\040", " "): kind for _, point, kind, *_ in map(str.split, mounts.splitlines())}
-    return (
-        next((points[str(each)] for each in (folder, *folder.parents) if str(each) in points), "")
-        in _LOCAL_FILE_SYSTEMS
-    )
+    kind = next((points[str(each)] for each in (folder, *folder.parents) if str(each) in points), "")
+    return kind in _LOCAL_FILE_SYSTEMS
 
 
 def _journal_mode(folder: Path) -> str:

@@ -1,7 +1,7 @@
 """The HTTP address of a process."""
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from aiohttp import web
@@ -16,8 +16,7 @@ _DEFAULT_ADDRESSES = (("127.0.0.1", 8080), ("127.0.0.1", 0))
 
 
 def health_routes(
-    readiness: Callable[[], Awaitable[tuple[str, list[str]]]],
-    more_metrics: Callable[[], Awaitable[bytes]] | None = None,
+    readiness: Callable[[], Awaitable[tuple[str, list[str]]]], more_metrics: Sequence[Callable[[], Awaitable[bytes]]]
 ) -> web.Application:
     """`readiness` says what is missing, if anything is, and gives further lines to show."""
 
@@ -30,7 +29,7 @@ def health_routes(
         return web.Response(text=scrub("\n".join([missing or "ok", *lines, ""])), status=503 if missing else 200)
 
     async def metrics(_: web.Request) -> web.Response:
-        body = generate_latest() + (await more_metrics() if more_metrics else b"")
+        body = generate_latest() + b"".join([await each() for each in more_metrics])
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     app = web.Application()

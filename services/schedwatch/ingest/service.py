@@ -8,7 +8,7 @@ from functools import partial
 from schedwatch.polling.poller import poll_clusters
 from schedwatch.runtime.process import Process
 from schedwatch.schedulers.feed.push import add_push_routes
-from schedwatch.state.own_records import StoredSource
+from schedwatch.state.polls import StoredSource
 
 
 def start(process: Process) -> None:

@@ -20,7 +20,7 @@ from schedwatch.model.observation import Observation
 from schedwatch.model.packing import pack_observation
 from schedwatch.schedulers.feed.push import add_push_routes
 from schedwatch.state import keys, polls
-from schedwatch.state.own_records import StoredSource
+from schedwatch.state.polls import StoredSource
 from schedwatch.store import Change
 from schedwatch.store.sqlite import SqliteStore
 from tests.support.feeds import line, now, opening, overcommit_story, pending, running, worker

@@ -22,7 +22,7 @@ from schedwatch.schedulers.slurm import privacy, text
 from schedwatch.schedulers.slurm.settings import SlurmSettings
 from schedwatch.schedulers.source import observe
 from schedwatch.state import keys
-from schedwatch.state.own_records import StoredSource
+from schedwatch.state.polls import StoredSource
 from schedwatch.store import Change
 from schedwatch.web.access import Access
 from tests.support import captures, kube

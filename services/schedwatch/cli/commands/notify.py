@@ -15,7 +15,7 @@ from schedwatch.receivers.receiver import ReceiverSettings
 from schedwatch.report.blocks import Report, Table
 from schedwatch.runtime.connections import scratch_store, using_store
 from schedwatch.runtime.signals import run_to_end
-from schedwatch.state.own_records import StoredChannel
+from schedwatch.state.deliveries import StoredChannel
 
 
 def _test_notices(receiver: ReceiverSettings) -> list[Notice]:
