@@ -50,10 +50,8 @@ class Alerts(Struct):
 
 def alert_of(notice: Notice, site: Site, now: datetime) -> Alert:
     """An alert is its labels, so whatever changes during an incident goes into the annotations."""
-    own = {
-        re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII): value
-        for name, value in site.labels.get(notice.cluster, {}).items()
-    }
+    configured = site.labels.get(notice.cluster, {})
+    own = {re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII): value for name, value in configured.items()}
     labels = {"alertname": notice.scenario, "cluster": notice.cluster, "queue": notice.queue}
     labels |= {"severity": notice.severity, "incident": notice.alert_key, "source": "schedwatch"}
     return Alert(
@@ -100,9 +98,8 @@ class Alertmanager(HttpChannel):
         # Our clock may have been set back since they were stored.
         alerts.ended = [replace(alert, ends_at=min(alert.ends_at or now, now)) for alert in alerts.ended]
         posted = [*(replace(alert, ends_at=now + _VALID_FOR) for alert in firing), *alerts.ended]
-        body = msgspec.json.encode(
-            [replace(each, starts_at=min(each.starts_at, each.ends_at or now, now)) for each in posted]
-        )
+        posted = [replace(each, starts_at=min(each.starts_at, each.ends_at or now, now)) for each in posted]
+        body = msgspec.json.encode(posted)
         urls = [url.rstrip("/").removesuffix("/api/v2/alerts") + "/api/v2/alerts" for url in secret_urls(self._url)]
         answers = await asyncio.gather(*(self._poster.post(url, body) for url in urls), return_exceptions=True)
         failures = [answer for answer in answers if isinstance(answer, BaseException)]

@@ -1,7 +1,4 @@
-"""Posts to a receiver, and sorts its answer into taken, try again, or never."""
-
 import time
-from collections.abc import Mapping
 from datetime import timedelta
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING
@@ -21,20 +18,14 @@ _MAX_ANSWER_BYTES = 2**20
 
 
 class Poster:
-    """Posts a body, and turns a bad answer into a retry or a refusal."""
+    """Posts to a receiver, and turns a bad answer into a retry or a refusal."""
 
     def __init__(self, timeout: timedelta) -> None:
         self._seconds = timeout.total_seconds()
         self._session: aiohttp.ClientSession | None = None
 
     async def post(
-        self,
-        url: str,
-        body: bytes,
-        headers: Mapping[str, str] | None = None,
-        *,
-        read: bool = False,
-        method: str = "POST",
+        self, url: str, body: bytes, headers: dict[str, str] | None = None, *, read: bool = False, method: str = "POST"
     ) -> bytes:
         """Errors never quote the URL or the answer: either can hold a secret."""
         # Imported late: every command loads the receivers' settings, and few of them post.

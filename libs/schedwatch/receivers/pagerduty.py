@@ -11,14 +11,12 @@ from schedwatch.model.words import clip
 from schedwatch.receivers.http import HttpChannel, secret_url
 from schedwatch.receivers.receiver import Channel, ChannelState, ReceiverSettings, Site
 
-_EVENTS = Secret("url", value="https://events.pagerduty.com/v2/enqueue")
-
 
 class PagerDutySettings(ReceiverSettings, frozen=True, kw_only=True):
     """A [[receiver]] of type pagerduty."""
 
     routing_key: Secret
-    url: Secret = _EVENTS
+    url: Secret = Secret("url", value="https://events.pagerduty.com/v2/enqueue")
     min_severity: Severity = "critical"
     # It allows about 120 events a minute.
     pace: Duration = Duration(milliseconds=500)
@@ -39,13 +37,8 @@ def event(notice: Notice, link: str) -> dict[str, object]:
         "custom_details": {"details": notice.details, "evidence": notice.evidence, "notice": notice.id},
     } | ({"component": clip(notice.scope, 255)} if notice.scope else {})
     links = [{"href": link, "text": "Dashboard"}] if link else []
-    return {
-        "event_action": "trigger",
-        "dedup_key": notice.alert_key,
-        "client": "schedwatch",
-        "payload": payload,
-        "links": links,
-    }
+    action = {"event_action": "trigger", "dedup_key": notice.alert_key}
+    return action | {"client": "schedwatch", "payload": payload, "links": links}
 
 
 class PagerDuty(HttpChannel):

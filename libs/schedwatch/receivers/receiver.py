@@ -118,9 +118,8 @@ class ReceiverSettings(Settings, frozen=True, kw_only=True):
         return digest(self.type, *(re.sub(r"//[^/\s]*@", "//", text) for text in texts))
 
     def route(self, site: Site, key: str = "", destination: str = "") -> Route:
-        return Route(
-            self.name, key or self.name, destination or self.name, self.min_severity, partial(self.concerns, site=site)
-        )
+        concerns = partial(self.concerns, site=site)
+        return Route(self.name, key or self.name, destination or self.name, self.min_severity, concerns)
 
     def open(self, site: Site, state: ChannelState) -> Channel:
         """Raises ConfigError if a secret is missing or malformed."""

@@ -72,8 +72,7 @@ class Bot(HttpChannel):
     async def send(self, notices: Sequence[Notice]) -> None:
         # The first notice of an incident that has no message opens one, whatever its kind.
         firsts = {notice.incident: notice for notice in reversed(notices)}.values()
-        openings = [notice for notice in firsts if await self._opens(notice)]
-        if openings:
+        if openings := [notice for notice in firsts if await self._opens(notice)]:
             await self._open(openings[::-1])
         threads: dict[str, tuple[Post, list[Notice]]] = {}
         for notice in notices:
@@ -113,23 +112,19 @@ class Bot(HttpChannel):
         for notice in news:
             # A resolved message still says what it was that went wrong.
             was = post.notices.get(notice.incident) if notice.kind == "resolved" else None
-            post.notices[notice.incident] = (
-                replace(notice, details=(f"Was: {was.summary}", *notice.details)) if was else notice
-            )
+            details = (f"Was: {was.summary}", *notice.details) if was else notice.details
+            post.notices[notice.incident] = replace(notice, details=details)
         content = message(list(post.notices.values()), self._site)
         return (await self._call("chat.update", content | {"channel": post.channel, "ts": post.ts})).ok
 
     async def _call(self, method: str, content: dict[str, Any]) -> Answer:
         pace = self._pace.total_seconds() * (_EDIT_PACE if method == "chat.update" else 1)
         await asyncio.sleep(self._last_call[method] + pace - time.monotonic())
-        url, headers = (
-            f"{self._api_url.rstrip('/')}/{method}",
-            {"Authorization": f"Bearer {header_value(self._token)}"},
-        )
+        url = f"{self._api_url.rstrip('/')}/{method}"
+        headers = {"Authorization": f"Bearer {header_value(self._token)}"}
         try:
-            answer = msgspec.json.decode(
-                await self._poster.post(url, msgspec.json.encode(content), headers, read=True), type=Answer
-            )
+            reply = await self._poster.post(url, msgspec.json.encode(content), headers, read=True)
+            answer = msgspec.json.decode(reply, type=Answer)
         except ValueError:
             raise RetryLaterError("the answer is not Slack's; check api_url") from None
         finally:
@@ -156,18 +151,12 @@ class Bot(HttpChannel):
             for pointer, notice, other in zip(pointers, notices, current, strict=True)
             if other is None or other.notices[notice.incident].ordinal <= notice.ordinal
         ]
-        put = {key: msgspec.json.encode(_slim(post))} | dict.fromkeys(ours, key.encode())
+        brief = {name: replace(notice, evidence={}, nodes="", new_nodes="") for name, notice in post.notices.items()}
+        put = {key: msgspec.json.encode(replace(post, notices=brief))} | dict.fromkeys(ours, key.encode())
         lifetimes = dict.fromkeys(put, max(map(self._state.lifetime, notices)))
         if recent:
             put[recent_key], lifetimes[recent_key] = key.encode(), _JOIN_WINDOW
         await retry("record a Slack message", lambda: self._state.store.commit(Change(put=put, lifetimes=lifetimes)))
-
-
-def _slim(post: Post) -> Post:
-    return replace(
-        post,
-        notices={key: replace(notice, evidence={}, nodes="", new_nodes="") for key, notice in post.notices.items()},
-    )
 
 
 def _may_join(post: Post, openings: list[Notice]) -> bool:
@@ -175,5 +164,5 @@ def _may_join(post: Post, openings: list[Notice]) -> bool:
     told = {(notice.scenario, notice.severity) for notice in post.notices.values() if notice.kind != "resolved"}
     more_of_it = all((notice.scenario, notice.severity) in told for notice in openings)
     # Clusters that go dark one after another nearly always share a cause.
-    wave = len(post.notices) > 1 or len(openings) > 1 or openings[0].scenario == "no_data"
-    return more_of_it and wave and len(post.notices) + len(openings) <= MAX_NOTICES
+    in_burst = len(post.notices) > 1 or len(openings) > 1 or openings[0].scenario == "no_data"
+    return more_of_it and in_burst and len(post.notices) + len(openings) <= MAX_NOTICES

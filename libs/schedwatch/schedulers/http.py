@@ -1,8 +1,6 @@
-"""Fetches a scheduler's replies."""
-
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
 import aiohttp
@@ -15,19 +13,12 @@ from schedwatch.schedulers.tls import trusting
 log = structlog.get_logger()
 
 
-def load_ca_file(ca_file: Path | None) -> ssl.SSLContext:
-    try:
-        return trusting(ca_file)
-    except OSError as error:
-        raise PollError(f"cannot load ca_file {ca_file} ({error.strerror}); give a PEM file") from None
-
-
 class HttpClient:
     """Gets replies from a scheduler's API. Whatever goes wrong is a PollError."""
 
-    def __init__(self, url: str, tls: Callable[[], ssl.SSLContext]) -> None:
-        self.url = url.rstrip("/")
-        self._tls = tls
+    def __init__(self, url: str, trust: ssl.SSLContext | Path | None = None) -> None:
+        """A path is a ca_file. With None, the system's authorities are trusted."""
+        self.url, self._trust = url.rstrip("/"), trust
         self._session: aiohttp.ClientSession | None = None
 
     async def get(self, path: str, headers: Mapping[str, str]) -> tuple[int, Body]:
@@ -74,10 +65,16 @@ class HttpClient:
             )
         return self._session
 
+    def _tls(self) -> ssl.SSLContext:
+        try:
+            return self._trust if isinstance(self._trust, ssl.SSLContext) else trusting(self._trust)
+        except OSError as error:
+            raise PollError(f"cannot load ca_file {self._trust} ({error.strerror}); give a PEM file") from None
+
 
 async def probe(url: str, path: str) -> tuple[int, bytes]:
     """One request, with no credentials. Gives the start of the body."""
-    client = HttpClient(url, lambda: trusting(None))
+    client = HttpClient(url)
     try:
         status, body = await client.get(path, {})
         return status, body[:4096]

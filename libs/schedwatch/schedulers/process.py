@@ -6,13 +6,13 @@ import signal
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
-from subprocess import DEVNULL
+from functools import cache
+from subprocess import DEVNULL, PIPE, Popen
 
 import structlog
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.words import clip
-from schedwatch.schedulers import reaper
 from schedwatch.schedulers.spool import spool
 
 log = structlog.get_logger()
@@ -20,6 +20,17 @@ log = structlog.get_logger()
 _CHUNK = 2**20
 # How long a command gets to end when asked, and its children to finish writing once it has exited.
 _GRACE_SECONDS = 0.25
+# If we are killed, this shell script ends the commands that still run. It waits at the far end of a pipe, and is
+# told their process groups whenever those change. The kernel closes the pipe when we die, however we die.
+_REAPER = """
+while read -r line; do groups=$line; done
+[ -n "$groups" ] || exit
+for group in $groups; do kill -TERM -$group; done
+sleep 1
+for group in $groups; do kill -KILL -$group; done
+"""
+
+_running_groups: set[int] = set()
 
 
 class _Streams(asyncio.subprocess.SubprocessStreamProtocol):
@@ -39,6 +50,8 @@ class _Streams(asyncio.subprocess.SubprocessStreamProtocol):
 
 
 class Process(asyncio.subprocess.Process):
+    """A command that runs in its own process group."""
+
     stdout: asyncio.StreamReader
     stderr: asyncio.StreamReader
 
@@ -66,21 +79,22 @@ async def _start(argv: Sequence[str], environment: Mapping[str, str] | None) -> 
     transport, streams = await asyncio.get_running_loop().subprocess_exec(
         _Streams, *argv, stdin=DEVNULL, env=environment, start_new_session=True
     )
-    reaper.watch(transport.get_pid())
+    _running_groups.add(transport.get_pid())
+    _tell_reaper()
     return Process(transport, streams)
 
 
-async def end_process(process: asyncio.subprocess.Process) -> None:
+async def end_process(process: Process) -> None:
     """With its children, unless it has exited and nothing holds its output.
 
     What remains then has detached itself on purpose, as the tunnel of ssh's ControlPersist does.
     """
-    assert isinstance(process, Process)
     try:
         if process.returncode is None or process.streams.open_pipes:
             await _end_group(process)
     finally:
-        reaper.forget(process.pid)
+        _running_groups.discard(process.pid)
+        _tell_reaper()
         process.transport.close()
 
 
@@ -105,8 +119,23 @@ async def _exit_or_grace(process: Process) -> None:
             await process.streams.exited.wait()
 
 
-def failure_of(label: str, status: int, complaint: str, advice: str) -> PollError:
-    last_line = (complaint.strip() or f"exit status {status}").splitlines()[-1]
+def _tell_reaper() -> None:
+    # Without a shell, as in a minimal container, commands must still run.
+    with suppress(OSError):
+        pipe = _reaper().stdin
+        assert pipe
+        pipe.write(" ".join(map(str, _running_groups)).encode() + b"\n")
+
+
+@cache
+def _reaper() -> Popen[bytes]:
+    argv = ["/bin/sh", "-c", _REAPER]
+    # It must not hold our output open, nor get a signal that is meant for our group.
+    return Popen(argv, bufsize=0, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, env={}, start_new_session=True)
+
+
+def failure_of(label: str, status: int, stderr: bytes, advice: str) -> PollError:
+    last_line = (stderr.decode(errors="replace").strip() or f"exit status {status}").splitlines()[-1]
     return PollError(f"{label} failed: {clip(last_line, 200)}; {advice}")
 
 
@@ -116,17 +145,17 @@ async def run_command(
     """Its output comes through a pipe: on a full disk, a command that writes to a file can exit 0 with half of it."""
     started = time.monotonic()
     process = await start_process(argv, if_missing, environment)
-    complaint = asyncio.create_task(_last_words(process))
+    reading_stderr = asyncio.create_task(_stderr_tail(process))
     try:
         output = await spool(f"the output of {label}", _chunks(process, process.stdout))
         await process.streams.exited.wait()
-        last_words = await complaint
+        stderr = await reading_stderr
     finally:
-        complaint.cancel()
+        reading_stderr.cancel()
         await end_process(process)
         log.debug("ran command", command=label, seconds=round(time.monotonic() - started, 3))
     if process.returncode:
-        raise failure_of(label, process.returncode, last_words.decode(errors="replace"), if_failed)
+        raise failure_of(label, process.returncode, stderr, if_failed)
     return bytes(output)
 
 
@@ -148,7 +177,7 @@ async def _chunks(process: Process, stream: asyncio.StreamReader) -> AsyncIterat
             yield chunk
 
 
-async def _last_words(process: Process) -> bytes:
+async def _stderr_tail(process: Process) -> bytes:
     tail = b""
     async for chunk in _chunks(process, process.stderr):
         tail = (tail + chunk)[-2000:]

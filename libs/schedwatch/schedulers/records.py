@@ -108,9 +108,9 @@ def decode_reply(decode: Callable[[Body], RawT], body: Body) -> RawT:
     except msgspec.DecodeError:
         if not (_NOT_FINITE.search(body) or any(match[1] for match in _ESCAPE.finditer(body))):
             raise
-    mended = _ESCAPE.sub(lambda match: rb"\ufffd" if match[1] else match[0], body)
+    repaired = _ESCAPE.sub(lambda match: rb"\ufffd" if match[1] else match[0], body)
     # Too large for a float: it is refused if it is read, and is harmless if not.
-    return decode(_NOT_FINITE.sub(b"1e999", mended))
+    return decode(_NOT_FINITE.sub(b"1e999", repaired))
 
 
 def record_decoder(wire: type[RawT]) -> Callable[[msgspec.Raw], RawT]:

@@ -1,9 +1,8 @@
 """What a scheduler's package provides: its settings, and a source that they open."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from datetime import UTC, datetime, timedelta, tzinfo
-from typing import Annotated, ClassVar, Protocol, Self, TextIO
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, ClassVar, Protocol, Self
 
 import structlog
 from msgspec import Meta
@@ -16,8 +15,6 @@ from schedwatch.model.settings import Duration, Settings
 from schedwatch.model.urls import split_http_url
 from schedwatch.model.words import clip
 from schedwatch.store import Store
-
-MAX_REPLY_BYTES = 4 * 2**30
 
 
 class Source(Protocol):
@@ -46,15 +43,6 @@ class SourceState(Protocol):
 
     async def stored_until(self) -> datetime | None:
         """The time of the last observation that was stored, unless that poll failed."""
-
-
-class Importer(Protocol):
-    """Reads a file of a scheduler's history."""
-
-    def __call__(
-        self, text: TextIO, columns: list[str], zone: tzinfo, complain: Callable[[str], None]
-    ) -> tuple[Iterator[bytes], list[str]]:
-        """A scheduler's history as feed lines, and notes on what it cannot show."""
 
 
 class ClusterSettings(Settings, frozen=True, kw_only=True):
@@ -111,8 +99,6 @@ async def observe(source: Source, cluster: ClusterSettings) -> list[Observation]
 def _scrubbed(observation: Observation) -> Observation:
     """These are the fields that quote a server, a command or a feed."""
     error, refusal, gaps = observation.error, observation.refusal, observation.gaps
-    if not (error or refusal or gaps):
-        return observation
     return replace(observation, error=error and scrub(error), refusal=scrub(refusal), gaps=tuple(map(scrub, gaps)))
 
 

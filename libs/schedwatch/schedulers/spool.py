@@ -5,10 +5,10 @@ from collections.abc import AsyncIterable
 from tempfile import SpooledTemporaryFile
 
 from schedwatch.model.errors import PollError
-from schedwatch.schedulers.source import MAX_REPLY_BYTES
 
 Body = bytes | mmap.mmap
 
+_MAX_REPLY_BYTES = 4 * 2**30
 _IN_MEMORY_BYTES = 16 * 2**20
 
 
@@ -18,8 +18,8 @@ async def spool(what: str, chunks: AsyncIterable[bytes]) -> Body:
         with SpooledTemporaryFile(_IN_MEMORY_BYTES) as file:
             async for chunk in chunks:
                 file.write(chunk)
-                if file.tell() > MAX_REPLY_BYTES:
-                    raise PollError(f"{what} is larger than {MAX_REPLY_BYTES >> 30} GiB, which is the limit")
+                if file.tell() > _MAX_REPLY_BYTES:
+                    raise PollError(f"{what} is larger than {_MAX_REPLY_BYTES >> 30} GiB, which is the limit")
             if file.tell() > _IN_MEMORY_BYTES:
                 file.flush()
                 return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

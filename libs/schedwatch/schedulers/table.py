@@ -8,7 +8,7 @@ from schedwatch.schedulers.feed.settings import FeedSettings
 from schedwatch.schedulers.kubernetes.settings import KubernetesSettings
 from schedwatch.schedulers.slurm.sacct import import_sacct
 from schedwatch.schedulers.slurm.settings import SlurmSettings
-from schedwatch.schedulers.source import ClusterSettings, Importer, require_http_url
+from schedwatch.schedulers.source import ClusterSettings, require_http_url
 from schedwatch.schedulers.yunikorn.settings import YuniKornSettings
 
 SCHEDULERS: dict[str, type[ClusterSettings]] = {
@@ -17,7 +17,8 @@ SCHEDULERS: dict[str, type[ClusterSettings]] = {
     "kubernetes": KubernetesSettings,
     "feed": FeedSettings,
 }
-IMPORTERS: dict[str, Importer] = {"sacct": import_sacct}
+# Each turns a file of a scheduler's history into feed lines, and notes on what it cannot show.
+IMPORTERS = {"sacct": import_sacct}
 
 _PROBE_SECONDS = 5
 

@@ -16,7 +16,7 @@ from schedwatch.model.times import EARLIEST, LATEST
 from schedwatch.schedulers.http import HttpClient
 from schedwatch.schedulers.records import Refusals, Reuse
 from schedwatch.schedulers.slurm import replies, text
-from schedwatch.schedulers.slurm.records import Extra, build_observation
+from schedwatch.schedulers.slurm.records import OptionalReply, build_observation
 from tests.libs.schedulers.test_slurm_records import JOB
 from tests.support import captures, kube, yunikorn
 from tests.support.world import configure
@@ -143,7 +143,7 @@ def test_any_value_in_any_field_of_slurms_text(state):
     def lines(*records):
         return [text.FIELD_END.join(record.values()).encode(errors="surrogatepass") for record in records]
 
-    job, nothing = JOB | {"State": state}, Extra(None, whole=False)
+    job, nothing = JOB | {"State": state}, OptionalReply(None, whole=False)
     for value in (*map(str, NUMBERS), *WORDS, "9" * 30 + "-00:00:00", "9" * 400):
         pairs = [*((job | {key: value}, NODE) for key in job), *((job, NODE | {key: value}) for key in NODE)]
         for odd_job, odd_node in pairs:

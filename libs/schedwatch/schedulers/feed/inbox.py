@@ -13,7 +13,7 @@ from schedwatch.feed.format import ParsedLine
 from schedwatch.feed.order import Place
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Observation
-from schedwatch.schedulers.feed.inlets import Missed, Numbered
+from schedwatch.schedulers.feed.readers import Missed, Numbered
 from schedwatch.schedulers.feed.source import FeedSource
 from schedwatch.schedulers.source import SourceState
 from schedwatch.store import Change
@@ -36,7 +36,7 @@ class Progress(Struct, frozen=True):
 
 
 class _Pushes:
-    trouble = ""
+    problem = ""
 
     def __init__(self) -> None:
         self.taken: list[bytes] = []
@@ -107,9 +107,9 @@ class PushedSource(FeedSource):
     async def _save(self, stored: SourceState) -> None:
         # A resumed feed asks too: a store that was restored a moment ago cannot be told from the right one.
         is_sure = self._has_had_full and self._state.has_base and not self._state.missing_data
-        key, wish = stored.key(SEND_FULL), NO if is_sure else YES
-        if await stored.store.get(key) != [wish]:
-            await stored.store.commit(Change(put={key: wish}))
+        key, flag = stored.key(SEND_FULL), NO if is_sure else YES
+        if await stored.store.get(key) != [flag]:
+            await stored.store.commit(Change(put={key: flag}))
 
     def _take(self, parsed: ParsedLine, number: int, now: datetime) -> Place:
         line, latest = parsed.line, self._state.order.latest
@@ -120,7 +120,7 @@ class PushedSource(FeedSource):
             if line.at >= self._restarted_at:
                 self._restarted_at = None
         # Unlike a file that is read again, a push that is sent again says nothing of those before it.
-        self._admit_losses()
+        self._record_losses()
         self._has_had_full |= line.full
         return super()._take(parsed, number, now)
 

@@ -54,15 +54,14 @@ def add_push_routes(
 
 
 def _refuse(status: int, error: str) -> web.Response:
-    return web.json_response(
-        {"error": error}, status=status, headers={"Retry-After": "5"} if status in (429, 503) else {}
-    )
+    headers = {"Retry-After": "5"} if status in (429, 503) else {}
+    return web.json_response({"error": error}, status=status, headers=headers)
 
 
 async def _queue(state: SourceState, cluster: str, silent_after: timedelta, body: bytes) -> web.Response:
     """Refused lines are queued too: the poller must learn that something is missing."""
-    (wish,) = await state.store.get(state.key(SEND_FULL))
-    send_full, now, has_full = wish != NO, datetime.now(UTC), False
+    (flag,) = await state.store.get(state.key(SEND_FULL))
+    send_full, now, has_full = flag != NO, datetime.now(UTC), False
     accepted = bad_lines = 0
     refused: list[dict[str, object]] = []
     notes: list[str] = []
@@ -86,16 +85,15 @@ async def _queue(state: SourceState, cluster: str, silent_after: timedelta, body
             if line.full and line.error is None:
                 send_full, has_full = False, True
         refused += [{"line": number, "error": problem} for problem in problems[: max(1, _MAX_LISTED - len(refused))]]
-    wish = (YES if send_full else NO) if has_full or bad_lines else None
-    if (accepted or bad_lines) and not await _append(state, body, wish):
+    flag = (YES if send_full else NO) if has_full or bad_lines else None
+    if (accepted or bad_lines) and not await _append(state, body, flag):
         return _refuse(429, f"{_MAX_WAITING_PUSHES:,} pushes await the next poll; send more lines in each")
     answer = {"accepted": accepted, "refused": refused, "notes": [*dict.fromkeys(notes)][:_MAX_LISTED]}
     return web.json_response(answer | {"send_full": send_full}, status=202 if accepted else 400)
 
 
-async def _append(state: SourceState, body: bytes, wish: bytes | None) -> bool:
+async def _append(state: SourceState, body: bytes, flag: bytes | None) -> bool:
     if await state.store.length(state.key(INBOX)) >= _MAX_WAITING_PUSHES:
         return False
-    return await state.store.commit(
-        Change(append=[(state.key(INBOX), body)], put={state.key(SEND_FULL): wish} if wish else {})
-    )
+    put = {state.key(SEND_FULL): flag} if flag else {}
+    return await state.store.commit(Change(append=[(state.key(INBOX), body)], put=put))

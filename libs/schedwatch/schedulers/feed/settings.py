@@ -31,10 +31,10 @@ class FeedSettings(ClusterSettings, frozen=True, kw_only=True):
 
     def open(self, state: SourceState | None) -> Source:
         from schedwatch.schedulers.feed.inbox import PushedSource
-        from schedwatch.schedulers.feed.inlets import CommandInlet, FileInlet
+        from schedwatch.schedulers.feed.readers import CommandReader, FileReader
         from schedwatch.schedulers.feed.source import FeedSource
 
         if self.token:
             return PushedSource(self.name, self.poll, self.longest_quiet, state)
-        inlet = FileInlet(self.path) if self.path else CommandInlet(self.argv, self.longest_quiet)
-        return FeedSource(self.name, inlet, self.poll, self.longest_quiet, state)
+        reader = FileReader(self.path) if self.path else CommandReader(self.argv, self.longest_quiet)
+        return FeedSource(self.name, reader, self.poll, self.longest_quiet, state)

@@ -1,9 +1,7 @@
-"""Lists objects from the API server, a page at a time."""
-
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -11,8 +9,8 @@ from msgspec import Raw, Struct
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.settings import Secret
-from schedwatch.schedulers.http import HttpClient, load_ca_file
-from schedwatch.schedulers.kubernetes.credentials import Access, load_access
+from schedwatch.schedulers.http import HttpClient
+from schedwatch.schedulers.kubernetes.credentials import load_access
 from schedwatch.schedulers.records import UNREADABLE, Refusals, decode_reply, unless_all_failed
 
 T = TypeVar("T")
@@ -34,24 +32,16 @@ class _Page(Struct):
 _decode_page = msgspec.json.Decoder(_Page).decode
 
 
-class ApiServer(NamedTuple):
-    """Given by a kubeconfig, or by its URL."""
-
-    kubeconfig: Path | None
-    context: str
-    page_size: int
-    url: str = ""
-    token: Secret | None = None
-    ca_file: Path | None = None
-
-
 class Api:
-    """A client of one API server."""
+    """Lists objects from an API server, a page at a time."""
 
-    def __init__(self, server: ApiServer) -> None:
-        self._server = server
-        self._http: HttpClient | None = None
-        self._access: Access | None = None
+    def __init__(
+        self, kubeconfig: Path | None, context: str, page_size: int, http: HttpClient | None, token: Secret | None
+    ) -> None:
+        """With no `http`, the kubeconfig gives the server and the credentials."""
+        self._kubeconfig, self._context, self._page_size = kubeconfig, context, page_size
+        self._http, self._token, self._by_url = http, token, http is not None
+        self._headers: dict[str, str] = {}
         self._reload_at = 0.0
 
     async def list(self, kind: str, convert: Callable[[Raw], T], refusals: Refusals, selector: str = "") -> list[T]:
@@ -75,7 +65,7 @@ class Api:
 
     async def _page(self, kind: str, selector: str, token: str) -> _Page | None:
         http, headers = await self._connect()
-        query = {"limit": self._server.page_size, "fieldSelector": selector, "continue": token}
+        query = {"limit": self._page_size, "fieldSelector": selector, "continue": token}
         status, body = await http.get(f"/api/v1/{kind}?{urlencode({k: v for k, v in query.items() if v})}", headers)
         if status == 410:
             return None
@@ -93,14 +83,10 @@ class Api:
             raise PollError(f"the list of {kind} is cut short or is not Kubernetes' ({error}); check the URL") from None
 
     async def _connect(self) -> tuple[HttpClient, dict[str, str]]:
-        server = self._server
-        if server.url:
-            self._http = self._http or HttpClient(server.url, lambda: load_ca_file(server.ca_file))
-            return self._http, {"Authorization": f"Bearer {server.token.reveal()}"} if server.token else {}
-        if self._http is None or self._access is None or time.monotonic() >= self._reload_at:
+        if self._http is None or (not self._by_url and time.monotonic() >= self._reload_at):
             await self.close()
-            self._access = access = await load_access(server.kubeconfig, server.context)
+            access = await load_access(self._kubeconfig, self._context)
             assert access
-            self._http, self._reload_at = HttpClient(access.url, lambda: access.tls), time.monotonic() + _RELOAD_SECONDS
-            return self._http, access.headers
-        return self._http, self._access.headers
+            self._http, self._headers = HttpClient(access.url, access.tls), access.headers
+            self._reload_at = time.monotonic() + _RELOAD_SECONDS
+        return self._http, {"Authorization": f"Bearer {self._token.reveal()}"} if self._token else self._headers

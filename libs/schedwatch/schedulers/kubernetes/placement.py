@@ -7,17 +7,13 @@ from schedwatch.model.hostlist import RESERVED_CHARACTERS
 from schedwatch.model.observation import Needs
 from schedwatch.schedulers.kubernetes.objects import Expression, KubeNode, PodSpec, Taint, Term, Toleration
 
-Test = Callable[[KubeNode], bool]
-
 # These come and go with a node's health, which its state already tells.
 _HEALTH_TAINTS = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupt")
 
 
 def _policy_taints(node: KubeNode) -> list[Taint]:
     barring = (taint for taint in node.spec.taints if taint.effect in ("NoSchedule", "NoExecute"))
-    return [
-        Taint(taint.key, taint.value, taint.effect) for taint in barring if not taint.key.startswith(_HEALTH_TAINTS)
-    ]
+    return [Taint(each.key, each.value, each.effect) for each in barring if not each.key.startswith(_HEALTH_TAINTS)]
 
 
 def _tolerates(toleration: Toleration, taint: Taint) -> bool:
@@ -44,7 +40,7 @@ def _matches(expression: Expression, node: KubeNode) -> bool:
     return _holds(expression, node.metadata.name if name_field else node.metadata.labels.get(expression.key))
 
 
-def _lacks(taints: frozenset[Taint], node: KubeNode) -> bool:
+def _lacks(taints: set[Taint], node: KubeNode) -> bool:
     return taints.isdisjoint(_policy_taints(node))
 
 
@@ -59,17 +55,14 @@ class Placement:
 
     def __init__(self, nodes: list[KubeNode]) -> None:
         self._taints = {taint for node in nodes for taint in _policy_taints(node)}
-        self._tests: dict[str, Test] = {}
+        self._tests: dict[str, Callable[[KubeNode], bool]] = {}
 
     def needs(self, spec: PodSpec) -> Needs:
         always = [self._feature(Expression(key, "In", (value,))) for key, value in sorted(spec.node_selector.items())]
-        barred = frozenset(
-            taint for taint in self._taints if not any(_tolerates(each, taint) for each in spec.tolerations)
-        )
+        barred = {taint for taint in self._taints if not any(_tolerates(each, taint) for each in spec.tolerations)}
         if barred:
-            name = "no taint " + "|".join(
-                sorted(f"{taint.key}={taint.value}".rstrip("=") + f":{taint.effect}" for taint in barred)
-            )
+            labels = (f"{taint.key}={taint.value}".rstrip("=") + f":{taint.effect}" for taint in barred)
+            name = "no taint " + "|".join(sorted(labels))
             self._tests[name] = partial(_lacks, barred)
             always.append(name)
         selector = spec.affinity.node_affinity.required
@@ -99,9 +92,7 @@ def _unmodelled(spec: PodSpec) -> str:
         "pod affinity": spec.affinity.pod_affinity.required or spec.affinity.pod_anti_affinity.required,
         "topology spread": spec.topology_spread_constraints,
         "device claims": spec.resource_claims,
-        "volumes": any(
-            volume.persistent_volume_claim is not None or volume.ephemeral is not None for volume in spec.volumes
-        ),
+        "volumes": any(each.persistent_volume_claim is not None or each.ephemeral is not None for each in spec.volumes),
         "host ports": any(port.host_port for container in spec.containers for port in container.ports),
     }
     named = [name for name, applies in rules.items() if applies]

@@ -41,11 +41,7 @@ def total(parts: Iterable[Mapping[str, Amount]]) -> Resources:
     for part in parts:
         for name, amount in part.items():
             summed[name] = summed.get(name, 0) + amount
-    return {
-        name: min(amount if isinstance(amount, int) else tidy(amount), LARGEST)
-        for name, amount in summed.items()
-        if amount
-    }
+    return {name: min(each if isinstance(each, int) else tidy(each), LARGEST) for name, each in summed.items() if each}
 
 
 def _largest(first: Resources, second: Resources) -> Resources:
@@ -60,11 +56,8 @@ def effective_request(pod: Pod) -> Resources:
 
     def asks(container: Container) -> Resources:
         wanted, held = container.resources.requests, granted.get(container.name)
-        return (
-            _largest(parse_resources(wanted), parse_resources(held))
-            if held and held != wanted
-            else parse_resources(wanted)
-        )
+        asked = parse_resources(wanted)
+        return _largest(asked, parse_resources(held)) if held and held != wanted else asked
 
     sidecars: list[Resources] = []
     starting: Resources = {}

@@ -34,16 +34,16 @@ def node_health(node: KubeNode, at: datetime, *, busy: bool) -> tuple[NodeState,
         return "maintenance", "it is being removed", None
     if ready is None:
         return "unknown", "", None
-    trouble = ready if ready.status != "True" else None
-    trouble = trouble or next((each for each in conditions if each.type in _PRESSURES and each.status == "True"), None)
+    failing = ready if ready.status != "True" else None
+    failing = failing or next((each for each in conditions if each.type in _PRESSURES and each.status == "True"), None)
     closed: NodeState = "draining" if busy else "drained"
-    if trouble:
-        if created and at - created < _BOOT_TIME and _STILL_BOOTING.search(trouble.message):
+    if failing:
+        if created and at - created < _BOOT_TIME and _STILL_BOOTING.search(failing.message):
             return "starting", "", None
-        state: NodeState = closed if trouble is not ready else "down" if ready.status == "False" else "unresponsive"
-        label = "NotReady" if trouble is ready else trouble.type
-        reason = f"{label}: {trouble.message or trouble.reason}".strip(": ")[:300]
-        return state, reason, bounded(trouble.last_transition_time)
+        state: NodeState = closed if failing is not ready else "down" if ready.status == "False" else "unresponsive"
+        label = "NotReady" if failing is ready else failing.type
+        reason = f"{label}: {failing.message or failing.reason}".strip(": ")[:300]
+        return state, reason, bounded(failing.last_transition_time)
     if node.spec.unschedulable:
         taints = (taint for taint in node.spec.taints if taint.key.endswith("/unschedulable"))
         return closed, "cordoned", next((bounded(taint.time_added) for taint in taints), None)
@@ -95,9 +95,8 @@ def build_job(pod: Pod) -> Job:
     if status.phase == "Pending":
         stages = (each.state.waiting for each in (*status.init_container_statuses, *status.container_statuses))
         if stuck := next((stage.reason for stage in stages if stage and _CANNOT_START.fullmatch(stage.reason)), ""):
-            return replace(
-                job, state="pending", reason=Reason("bad_resreq", stuck, detail="it has a node, and cannot start")
-            )
+            reason = Reason("bad_resreq", stuck, detail="it has a node, and cannot start")
+            return replace(job, state="pending", reason=reason)
     return job
 
 

@@ -50,9 +50,9 @@ class KubernetesSettings(ClusterSettings, frozen=True, kw_only=True):
         return cls(name=name, scheduler="kubernetes", url=url, token=token)
 
     def open(self, state: SourceState | None) -> Source:
-        from schedwatch.schedulers.kubernetes.api import ApiServer
+        from schedwatch.schedulers.http import HttpClient
+        from schedwatch.schedulers.kubernetes.api import Api
         from schedwatch.schedulers.kubernetes.source import KubernetesSource
 
-        return KubernetesSource(
-            ApiServer(self.kubeconfig, self.context, self.page_size, self.url, self.token, self.ca_file)
-        )
+        http = HttpClient(self.url, self.ca_file) if self.url else None
+        return KubernetesSource(Api(self.kubeconfig, self.context, self.page_size, http, self.token))

@@ -1,5 +1,3 @@
-"""Reads a cluster from its API server."""
-
 from collections import defaultdict
 from datetime import datetime
 from typing import NamedTuple
@@ -9,7 +7,7 @@ from msgspec.structs import replace
 
 from schedwatch.model.observation import ENDED, Hints, Job, Observation, Queue, Resources
 from schedwatch.schedulers.kubernetes import records
-from schedwatch.schedulers.kubernetes.api import Api, ApiServer
+from schedwatch.schedulers.kubernetes.api import Api
 from schedwatch.schedulers.kubernetes.objects import KubeNode, Pod, PodSpec
 from schedwatch.schedulers.kubernetes.placement import Placement
 from schedwatch.schedulers.kubernetes.quantities import parse_resources, total
@@ -47,10 +45,10 @@ def read_pod(raw: Raw) -> ReadPod:
 
 
 class KubernetesSource:
-    """Reads nodes and pods into an observation."""
+    """Reads an API server's nodes and pods into an observation."""
 
-    def __init__(self, server: ApiServer) -> None:
-        self._api = Api(server)
+    def __init__(self, api: Api) -> None:
+        self._api = api
         self._known: dict[int, ReadPod] = {}
         # When each pod was last seen behind a gate. Kubernetes does not record when a gate was lifted.
         self._gated_at: dict[str, datetime] = {}
@@ -89,18 +87,16 @@ class KubernetesSource:
                         busy.add(name)
             jobs[job.id] = job
         self._gated_at = gated_at
-        built = (
-            records.build_node(
-                node, at, total(held[name := node.metadata.name]), name in busy, placement.features(node)
-            )
-            for node in nodes
-        )
+        built = {}
+        for node in nodes:
+            name = node.metadata.name
+            built[name] = records.build_node(node, at, total(held[name]), name in busy, placement.features(node))
         namespaces = {job.queue for job in jobs.values() if job.state not in ENDED}
         return Observation(
             cluster=cluster,
             at=at,
             scheduler="kubernetes",
-            nodes={node.name: node for node in built},
+            nodes=built,
             queues={records.ALL_NODES: Queue(name=records.ALL_NODES)}
             | {name: Queue(name=name, nodes_of=records.ALL_NODES) for name in sorted(namespaces)},
             jobs=jobs,

@@ -1,10 +1,8 @@
-"""Reads Slurm through its text commands, which cost the controller a hundredth of what JSON does."""
-
 import os
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import TypeVar
 
 from schedwatch.model.errors import PollError
@@ -13,8 +11,7 @@ from schedwatch.schedulers.process import run_command
 from schedwatch.schedulers.records import Refusals, Reuse
 from schedwatch.schedulers.slurm import text
 from schedwatch.schedulers.slurm.privacy import PrivacyCheck
-from schedwatch.schedulers.slurm.records import Extra, build_observation, read_extra
-from schedwatch.schedulers.source import SourceState
+from schedwatch.schedulers.slurm.records import OptionalReply, build_observation, read_optional
 
 T = TypeVar("T")
 
@@ -40,16 +37,12 @@ class Commands:
         self._environment = None if prefix else local
 
     async def run(self, *command: str) -> bytes:
-        missing = (
-            "correct this cluster's command_prefix"
-            if self._prefix
-            else "install Slurm's client commands, or give a slurmrestd URL or a command_prefix"
-        )
+        missing = "install Slurm's client commands, or give a slurmrestd URL or a command_prefix"
         return await run_command(
             [*self._prefix, *command],
             label=command[0],
             environment=self._environment,
-            if_missing=missing,
+            if_missing="correct this cluster's command_prefix" if self._prefix else missing,
             if_failed="check that `scontrol ping` works for this user",
         )
 
@@ -58,33 +51,27 @@ class Commands:
 
 
 class CommandSource:
-    """Reads Slurm through its text commands."""
+    """Reads Slurm through its text commands, which cost the controller a hundredth of what JSON does."""
 
-    def __init__(self, prefix: Sequence[str], timeout: timedelta, state: SourceState | None) -> None:
-        self._commands = Commands(prefix)
-        self._privacy = PrivacyCheck(self._hides_jobs, timeout, state)
+    def __init__(self, prefix: Sequence[str], privacy: PrivacyCheck) -> None:
+        self._commands, self._privacy = Commands(prefix), privacy
         # Names can hold any byte, so a record ends with something that no user can guess.
         self._record_end = f"\x1e{secrets.token_hex(4)}"
         self._jobs = Reuse("job", text.parse_job)
         self._nodes = Reuse("node", text.parse_node)
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
-        started = time.monotonic()
+        refusals, started = Refusals(), time.monotonic()
         # Nodes come first: a job that ends in between is still listed, and explains what they held.
         node_lines = await self._records(text.NODE_FIELDS, "sinfo", "-N")
         job_lines = await self._records(text.JOB_FIELDS, "squeue", "-t", "all")
-        refusals = Refusals()
-        observation = build_observation(
-            cluster,
-            at,
-            self._nodes.convert(text.group_node_lines(node_lines), refusals),
-            self._jobs.convert(job_lines, refusals),
-            await self._optional(text.parse_partitions, "scontrol", "-a", "-o", "show", "partition"),
-            await self._optional(text.parse_reservations, "scontrol", "-o", "show", "reservation"),
-            await self._optional(text.parse_diagnostics, "sdiag"),
-            refusals,
-        )
-        return [await self._privacy.marked(observation, started)]
+        nodes = self._nodes.convert(text.group_node_lines(node_lines), refusals)
+        jobs = self._jobs.convert(job_lines, refusals)
+        queues = await self._optional(text.parse_partitions, "scontrol", "-a", "-o", "show", "partition")
+        reservations = await self._optional(text.parse_reservations, "scontrol", "-o", "show", "reservation")
+        diagnostics = await self._optional(text.parse_diagnostics, "sdiag")
+        observation = build_observation(cluster, at, nodes, jobs, queues, reservations, diagnostics, refusals)
+        return [await self._privacy.marked(observation, started, self._hides_jobs)]
 
     async def close(self) -> None:
         pass
@@ -97,11 +84,11 @@ class CommandSource:
             raise PollError(f"the output of {command[0]} is cut short or is not Slurm's; run it by hand to see")
         return lines
 
-    async def _optional(self, parse: Callable[[str, Refusals], T], *command: str) -> Extra[T]:
+    async def _optional(self, parse: Callable[[str, Refusals], T], *command: str) -> OptionalReply[T]:
         async def read(refusals: Refusals) -> T:
             return parse((await self._commands.run(*command)).decode(errors="replace"), refusals)
 
-        return await read_extra(" ".join(command), read)
+        return await read_optional(" ".join(command), read)
 
     async def _hides_jobs(self) -> bool:
         return (await self._commands.configuration()).hides_jobs

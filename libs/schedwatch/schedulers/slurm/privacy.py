@@ -1,5 +1,3 @@
-"""Learns whether PrivateData hides users' jobs from each other. Nothing here can fail a poll."""
-
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
@@ -25,19 +23,19 @@ _LONGEST_WAIT_SECONDS = 10
 # Hidden jobs show only while they run.
 _HIDDEN_COUNTS_FOR = timedelta(days=1)
 
+# Gives None if there is no way to read the configuration, and raises if there is one and it fails.
+Ask = Callable[[], Awaitable[bool | None]]
+
 
 class PrivacyCheck:
-    """Finds out whether Slurm hides its users' jobs from each other, and remembers the answer."""
+    """Learns whether PrivateData hides users' jobs from each other, and remembers it. It cannot fail a poll."""
 
-    def __init__(
-        self, ask: Callable[[], Awaitable[bool | None]], timeout: timedelta, state: SourceState | None
-    ) -> None:
-        """`ask` gives None if there is no way to read the configuration, and raises if there is one and it fails."""
-        self._ask, self._timeout, self._state = ask, timeout.total_seconds(), state
+    def __init__(self, timeout: timedelta, state: SourceState | None) -> None:
+        self._timeout, self._state = timeout.total_seconds(), state
         self._known: Privacy | None = None
         self._ask_at, self._failed = float("-inf"), False
 
-    async def marked(self, observation: Observation, poll_started: float) -> Observation:
+    async def marked(self, observation: Observation, poll_started: float, ask: Ask) -> Observation:
         def in_spare_time() -> asyncio.Timeout:
             left = poll_started + self._timeout - time.monotonic()
             return asyncio.timeout(min(left / 2, _LONGEST_WAIT_SECONDS))
@@ -50,7 +48,7 @@ class PrivacyCheck:
         known = self._known or stored or Privacy()
         configured, hidden_on = known.configured, known.hidden_on
         if time.monotonic() >= self._ask_at:
-            answer = await self._answer(in_spare_time())
+            answer = await self._answer(ask, in_spare_time())
             configured = configured if answer is None else answer
         if configured is not None:
             private = configured
@@ -59,18 +57,17 @@ class PrivacyCheck:
             private = self._failed or (hidden_on is not None and today - hidden_on <= _HIDDEN_COUNTS_FOR)
         self._known = Privacy(private=private, configured=configured, hidden_on=hidden_on)
         if self._state and self._known != stored:
+            change = Change(put={self._state.key(PRIVACY): msgspec.json.encode(self._known)})
             with suppress(OutageError, TimeoutError):
                 async with in_spare_time():
-                    await self._state.store.commit(
-                        Change(put={self._state.key(PRIVACY): msgspec.json.encode(self._known)})
-                    )
+                    await self._state.store.commit(change)
         return replace(observation, private=private)
 
-    async def _answer(self, limit: asyncio.Timeout) -> bool | None:
+    async def _answer(self, ask: Ask, limit: asyncio.Timeout) -> bool | None:
         self._ask_at, self._failed = time.monotonic() + _RETRY_SECONDS, True
         try:
             async with limit:
-                answer = await self._ask()
+                answer = await ask()
         except (PollError, ValueError, TimeoutError) as error:
             log.warning("cannot tell whether PrivateData hides jobs", error=str(error) or "no answer in time")
             return None

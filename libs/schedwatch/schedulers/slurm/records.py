@@ -3,11 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable
-from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from math import isfinite
-from typing import Any, Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import structlog
 from msgspec.structs import replace
@@ -65,12 +64,11 @@ JOB_STATES: dict[str, JobState] = {
     "PREEMPTED": "preempted",
 }
 # These hide how the job ended, and it may have left some of its nodes already.
-WINDING_DOWN = ("COMPLETING", "STAGE_OUT")
+ENDING_STATES = ("COMPLETING", "STAGE_OUT")
 
 _TASK_RANGE = re.compile(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?")
 _PER_USER_LIMIT = re.compile(r"QOSMax(Cpu|GRES|Memory|Node)PerUser(Limit)?")
 _NOT_REPORTING = ("down", "unresponsive", "powered_off")
-_UNSEEN_RULES = ("topology", "socket and core layout", "excluded nodes")
 
 
 instant = lru_cache(maxsize=65536)(from_epoch)
@@ -136,7 +134,7 @@ def build_job(
     queue, *other_queues = partition.split(",")
     pending, ended = state == "pending", state in ENDED
     hosts = () if pending else expand(node_list)
-    share_known = len(hosts) == 1 and state == "running" and state_name not in WINDING_DOWN
+    share_known = len(hosts) == 1 and state == "running" and state_name not in ENDING_STATES
     return Job(
         id=job_id,
         state=state,
@@ -250,15 +248,14 @@ def build_reservation(name: str, nodes: str, start: int | None, end: int | None,
     return Reservation(name=name, nodes=nodes, starts_at=starts_at, ends_at=ends_at, maintenance="MAINT" in flags)
 
 
-@dataclass(frozen=True)
-class Extra(Generic[T]):
+class OptionalReply(NamedTuple, Generic[T]):
     """A reply that a poll can do without."""
 
     found: T | None
     whole: bool
 
 
-async def read_extra(what: str, read: Callable[[Refusals], Awaitable[T]]) -> Extra[T]:
+async def read_optional(what: str, read: Callable[[Refusals], Awaitable[T]]) -> OptionalReply[T]:
     refusals, found = Refusals(), None
     try:
         found = await read(refusals)
@@ -266,7 +263,7 @@ async def read_extra(what: str, read: Callable[[Refusals], Awaitable[T]]) -> Ext
         refusals.add(str(error))
     if refusals.count:
         log.debug("optional reply is missing", reply=what, error=refusals.first)
-    return Extra(found, whole=not refusals.count)
+    return OptionalReply(found, whole=not refusals.count)
 
 
 def build_observation(
@@ -274,9 +271,9 @@ def build_observation(
     at: datetime,
     nodes: Iterable[Node | None],
     jobs: list[Job],
-    queues: Extra[list[Queue]],
-    reservations: Extra[list[Reservation]],
-    diagnostics: Extra[dict[str, Amount]],
+    queues: OptionalReply[list[Queue]],
+    reservations: OptionalReply[list[Reservation]],
+    diagnostics: OptionalReply[dict[str, Amount]],
     refusals: Refusals,
 ) -> Observation:
     by_name = {node.name: node for node in nodes if node}
@@ -288,11 +285,7 @@ def build_observation(
             by_queue.setdefault(name, Queue(name=name, state="unknown", oversubscribe=None))
     by_id = {job.id: job for job in jobs}
     by_id.update({job.id: job for job in _over_quota_alone(jobs)})
-    optional: dict[str, Extra[Any]] = {
-        "partitions": queues,
-        "reservations": reservations,
-        "scheduler diagnostics": diagnostics,
-    }
+    whole = {"partitions": queues.whole, "reservations": reservations.whole, "scheduler diagnostics": diagnostics.whole}
     return Observation(
         cluster=cluster,
         at=at,
@@ -307,8 +300,8 @@ def build_observation(
         refused=refusals.count,
         refused_jobs=refusals.jobs,
         refusal=refusals.first,
-        gaps=tuple(f"{what} cannot be read" for what, reply in optional.items() if not reply.whole),
-        unseen_rules=_UNSEEN_RULES,
+        gaps=tuple(f"{what} cannot be read" for what, is_whole in whole.items() if not is_whole),
+        unseen_rules=("topology", "socket and core layout", "excluded nodes"),
     )
 
 

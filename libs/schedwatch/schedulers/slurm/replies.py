@@ -5,6 +5,7 @@ type, the error names it, and it never reads as zero.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -18,7 +19,6 @@ from schedwatch.schedulers.slurm import records
 from schedwatch.schedulers.slurm.tres import parse_needs, parse_request
 from schedwatch.schedulers.spool import Body
 
-WireT = TypeVar("WireT")
 RecordT = TypeVar("RecordT")
 
 _UNSET_32 = 0xFFFFFFFE
@@ -129,13 +129,16 @@ def _state_name(state: Words) -> str:
     if isinstance(state, str):
         return state
     # The one word that squeue would print.
-    return next((flag for flag in records.WINDING_DOWN if flag in state), state[0] if state else "")
+    return next((flag for flag in records.ENDING_STATES if flag in state), state[0] if state else "")
 
 
 def _job(wire: WireJob) -> Job:
     nodes = _value(wire.node_count) or 1
     task = _limit(wire.array_task_id)
-    per_node = wire.tres_per_node or ""
+    tres = wire.tres_alloc_str or wire.tres_req_str or ""
+    per_job, per_node = wire.tres_per_job or "", wire.tres_per_node or ""
+    per_socket, per_task = wire.tres_per_socket or "", wire.tres_per_task or ""
+    sockets, tasks = _value(wire.sockets_per_node) or 1, _value(wire.tasks) or 1
     return records.build_job(
         job_id=str(wire.job_id),
         array_id=str(_value(wire.array_job_id) or wire.job_id),
@@ -152,16 +155,7 @@ def _job(wire: WireJob) -> Job:
         start=_value(wire.start_time),
         end=_value(wire.end_time),
         time_limit_seconds=_minutes(wire.time_limit),
-        request=parse_request(
-            wire.tres_alloc_str or wire.tres_req_str or "",
-            wire.tres_per_job or "",
-            per_node,
-            wire.tres_per_socket or "",
-            wire.tres_per_task or "",
-            nodes,
-            _value(wire.sockets_per_node) or 1,
-            _value(wire.tasks) or 1,
-        ),
+        request=parse_request(tres, per_job, per_node, per_socket, per_task, nodes, sockets, tasks),
         needs=parse_needs(
             nodes,
             _value(wire.minimum_cpus_per_node) or 1,
@@ -298,16 +292,16 @@ class Statistics(Wire):
     backfill_mean_microseconds: int | None = msgspec.field(name="bf_cycle_mean", default=None)
 
 
-class Complaint(Wire):
+class WireError(Wire):
     error: str = ""
     description: str = ""
 
 
 class Envelope(Wire):
-    errors: list[Complaint] = []
+    errors: list[WireError] = []
 
     @property
-    def complaint(self) -> str:
+    def error_text(self) -> str:
         words = (text for error in self.errors[:2] for text in (error.description, error.error))
         return ": ".join(dict.fromkeys(filter(None, words))) or ("an unnamed error" if self.errors else "")
 
@@ -322,21 +316,20 @@ def _content(body: Body, key: str, content: Any) -> Any:
     reply = decode_reply(_decoder(key, content).decode, body)
     # With the controller down, some releases answer 200 and an empty list.
     if reply.errors:
-        raise PollError(f"slurmrestd reports {reply.complaint}; check that slurmctld and slurmdbd are running")
+        raise PollError(f"slurmrestd reports {reply.error_text}; check that slurmctld and slurmdbd are running")
     if reply.content is None:
         raise PollError(f"the reply has no {key}; check that the URL is slurmrestd's")
     return reply.content
 
 
-def _records(
-    body: Body, what: str, wire: type[WireT], convert: Callable[[WireT], RecordT], refusals: Refusals
-) -> list[RecordT]:
-    try:
-        return refusals.convert(what, _content(body, f"{what}s", list[wire]), convert)  # type: ignore[valid-type]
-    except (ValueError, RecursionError):
-        pass
-    # Some record is odd. Taking them one by one is slower, and saves the others.
-    return refusals.convert(what, decode_each(what, _raws(body, what), wire, refusals), convert)
+def _reader(what: str, wire: Any, convert: Callable[[Any], RecordT]) -> Callable[[Body, Refusals], list[RecordT]]:
+    def read(body: Body, refusals: Refusals) -> list[RecordT]:
+        with suppress(ValueError, RecursionError):
+            return refusals.convert(what, _content(body, f"{what}s", list[wire]), convert)
+        # Some record is odd. Taking them one by one is slower, and saves the others.
+        return refusals.convert(what, decode_each(what, _raws(body, what), wire, refusals), convert)
+
+    return read
 
 
 def _raws(body: Body, what: str) -> list[Raw]:
@@ -349,8 +342,10 @@ def _raws(body: Body, what: str) -> list[Raw]:
     return raws
 
 
-def read_jobs(body: Body, refusals: Refusals) -> list[Job]:
-    return _records(body, "job", WireJob, _job, refusals)
+read_jobs = _reader("job", WireJob, _job)
+read_nodes = _reader("node", WireNode, _node)
+read_partitions = _reader("partition", WirePartition, _queue)
+read_reservations = _reader("reservation", WireReservation, _reservation)
 
 
 def job_rereader() -> Callable[[Body, Refusals], list[Job]]:
@@ -358,18 +353,6 @@ def job_rereader() -> Callable[[Body, Refusals], list[Job]]:
     decode = record_decoder(WireJob)
     jobs = Reuse[Raw, Job]("job", lambda raw: _job(decode(raw)), key=lambda raw: hash(bytes(raw)))
     return lambda body, refusals: jobs.convert(_raws(body, "job"), refusals)
-
-
-def read_nodes(body: Body, refusals: Refusals) -> list[Node | None]:
-    return _records(body, "node", WireNode, _node, refusals)
-
-
-def read_partitions(body: Body, refusals: Refusals) -> list[Queue]:
-    return _records(body, "partition", WirePartition, _queue, refusals)
-
-
-def read_reservations(body: Body, refusals: Refusals) -> list[Reservation]:
-    return _records(body, "reservation", WireReservation, _reservation, refusals)
 
 
 def read_diagnostics(body: Body, refusals: Refusals) -> dict[str, Amount]:
@@ -393,14 +376,14 @@ class Meta(Wire):
     slurm: Origin | None = None
 
 
-class Described(Wire):
+class MetaReply(Wire):
     meta: Meta | None = None
 
 
 def read_cluster_name(body: Body) -> str:
     """Empty before v0.0.40."""
     try:
-        meta = msgspec.json.decode(body, type=Described).meta
+        meta = msgspec.json.decode(body, type=MetaReply).meta
     except (ValueError, RecursionError):
         return ""
     return meta.slurm.cluster if meta and meta.slurm else ""
@@ -414,9 +397,9 @@ def read_controllers(body: Body, refusals: Refusals) -> set[str]:
     return {ping.hostname for ping in _content(body, "pings", list[Ping])}
 
 
-def read_complaint(body: Body) -> str:
+def read_error(body: Body) -> str:
     """What the body of an error reply says, if it says anything."""
     try:
-        return msgspec.json.decode(body, type=Envelope).complaint
+        return msgspec.json.decode(body, type=Envelope).error_text
     except (ValueError, RecursionError):
         return "authentication failure" if body[:22] == b"Authentication failure" else ""

@@ -1,27 +1,23 @@
-"""Reads Slurm through slurmrestd."""
-
 import base64
 import json
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 from itertools import chain, cycle, repeat
-from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Node, Observation
 from schedwatch.model.settings import Secret
-from schedwatch.schedulers.http import HttpClient, load_ca_file
+from schedwatch.schedulers.http import HttpClient
 from schedwatch.schedulers.records import Refusals
 from schedwatch.schedulers.slurm import replies
 from schedwatch.schedulers.slurm.commands import Commands
 from schedwatch.schedulers.slurm.privacy import PrivacyCheck
-from schedwatch.schedulers.slurm.records import Extra, build_observation, read_extra
-from schedwatch.schedulers.source import SourceState
+from schedwatch.schedulers.slurm.records import OptionalReply, build_observation, read_optional
 from schedwatch.schedulers.spool import Body
 
 T = TypeVar("T")
@@ -38,43 +34,30 @@ class ForbiddenError(PollError):
     pass
 
 
-class Slurmrestd(NamedTuple):
-    """Where it is, and how to log in."""
-
-    url: str
-    # The versions of its API to try, newest first.
-    versions: Sequence[str]
-    token: Secret | None
-    user: str
-    ca_file: Path | None
-
-
 class RestSource:
-    """Reads Slurm by the newest API version that slurmrestd serves."""
+    """Reads Slurm through slurmrestd, by the newest API version that it serves."""
 
-    def __init__(self, server: Slurmrestd, timeout: timedelta, state: SourceState | None) -> None:
-        self._server, self._versions, self._version = server, server.versions, server.versions[0]
-        self._http = HttpClient(server.url, partial(load_ca_file, server.ca_file))
+    def __init__(
+        self, http: HttpClient, versions: Sequence[str], token: Secret | None, user: str, privacy: PrivacyCheck
+    ) -> None:
+        """`versions` are those to try, newest first."""
+        self._http, self._token, self._user, self._privacy = http, token, user, privacy
+        self._versions, self._version = versions, versions[0]
         # Set while no version is served.
         self._next_to_try: Iterator[str] | None = None
         self._cluster_name: str | None = None
-        self._privacy = PrivacyCheck(self._hides_jobs, timeout, state)
         self._job_readers = chain([replies.read_jobs], repeat(replies.job_rereader()))
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
         refusals, started = Refusals(), time.monotonic()
         # Nodes come first: a job that ends in between is still listed, and explains what they held.
-        observation = build_observation(
-            cluster,
-            at,
-            await self._nodes_by_newest_version(refusals),
-            await self._get("jobs", next(self._job_readers), refusals),
-            await self._optional("partitions", replies.read_partitions),
-            await self._optional("reservations", replies.read_reservations),
-            await self._optional("diag", replies.read_diagnostics),
-            refusals,
-        )
-        return [await self._privacy.marked(observation, started)]
+        nodes = await self._nodes_by_newest_version(refusals)
+        jobs = await self._get("jobs", next(self._job_readers), refusals)
+        queues = await self._optional("partitions", replies.read_partitions)
+        reservations = await self._optional("reservations", replies.read_reservations)
+        diagnostics = await self._optional("diag", replies.read_diagnostics)
+        observation = build_observation(cluster, at, nodes, jobs, queues, reservations, diagnostics, refusals)
+        return [await self._privacy.marked(observation, started, self._hides_jobs)]
 
     async def close(self) -> None:
         await self._http.close()
@@ -119,37 +102,37 @@ class RestSource:
                 return local.hides_jobs if same else None
         return None
 
-    async def _optional(self, route: str, read: Callable[[Body, Refusals], T]) -> Extra[T]:
-        return await read_extra(route, partial(self._get, route, read))
+    async def _optional(self, route: str, read: Callable[[Body, Refusals], T]) -> OptionalReply[T]:
+        return await read_optional(route, partial(self._get, route, read))
 
     async def _get(self, route: str, read: Callable[[Body, Refusals], T], refusals: Refusals) -> T:
         status, body = await self._http.get(f"/slurm/{self._version}/{route}", self._headers())
         if status == 200:
             return read(body, refusals)
-        complaint = replies.read_complaint(body)
-        problem = f"{self._http.url} answered {status} for {route}" + (f" ({complaint})" if complaint else "")
+        error = replies.read_error(body)
+        problem = f"{self._http.url} answered {status} for {route}" + (f" ({error})" if error else "")
         if status == 404:
             raise NotServedError(f"{problem}; check the URL")
-        if status in (401, 403, 511) or "authentication" in complaint.lower():
+        if status in (401, 403, 511) or "authentication" in error.lower():
             raise ForbiddenError(f"{problem}; {self._token_advice()}")
-        if "Unable to contact" in complaint:
+        if "Unable to contact" in error:
             raise PollError(f"{problem}; check that slurmctld is running")
         # Old releases give the same answer for a dead controller and for a bad token.
         raise PollError(f"{problem}; check that slurmctld and slurmdbd are running, then {self._token_advice()}")
 
     def _token_advice(self) -> str:
-        if token := self._server.token:
-            return f"renew the token in {token.origin} with `scontrol token`"
+        if self._token:
+            return f"renew the token in {self._token.origin} with `scontrol token`"
         return "get a token with `scontrol token`, and give it as token_env (for `check URL`, in SLURM_JWT)"
 
     def _headers(self) -> dict[str, str]:
-        if not self._server.token:
+        if not self._token:
             return {}
-        token = self._server.token.reveal().removeprefix("SLURM_JWT=")
+        token = self._token.reveal().removeprefix("SLURM_JWT=")
         if not (token.isascii() and token.isprintable()):
-            raise PollError(f"{self._server.token.origin} does not hold a token; {self._token_advice()}")
+            raise PollError(f"{self._token.origin} does not hold a token; {self._token_advice()}")
         # 22.05 refuses a token that comes without its user's name.
-        user = self._server.user or _user_of(token)
+        user = self._user or _user_of(token)
         return {"X-SLURM-USER-TOKEN": token} | ({"X-SLURM-USER-NAME": user} if user else {})
 
 

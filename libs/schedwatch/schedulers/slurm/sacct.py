@@ -71,12 +71,10 @@ class _Reader:
                 break
         self._take_unclear(unclear)
         if not self.jobs:
+            if self._problems:
+                raise SchedwatchError(f"no job can be read; {self._problems[0]}")
             held = "only job steps" if self._left_out["job step"] else "no row below its header"
-            raise SchedwatchError(
-                f"no job can be read; {self._problems[0]}"
-                if self._problems
-                else f"it holds {held}; export with: {EXPORT}"
-            )
+            raise SchedwatchError(f"it holds {held}; export with: {EXPORT}")
 
     def _take_unclear(self, rows: list[tuple[int, Row]]) -> None:
         """12.0 is a step if the file also has job 12. If not, it is job 12 as a spreadsheet writes it."""

@@ -156,11 +156,8 @@ class Table:
         if len(cells) > len(self.columns):
             cells = self._rejoined(cells)
         if len(cells) != len(self.columns):
-            advice = (
-                "; aligned columns that are empty or shifted cannot be told apart, so export with -P"
-                if self.aligned
-                else ""
-            )
+            unclear = "; aligned columns that are empty or shifted cannot be told apart, so export with -P"
+            advice = unclear if self.aligned else ""
             raise ValueError(f"it has {plural(len(cells), 'field')}, and there are {len(self.columns)} columns{advice}")
         return {
             column: unicodedata.normalize("NFC", cell.strip().strip("\0"))
@@ -178,9 +175,7 @@ class Table:
         )
         for column, one, other in zip(self.columns, early, late, strict=True):
             if column in _SHAPES and column not in _FREE_TEXT and one.strip(" ,") != other.strip(" ,"):
-                texts = ", ".join(
-                    self._header[place].strip() if self._header else self.columns[place] for place in self._free
-                )
+                texts = ", ".join((self._header or self.columns)[place].strip() for place in self._free)
                 raise ValueError(
                     f"a {self._separator} inside one of {texts} leaves unclear which field is which; "
                     "export without those columns, or with --delimiter='|#'"

@@ -45,12 +45,15 @@ class SlurmSettings(ClusterSettings, frozen=True, kw_only=True):
         return cls(name=urlsplit(url).hostname or "remote", scheduler="slurm", url=url, token=token)
 
     def open(self, state: SourceState | None) -> Source:
-        # Imported here, so that a site without slurmrestd never loads an HTTP client.
-        if self.url:
-            from schedwatch.schedulers.slurm.rest import RestSource, Slurmrestd
-
-            versions = (self.api_version,) if self.api_version else API_VERSIONS
-            return RestSource(Slurmrestd(self.url, versions, self.token, self.user, self.ca_file), self.timeout, state)
         from schedwatch.schedulers.slurm.commands import CommandSource
+        from schedwatch.schedulers.slurm.privacy import PrivacyCheck
 
-        return CommandSource(shlex.split(self.command_prefix), self.timeout, state)
+        privacy = PrivacyCheck(self.timeout, state)
+        if not self.url:
+            return CommandSource(shlex.split(self.command_prefix), privacy)
+        # Imported here, so that a site without slurmrestd never loads an HTTP client.
+        from schedwatch.schedulers.http import HttpClient
+        from schedwatch.schedulers.slurm.rest import RestSource
+
+        versions = (self.api_version,) if self.api_version else API_VERSIONS
+        return RestSource(HttpClient(self.url, self.ca_file), versions, self.token, self.user, privacy)

@@ -89,6 +89,8 @@ def parse_job(line: bytes) -> Job:
         account, name,
     ) = _split(line, len(JOB_FIELDS))  # fmt: skip
     nodes = max(1, _whole(node_count, "NumNodes"))
+    exclusive, heterogeneous = oversubscribe in ("NO", "USER", "MCS", "TOPO"), het_id not in ("N/A", "0")
+    required, constraint, reservation = _given(required), _given(constraint), _given(reservation)
     return records.build_job(
         job_id=job_id,
         array_id=array_id,
@@ -107,15 +109,7 @@ def parse_job(line: bytes) -> Job:
         time_limit_seconds=parse_time_limit(time_limit),
         request=parse_request(tres, per_job, per_node, per_socket, per_task, nodes, _count(sockets), _count(tasks)),
         needs=parse_needs(
-            nodes,
-            _count(min_cpus),
-            per_node,
-            oversubscribe in ("NO", "USER", "MCS", "TOPO"),
-            _given(required),
-            "",
-            _given(constraint),
-            _given(reservation),
-            het_id not in ("N/A", "0"),
+            nodes, _count(min_cpus), per_node, exclusive, required, "", constraint, reservation, heterogeneous
         ),
         reason=reason,
         description="",
@@ -193,13 +187,9 @@ def _queue(found: dict[str, str]) -> Queue:
 
 
 def _reservation(found: dict[str, str]) -> Reservation:
-    return records.build_reservation(
-        found["ReservationName"],
-        _given(found.get("Nodes", "")),
-        _epoch(found.get("StartTime", ""), "StartTime"),
-        _epoch(found.get("EndTime", ""), "EndTime"),
-        found.get("Flags", "").split(","),
-    )
+    start, end = (_epoch(found.get(field, ""), field) for field in ("StartTime", "EndTime"))
+    nodes, flags = _given(found.get("Nodes", "")), found.get("Flags", "").split(",")
+    return records.build_reservation(found["ReservationName"], nodes, start, end, flags)
 
 
 def parse_partitions(text: str, refusals: Refusals) -> list[Queue]:

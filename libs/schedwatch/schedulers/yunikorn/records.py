@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from schedwatch.model.observation import Job, Needs, Node, NodeState, Queue, QueueState, ReasonEntry
 from schedwatch.schedulers.records import checked, node_name
 from schedwatch.schedulers.yunikorn.objects import Application, Ask, Partition, YuniNode, YuniQueue, instant, resources
-from schedwatch.schedulers.yunikorn.reasons import Judge, logged_reason
+from schedwatch.schedulers.yunikorn.reasons import ReasonFinder, logged_reason
 
 _MAX_LOG_ENTRIES = 8
 _PLAIN = Needs()
@@ -45,19 +45,17 @@ def build_node(partition: Partition, node: YuniNode) -> Node:
         state=state,
         reason=reason,
         queues=(queue_name(partition, "root"),),
-        capacity={
-            name: amount for name, amount in capacity.items() if amount or allocated.get(name) or foreign.get(name)
-        },
+        capacity={name: size for name, size in capacity.items() if size or allocated.get(name) or foreign.get(name)},
         allocated=allocated,
         foreign=foreign,
         planned=node.is_reserved,
     )
 
 
-def build_job(partition: Partition, application: Application, ask: Ask, judge: Judge) -> Job:
+def build_job(partition: Partition, application: Application, ask: Ask, finder: ReasonFinder) -> Job:
     request, needs, reason = resources(ask.resource), _PLAIN, None
     if not ask.node_id:
-        reason, refusing = judge.reason(application, ask)
+        reason, refusing = finder.reason(application, ask)
         # A member of a gang waits for a placeholder, whatever room there is elsewhere.
         unmodelled = "its gang" if ask.task_group_name and not ask.placeholder else ""
         if ask.required_node_id or refusing or unmodelled:

@@ -32,9 +32,9 @@ class YuniKornSettings(ClusterSettings, frozen=True, kw_only=True):
         return cls(name=urlsplit(url).hostname or "yunikorn", scheduler="yunikorn", url=url)
 
     def open(self, state: SourceState | None) -> Source:
-        from schedwatch.schedulers.kubernetes.api import ApiServer
+        from schedwatch.schedulers.kubernetes.api import Api
         from schedwatch.schedulers.yunikorn.source import YuniKornSource
 
         uses_kubernetes = self.kubernetes or self.kubeconfig or self.context
-        beneath = ApiServer(self.kubeconfig, self.context, PAGE_SIZE) if uses_kubernetes else None
-        return YuniKornSource(self.url, self.ca_file, beneath)
+        api = Api(self.kubeconfig, self.context, PAGE_SIZE, http=None, token=None) if uses_kubernetes else None
+        return YuniKornSource(self.url, self.ca_file, api)

@@ -1,5 +1,4 @@
-"""Reads a cluster from YuniKorn's REST API, and from the Kubernetes beneath it if that is named."""
-
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,8 +10,8 @@ from msgspec.structs import replace
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Node, Observation
-from schedwatch.schedulers.http import HttpClient, load_ca_file
-from schedwatch.schedulers.kubernetes.api import Api, ApiServer
+from schedwatch.schedulers.http import HttpClient
+from schedwatch.schedulers.kubernetes.api import Api
 from schedwatch.schedulers.kubernetes.objects import KubeNode
 from schedwatch.schedulers.kubernetes.records import node_health
 from schedwatch.schedulers.kubernetes.source import read_node, read_pod
@@ -27,7 +26,7 @@ from schedwatch.schedulers.yunikorn.objects import (
     YuniQueue,
     instant,
 )
-from schedwatch.schedulers.yunikorn.reasons import Judge
+from schedwatch.schedulers.yunikorn.reasons import ReasonFinder
 
 T = TypeVar("T")
 
@@ -35,24 +34,24 @@ _ENDED_PODS = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown
 
 
 class YuniKornSource:
-    """Reads every partition into one observation."""
+    """Reads every partition from YuniKorn's REST API, and adds what its Kubernetes shows if that is named."""
 
-    def __init__(self, url: str, ca_file: Path | None, beneath: ApiServer | None) -> None:
-        self._http = HttpClient(url, lambda: load_ca_file(ca_file))
-        self._kubernetes = Api(beneath) if beneath else None
+    def __init__(self, url: str, ca_file: Path | None, kubernetes: Api | None) -> None:
+        self._http, self._kubernetes = HttpClient(url, ca_file), kubernetes
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
         refusals, found = Refusals(), Observation(cluster=cluster, at=at)
         partitions = await self._list("partitions", "partition", Partition, refusals)
         if not partitions:
             raise PollError("YuniKorn has no partition yet; check that its Kubernetes shim is running")
-        machines = {}
+        kube_nodes = {}
         if self._kubernetes:
-            machines = {node.metadata.name: node for node in await self._kubernetes.list("nodes", read_node, refusals)}
+            listed = await self._kubernetes.list("nodes", read_node, refusals)
+            kube_nodes = {node.metadata.name: node for node in listed}
             ended = await self._kubernetes.list("pods", read_pod, refusals, _ENDED_PODS)
             found.jobs.update({pod.job.id: pod.job for pod in ended})
         for partition in partitions:
-            await self._read_partition(partition, machines, found, refusals)
+            await self._read_partition(partition, kube_nodes, found, refusals)
         health = await self._optional("scheduler/healthcheck", Health)
         failed_checks = sum(not check.succeeded for check in health.health_checks) if health else 0
         observation = replace(
@@ -76,15 +75,13 @@ class YuniKornSource:
             await self._kubernetes.close()
 
     async def _read_partition(
-        self, partition: Partition, machines: dict[str, KubeNode], found: Observation, refusals: Refusals
+        self, partition: Partition, kube_nodes: dict[str, KubeNode], found: Observation, refusals: Refusals
     ) -> None:
         base = f"partition/{quote(partition.name, safe='')}"
-        nodes = [
-            records.build_node(partition, node)
-            for node in await self._list(f"{base}/nodes", "node", YuniNode, refusals)
-        ]
+        listed = await self._list(f"{base}/nodes", "node", YuniNode, refusals)
+        nodes = [records.build_node(partition, node) for node in listed]
         if self._kubernetes:
-            nodes = [_with_health(node, machines.get(node.name), found.at) for node in nodes]
+            nodes = [_with_health(node, kube_nodes.get(node.name), found.at) for node in nodes]
         applications = await self._list(f"{base}/applications/active", "application", Application, refusals)
         tree = list(records.walk(await self._get(f"{base}/queues", YuniQueue), stopped=partition.state == "Stopped"))
         waiting = [ask for application in applications for ask in application.requests or ()]
@@ -92,13 +89,13 @@ class YuniKornSource:
         # YuniKorn's own clock, as far as its logs show it.
         logged = (entry.last_occurrence for ask in waiting for entry in ask.allocation_log or ())
         now = max(filter(instant, logged), default=0)
-        judge = Judge({queue.path: queue for queue, _ in tree}, users or [], nodes, now)
+        finder = ReasonFinder({queue.path: queue for queue, _ in tree}, users or [], nodes, now)
 
         found.nodes.update({node.name: node for node in nodes})
         queues = (records.build_queue(partition, queue, state) for queue, state in tree)
         found.queues.update({queue.name: queue for queue in queues})
         asks = ((each, ask) for each in applications for ask in (*(each.requests or ()), *(each.allocations or ())))
-        jobs = refusals.convert("request", asks, lambda pair: records.build_job(partition, *pair, judge))
+        jobs = refusals.convert("request", asks, lambda pair: records.build_job(partition, *pair, finder))
         found.jobs.update({job.id: job for job in jobs})
         found.reason_logs.update({ask.allocation_key: records.build_log(ask) for ask in waiting if ask.allocation_log})
 
@@ -107,10 +104,9 @@ class YuniKornSource:
         return decode_each(what, await self._get(route, listed) or (), wire, refusals)
 
     async def _optional(self, route: str, wire: type[T]) -> T | None:
-        try:
+        with suppress(PollError):
             return await self._get(route, wire)
-        except PollError:
-            return None
+        return None
 
     async def _get(self, route: str, wire: type[T]) -> T:
         status, body = await self._http.get(f"/ws/v1/{route}", {})
@@ -125,8 +121,8 @@ class YuniKornSource:
             ) from None
 
 
-def _with_health(node: Node, machine: KubeNode | None, at: datetime) -> Node:
-    if machine is None:
+def _with_health(node: Node, kube_node: KubeNode | None, at: datetime) -> Node:
+    if kube_node is None:
         return replace(node, state="unknown")
-    state, reason, since = node_health(machine, at, busy=any(node.allocated.values()))
+    state, reason, since = node_health(kube_node, at, busy=any(node.allocated.values()))
     return node if state == "up" else replace(node, state=state, reason=reason, reason_at=since)

@@ -17,7 +17,7 @@ from schedwatch.feed.lines import LineSplitter
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import PollError
 from schedwatch.model.words import duration
-from schedwatch.schedulers.process import end_process, failure_of, start_process
+from schedwatch.schedulers.process import Process, end_process, failure_of, start_process
 
 _CHUNK = 2**20
 # A file that still has these many bytes at its start, and before our place in it, is the one that we read.
@@ -34,11 +34,11 @@ class Missed:
     cause: str
 
 
-class Inlet(Protocol):
+class LineReader(Protocol):
     """Where a feed's lines come from: a file, a command or pushes."""
 
     # Why no line comes, if that is known, and what to do.
-    trouble: str
+    problem: str
 
     def lines(self) -> AsyncIterator[Numbered | Missed]:
         """Those that have come since the last call."""
@@ -91,7 +91,7 @@ class _Position:
         return self.numbering.feed(chunk)
 
 
-class FileInlet:
+class FileReader:
     """Follows a file. It is kept open, so that its last lines can be read after it has been renamed or removed.
 
     The file is touched only in threads: a hung network mount must not hold up the other clusters.
@@ -102,7 +102,7 @@ class FileInlet:
         self._file: FileIO | None = None
         # Whether the open file is the copy that a rotation made, before it cut the original.
         self._in_copy = False
-        self.trouble = ""
+        self.problem = ""
 
     async def lines(self) -> AsyncIterator[Numbered | Missed]:
         try:
@@ -133,10 +133,10 @@ class FileInlet:
     def _read(self, file: FileIO) -> tuple[bool, bytes | None]:
         """A writer may go on with a renamed file for a while. It has done once the new one holds something."""
         try:
-            stat, self.trouble = self._path.stat(), ""
+            stat, self.problem = self._path.stat(), ""
             is_superseded = stat.st_size > 0 and not os.path.samestat(stat, os.fstat(file.fileno()))
         except FileNotFoundError as error:
-            is_superseded, self.trouble = False, self._cannot_read(error)
+            is_superseded, self.problem = False, self._cannot_read(error)
         return is_superseded or self._in_copy, self._position.read(file)
 
     def _find_copy(self) -> FileIO | None:
@@ -159,16 +159,16 @@ class FileInlet:
                 file.close()
 
 
-class CommandInlet:
+class CommandReader:
     """Takes a command's output as it comes. One that has ended, or has been quiet for too long, is run again."""
 
-    trouble = ""
+    problem = ""
 
     def __init__(self, argv: list[str], silent_after: timedelta) -> None:
         self._argv, self._silent_after = argv, silent_after
-        self._process: asyncio.subprocess.Process | None = None
-        self._complaint: asyncio.Task[bytes] | None = None
-        self._numbering, self._has_spoken, self._printed = _Numbering(), False, 0.0
+        self._process: Process | None = None
+        self._stderr: asyncio.Task[bytes] | None = None
+        self._numbering, self._has_printed_a_line, self._printed = _Numbering(), False, 0.0
 
     async def lines(self) -> AsyncIterator[Numbered | Missed]:
         if self._process:
@@ -183,34 +183,31 @@ class CommandInlet:
                 await self.close()
                 yield Missed(f"the command printed nothing for {duration(self._silent_after)}, and was run again")
         self._process = await start_process(self._argv, "correct this cluster's command")
-        self._complaint = asyncio.create_task(_tail(self._process.stderr))
-        self._numbering, self._has_spoken = _Numbering(), False
+        self._stderr = asyncio.create_task(_tail(self._process.stderr))
+        self._numbering, self._has_printed_a_line = _Numbering(), False
         async for line in self._output(self._process):
             yield line
 
-    async def _output(self, process: asyncio.subprocess.Process) -> AsyncIterator[Numbered | Missed]:
-        assert process.stdout
-        assert self._complaint
+    async def _output(self, process: Process) -> AsyncIterator[Numbered | Missed]:
+        assert self._stderr
         until = time.monotonic() + 1
         try:
-            while not self._has_spoken or time.monotonic() < until:
+            while not self._has_printed_a_line or time.monotonic() < until:
                 try:
-                    async with asyncio.timeout(0.1 if self._has_spoken else None):
+                    async with asyncio.timeout(0.1 if self._has_printed_a_line else None):
                         chunk = await process.stdout.read(_CHUNK)
                 except TimeoutError:
                     return
                 if chunk:
                     self._printed = time.monotonic()
                 for line in self._numbering.feed(chunk) if chunk else self._numbering.unterminated(is_last=True):
-                    self._has_spoken = True
+                    self._has_printed_a_line = True
                     yield line
                 if not chunk:
-                    status, complaint = await process.wait(), await self._complaint
+                    status, stderr = await process.wait(), await self._stderr
                     await self.close()
                     if status:
-                        raise failure_of(
-                            self._argv[0], status, complaint.decode(errors="replace"), "run it by hand to see"
-                        )
+                        raise failure_of(self._argv[0], status, stderr, "run it by hand to see")
                     return
         except asyncio.CancelledError:
             await self.close()
@@ -222,8 +219,8 @@ class CommandInlet:
             await end_process(process)
 
 
-async def _tail(stream: asyncio.StreamReader | None) -> bytes:
+async def _tail(stream: asyncio.StreamReader) -> bytes:
     tail = b""
-    while stream and (chunk := await stream.read(_CHUNK)):
+    while chunk := await stream.read(_CHUNK):
         tail = (tail + chunk)[-2000:]
     return tail
