@@ -1,17 +1,33 @@
-"""What the commands that ask about clusters share."""
+"""Reads clusters and prints the answers, for the commands that ask."""
 
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from typing import TypeVar
 
-from schedwatch.cli.constants import CANNOT_SEE
-from schedwatch.cli.output import print_blocks, print_json, warn
+from schedwatch.cli.constants import CANNOT_SEE, SERVICES
+from schedwatch.cli.output import print_blocks, print_json, print_report, warn
 from schedwatch.config.loading import Config
+from schedwatch.model import words
+from schedwatch.model.errors import OutageError
+from schedwatch.model.words import printable
+from schedwatch.query.answer import merged
 from schedwatch.query.cluster import Cluster
-from schedwatch.query.lookup import Answers, AnswerT
+from schedwatch.query.lookup import Answers, AnswerT, Lookup
+from schedwatch.query.own_status import OwnStatus
+from schedwatch.query.polling import ClusterCheck
 from schedwatch.query.query import Query
-from schedwatch.report.blocks import Block, join_clusters
-from schedwatch.report.status import visibility_warning
+from schedwatch.query.silences import SilenceList
+from schedwatch.receivers.terminal import render_finding
+from schedwatch.report.blocks import Block, Report, join_clusters, no_formula
+from schedwatch.report.own_status import describe_own_status, describe_silences
+from schedwatch.report.status import (
+    describe_incidents,
+    describe_status,
+    describe_visibility,
+    in_brief,
+    visibility_warning,
+)
 from schedwatch.runtime.connections import state_file, using_store
 from schedwatch.runtime.signals import run_to_end
 
@@ -36,6 +52,10 @@ def read_clusters(config: Config, only: str | None) -> list[Cluster]:
     return clusters
 
 
+def lookup(config: Config, only: str | None) -> Lookup:
+    return Lookup(read_clusters(config, only), warn)
+
+
 def print_answers(answers: Answers[AnswerT], describe: Callable[[AnswerT], list[Block]], *, json: bool) -> int:
     """Returns the exit status."""
     if json:
@@ -44,3 +64,42 @@ def print_answers(answers: Answers[AnswerT], describe: Callable[[AnswerT], list[
         texts = {cluster.name: describe(answer) for cluster, answer in answers.by_cluster if answer}
         print_blocks(join_clusters(texts) if answers.by_cluster[1:] else next(iter(texts.values()), []))
     return 0 if answers.complete else CANNOT_SEE
+
+
+def print_status(config: Config, clusters: list[Cluster], *, json: bool) -> int:
+    statuses = [(each, each.status()) for each in clusters]
+    try:
+        own = ask(config, lambda query: query.own_status(SERVICES, [each.name for each in config.receivers]))
+    except OutageError:
+        # That the store is away has been said already.
+        own = OwnStatus()
+    answers, blocks = Answers(statuses), [block for _, each in statuses for block in describe_status(each)]
+    print_report(Report(answers.as_json() | merged(own), blocks + describe_own_status(own)), json=json)
+    return 0 if answers.complete else CANNOT_SEE
+
+
+def print_incidents(clusters: list[Cluster], *, json: bool) -> int:
+    if unwatched := [each.name for each in clusters if each.last_poll is None]:
+        warn(f"no watcher is running for {words.listing(unwatched)}, so this is from one look")
+    return print_answers(Answers([(each, each.incidents) for each in clusters]), describe_incidents, json=json)
+
+
+def print_check(result: ClusterCheck) -> None:
+    assert result.snapshot
+    print(printable(f"{result.cluster}: {in_brief(result.snapshot)}"))
+    for gap in result.snapshot.gaps:
+        print(printable(f"Note: {gap}."))
+    if result.snapshot.unwatched:
+        print(f"Not watched: {', '.join(result.snapshot.unwatched)}. Its scheduler does not show them.")
+    for found in result.situations:
+        details = found.details if sys.stdout.isatty() else [*map(no_formula, found.details)]
+        print("\n" + render_finding(found.severity.upper(), f"{result.cluster}: {found.summary}", details))
+    if result.visibility.cause and not any(found.scenario == "no_data" for found in result.situations):
+        print(printable(describe_visibility(result.visibility)))
+    elif not result.situations:
+        print("Nothing needs attention.")
+
+
+def print_silences(config: Config, question: Callable[[Query], Awaitable[SilenceList]], *, json: bool) -> None:
+    answer = ask(config, question, create_store=True)
+    print_report(Report(answer, describe_silences(answer)), json=json)

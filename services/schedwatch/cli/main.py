@@ -1,30 +1,32 @@
-"""Runs the command line: parses it, calls the command's handler, and turns any failure into an exit status."""
+"""Runs the command line: parses it, calls the command, and turns any failure into an exit status."""
 
 import errno
 import gc
 import inspect
 import os
+import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from importlib import import_module
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 from cyclopts import CycloptsError
 
-from schedwatch.cli.app import HANDLERS, app, global_options
+from schedwatch.cli.app import COMMANDS, Command, app, global_options
+from schedwatch.cli.commands import recordings, serve
 from schedwatch.cli.constants import CANNOT_SEE
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_LONG_RUNNING = ("serve:run", "serve:serve", "record:record", "replay:replay")
+_LONG_RUNNING = (serve.run, serve.serve, recordings.record, recordings.replay)
 
 
 class Invocation(NamedTuple):
     """A parsed command line."""
 
-    handler: str
-    # They include `config`.
-    arguments: dict[str, Any]
+    command: Command
+    bound: inspect.BoundArguments
+    config_file: Path | None
     log_level: str | None
 
 
@@ -53,23 +55,18 @@ def parse(words: Sequence[str]) -> Invocation | None:
     command, shared, _ = app.meta.parse_args(words)
     bound = shared
     if command is global_options:
+        # cyclopts moves an attached `-cFILE` ahead of the other options, where it would never count as the last.
+        in_place = [word if word in shared.args else re.sub(r"^-c(?=[^=])", "-c=", word) for word in words]
+        _, shared, _ = app.meta.parse_args(in_place)
         command, bound, _ = app.parse_args(shared.args)
-    if command not in HANDLERS:
+    if command not in COMMANDS:
         try:
             command(*bound.args, **bound.kwargs)
         except SystemExit:
             # That is how rich, which prints the help, reports a closed pipe.
             raise BrokenPipeError from None
         return None
-    bound.apply_defaults()
-    arguments = {**bound.arguments, "config": shared.kwargs.get("config")}
-    return Invocation(HANDLERS[command], arguments, shared.kwargs.get("log_level"))
-
-
-def load_handler(name: str) -> Callable[..., int]:
-    module, function = name.split(":")
-    handler: Callable[..., int] = getattr(import_module(f"schedwatch.cli.commands.{module}"), function)
-    return handler
+    return Invocation(command, bound, shared.kwargs.get("config"), shared.kwargs.get("log_level"))
 
 
 def _run() -> int:
@@ -79,13 +76,19 @@ def _run() -> int:
         return 0
     from schedwatch.telemetry.logs import configure_logging
 
+    command, bound, config_file, log_level = invocation
     # JSON is UTF-8 in every locale.
-    encoding = "utf-8" if invocation.arguments.get("json") else None
+    encoding = "utf-8" if bound.arguments.get("json") else None
     sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")  # type: ignore[union-attr]
-    long_running = invocation.handler in _LONG_RUNNING
-    configure_logging(invocation.log_level or ("info" if long_running else "warning"), long_running=long_running)
-    handler = load_handler(invocation.handler)
-    return handler(**{name: invocation.arguments[name] for name in inspect.signature(handler).parameters})
+    long_running = command in _LONG_RUNNING
+    configure_logging(log_level or ("info" if long_running else "warning"), long_running=long_running)
+    if "config" in bound.signature.parameters:
+        from schedwatch.config.loading import load_config
+
+        bound.arguments["config"] = load_config(config_file)
+    elif "config_file" in bound.signature.parameters:
+        bound.arguments["config_file"] = config_file
+    return command(*bound.args, **bound.kwargs) or 0
 
 
 def _report(error: Exception) -> None:

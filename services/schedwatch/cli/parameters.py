@@ -4,9 +4,15 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_origin
 
-from cyclopts import Parameter, Token, convert
+from cyclopts import Group, Parameter, Token, convert, validators
+
+if TYPE_CHECKING:
+    from schedwatch.config.loading import Config as LoadedConfig
+else:
+    # cyclopts evaluates annotations, and `--help` must not wait for that import.
+    LoadedConfig = object
 
 
 def _as_typed(kind: Any, tokens: Sequence[Token]) -> object:
@@ -41,6 +47,10 @@ def _any_case(kind: Any, tokens: Sequence[Token]) -> object:
 # A repeated option is no error, no `--no-json` is made up, and a value that looks like JSON stays text.
 DEFAULTS = Parameter(allow_repeating=True, negative=(), json_list=False, json_dict=False, show_default=False)
 
+# The sections of a command's help, in order.
+OPTIONS = Group.create_ordered("Options")
+END = Group.create_ordered("When it ends (give one)", validator=validators.LimitedChoice(1, 1))
+
 _TYPED = Parameter(converter=_as_typed)
 _NAMED = Parameter(converter=_as_typed, validator=_require_names)
 _MAY_BEGIN_WITH_DASH = Parameter(allow_leading_hyphen=True)
@@ -69,3 +79,7 @@ Cluster = Annotated[OptionalText, _NAMED, Parameter(metavar="NAME", help="Only t
 RecordedCluster = Annotated[Cluster, Parameter(help="Only this cluster. Lines that name none belong to it.")]
 Queues = Annotated[List, Parameter(help="Only these queues, such as gpu,short.")]
 Listen = Annotated[OptionalText, Parameter(metavar="HOST:PORT", help="In place of the configured address.")]
+
+# What `main` passes to a command that has a parameter named `config`, or `config_file`.
+Config = Annotated[LoadedConfig, Parameter(parse=False)]
+ConfigAsTyped = Annotated[Path | None, Parameter(parse=False)]

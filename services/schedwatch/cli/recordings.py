@@ -24,7 +24,7 @@ class ProblemPrinter:
             warn(problem if self.count < _MAX_PROBLEMS else "further problems with this file are not shown")
 
 
-def open_sessions(file: Path, cluster: str | None, config: Config) -> tuple[FeedFile, Iterator[RecordedLine]]:
+def open_recording(file: Path, cluster: str | None, config: Config) -> tuple[FeedFile, Iterator[RecordedLine]]:
     """Lines that name no cluster belong to --cluster, to the only configured one, or to the file's name."""
     feed = FeedFile(file, ProblemPrinter())
     stem = file.name.partition(".")[0].strip("-") or "feed"

@@ -117,7 +117,7 @@ SLIPS = [
 )
 def test_a_secret_in_the_wrong_key_is_not_printed(slip, secret, write, capsys):
     try:
-        check(config=write(slip.replace("%s", secret)), json=False)
+        check(config=load_config(write(slip.replace("%s", secret))), json=False)
     except ConfigError as error:
         said = str(error)
     else:
@@ -259,7 +259,7 @@ def test_a_filter_that_can_match_nothing_says_so(filters, warning):
 
 def test_self_health_belongs_to_no_cluster(write, capsys):
     path = write(FLEET + HOOK + 'clusters = "alpha"\nscenarios = "self_health"')
-    assert check(config=path, json=True) == 0
+    assert check(config=load_config(path), json=True) == 0
     assert json.loads(capsys.readouterr().out) == {"problems": [], "warnings": [], "self_health": ["ops"], "routes": []}
 
 

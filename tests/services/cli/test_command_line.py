@@ -1,6 +1,5 @@
 """How a command line is read, its help and errors, and completion in a real bash."""
 
-import inspect
 import os
 import shlex
 import subprocess
@@ -9,21 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from schedwatch.cli.app import HANDLERS
-from schedwatch.cli.main import load_handler, parse
+from schedwatch.cli.app import COMMANDS
+from schedwatch.cli.commands import silence
+from schedwatch.cli.main import parse
 from tests.support.processes import SCHEDWATCH, environment, error_line, schedwatch
 
 
-@pytest.mark.parametrize("declaration", HANDLERS, ids=HANDLERS.values())
-def test_a_handler_takes_exactly_what_its_command_declares(declaration):
-    taken = inspect.signature(load_handler(HANDLERS[declaration])).parameters
-    assert taken.keys() - {"config"} == inspect.signature(declaration).parameters.keys()
-
-
-@pytest.mark.parametrize("declaration", [each for each in HANDLERS if "Example: schedwatch" in each.__doc__])
-def test_the_example_in_a_commands_help_runs_that_command(declaration):
-    example = declaration.__doc__.partition("Example: schedwatch")[2].splitlines()[0]
-    assert parse(shlex.split(example)).handler == HANDLERS[declaration]
+@pytest.mark.parametrize("command", [each for each in COMMANDS if "Example: schedwatch" in each.__doc__])
+def test_the_example_in_a_commands_help_runs_that_command(command):
+    example = command.__doc__.partition("Example: schedwatch")[2].splitlines()[0]
+    assert parse(shlex.split(example)).command is command
 
 
 @pytest.mark.parametrize(
@@ -33,20 +27,24 @@ def test_the_example_in_a_commands_help_runs_that_command(declaration):
         "silence --config add --log-level=Debug list",
         "silence list -cadd --log-level debug",
         "-c other --log-level info silence --log-level debug list --config=add",
+        "silence list -c other --log-level debug -cadd",
+        "silence list -cother --config=more -cadd --log-level debug",
+        "silence list -cother --log-level debug -c add",
     ],
 )
 def test_global_options_stand_anywhere_and_the_last_counts(typed):
-    assert parse(typed.split()) == ("silence:show", {"config": Path("add"), "json": False}, "debug")
+    found = parse(typed.split())
+    assert (found.command, found.config_file, found.log_level) == (silence.list_, Path("add"), "debug")
 
 
 @pytest.mark.parametrize(
-    "text", ["none", "null", "007", "true", '["a"]', '{"a": 1}', "a,b", "-", "-5", "- a b", "list"]
+    "text", ["none", "null", "007", "true", '["a"]', '{"a": 1}', "a,b", "-", "-5", "- a b", "-cut a b", "list"]
 )
 def test_a_value_stays_as_typed(text):
     words = ["silence", "add", "--until", text, "-m", text, "--queue", text, f"--queue={text}"]
-    assert parse(words).arguments.items() >= {("until", text), ("comment", text)}
-    assert parse(words).arguments["queue"] == [text, text]
-    found = parse(["why", "--cluster", text, "--", text]).arguments
+    assert parse(words).bound.arguments.items() >= {("until", text), ("comment", text)}
+    assert parse(words).bound.arguments["queue"] == [text, text]
+    found = parse(["why", "--cluster", text, "--", text]).bound.arguments
     assert (found["cluster"], found["jobs"]) == (text, [text])
 
 

@@ -55,7 +55,7 @@ def test_the_jobs_that_are_there_are_explained_and_the_rest_are_named(config):
 
 
 def test_ids_of_dead_letters_may_have_commas():
-    assert parse(["dead-letters", "drop", "1,2", "3"]).arguments["ids"] == [1, 2, 3]
+    assert parse(["dead-letters", "drop", "1,2", "3"]).bound.arguments["ids"] == [1, 2, 3]
 
 
 @pytest.mark.parametrize(

@@ -1,39 +1,137 @@
-"""The commands that answer questions about nodes, queues and jobs."""
+"""The commands that answer questions about clusters."""
+
+# ruff: noqa: B006
 
 import sys
-from pathlib import Path
 
-from schedwatch.cli.asking import print_answers, read_clusters
-from schedwatch.cli.output import warn
-from schedwatch.config.loading import load_config
-from schedwatch.query.lookup import Lookup
-from schedwatch.report.jobs import describe_pending, describe_why
-from schedwatch.report.nodes import describe_nodes
-from schedwatch.report.queues import describe_queues
+from schedwatch.cli import parameters as p
+from schedwatch.cli.constants import CANNOT_SEE
 
 _ROWS_ON_A_TERMINAL = 50
 
 
-def _lookup(config: Path | None, cluster: str | None) -> Lookup:
-    return Lookup(read_clusters(load_config(config), cluster), warn)
+def check(url: p.Url = None, /, *, cluster: p.Cluster = None, json: p.Json = False, config: p.Config) -> int:
+    """Poll once, and say what needs attention.
+
+    Exit status: 0 fine, 1 warning, 2 critical, 3 cannot see.
+
+    Example: schedwatch check http://slurm.example.org:6820
+
+    Args:
+        url: Default: the configured clusters, or the scheduler on PATH.
+    """
+    from schedwatch.cli.asking import print_check
+    from schedwatch.cli.output import print_json, warn
+    from schedwatch.model.severity import RANK
+    from schedwatch.query.polling import check_observation, poll_once
+    from schedwatch.runtime.signals import run_to_end
+    from schedwatch.schedulers.table import cluster_at
+
+    clusters = [run_to_end(cluster_at(url))] if url else config.select(cluster)
+    results = [check_observation(observation, config) for observation in run_to_end(poll_once(clusters))]
+    for result in results:
+        if result.error:
+            warn(f"{result.cluster} cannot be read: {result.error}")
+        elif not json:
+            print_check(result)
+    if json:
+        print_json({"clusters": results})
+    if any(result.visibility.extent != "whole" for result in results):
+        return CANNOT_SEE
+    return max((RANK[found.severity] for result in results for found in result.situations), default=0)
+
+
+def status(*, cluster: p.Cluster = None, json: p.Json = False, config: p.Config) -> int:
+    """Show each cluster in brief, and schedwatch's own health.
+
+    Example: schedwatch status --cluster alpha
+    """
+    from schedwatch.cli.asking import print_status, read_clusters
+
+    return print_status(config, read_clusters(config, cluster), json=json)
+
+
+def incidents(*, cluster: p.Cluster = None, json: p.Json = False, config: p.Config) -> int:
+    """List the incidents that are open now.
+
+    Example: schedwatch incidents --json
+    """
+    from schedwatch.cli.asking import print_incidents, read_clusters
+
+    return print_incidents(read_clusters(config, cluster), json=json)
 
 
 def nodes(
-    *, config: Path | None, json: bool, cluster: str | None, names: list[str], queue: list[str], buckets: bool
+    names: p.Names = [],
+    /,
+    *,
+    queue: p.Queues = [],
+    buckets: bool = False,
+    cluster: p.Cluster = None,
+    json: p.Json = False,
+    config: p.Config,
 ) -> int:
-    return print_answers(_lookup(config, cluster).nodes(names, queue, buckets=buckets), describe_nodes, json=json)
+    """List nodes by state, or show one node and its jobs.
+
+    Example: schedwatch nodes 'gpu[01-08]'
+
+    Args:
+        names: One node, or a list of them. Default: all.
+        buckets: Show how full the nodes are, per queue and resource.
+    """
+    from schedwatch.cli.asking import lookup, print_answers
+    from schedwatch.report.nodes import describe_nodes
+
+    return print_answers(lookup(config, cluster).nodes(names, queue, buckets=buckets), describe_nodes, json=json)
 
 
-def queues(*, config: Path | None, json: bool, cluster: str | None, names: list[str]) -> int:
-    return print_answers(_lookup(config, cluster).queues(names), describe_queues, json=json)
+def queues(names: p.Names = [], /, *, cluster: p.Cluster = None, json: p.Json = False, config: p.Config) -> int:
+    """List the queues, or show one in full.
+
+    Example: schedwatch queues gpu
+
+    Args:
+        names: Default: all.
+    """
+    from schedwatch.cli.asking import lookup, print_answers
+    from schedwatch.report.queues import describe_queues
+
+    return print_answers(lookup(config, cluster).queues(names), describe_queues, json=json)
 
 
 def pending(
-    *, config: Path | None, json: bool, cluster: str | None, queue: list[str], user: list[str], limit: int | None
+    *,
+    user: p.List = [],
+    queue: p.Queues = [],
+    limit: p.Count = None,
+    cluster: p.Cluster = None,
+    json: p.Json = False,
+    config: p.Config,
 ) -> int:
+    """List waiting jobs with their causes, longest first.
+
+    Example: schedwatch pending --user ann,bob --queue gpu
+
+    Args:
+        user: Only these users' jobs.
+        limit: Default: 50 on a terminal, otherwise all.
+    """
+    from schedwatch.cli.asking import lookup, print_answers
+    from schedwatch.report.jobs import describe_pending
+
     limit = limit or (_ROWS_ON_A_TERMINAL if sys.stdout.isatty() and not json else None)
-    return print_answers(_lookup(config, cluster).pending(queue, user, limit), describe_pending, json=json)
+    return print_answers(lookup(config, cluster).pending(queue, user, limit), describe_pending, json=json)
 
 
-def why(*, config: Path | None, json: bool, cluster: str | None, jobs: list[str]) -> int:
-    return print_answers(_lookup(config, cluster).why(jobs), describe_why, json=json)
+def why(jobs: p.Names, /, *, cluster: p.Cluster = None, json: p.Json = False, config: p.Config) -> int:
+    """Say why a job waits, and what to do.
+
+    Example: schedwatch why 4182
+
+    Args:
+        jobs: One or more ids.
+    """
+    from schedwatch.cli.asking import lookup, print_answers
+    from schedwatch.report.jobs import describe_why
+
+    return print_answers(lookup(config, cluster).why(jobs), describe_why, json=json)

@@ -1,17 +1,34 @@
-from pathlib import Path
+# ruff: noqa: B006
 
-from schedwatch.bus.dead_letters import DeadLetter, handle_dead_letters
-from schedwatch.cli.output import print_report
-from schedwatch.config.loading import load_config
-from schedwatch.model import words
-from schedwatch.model.errors import ConfigError
-from schedwatch.report.blocks import Report, Table
-from schedwatch.runtime.connections import open_jetstream, start_or_fail
-from schedwatch.runtime.signals import run_to_end
+from schedwatch.cli import parameters as p
 
 
-def _handle(path: Path | None, json: bool, ids: list[int], done: str = "", *, republish: bool = False) -> int:
-    config = load_config(path)
+def list_(*, json: p.Json = False, config: p.Config) -> None:
+    """List them, with their errors."""
+    _handle(config, json, [])
+
+
+def retry(ids: p.LetterIds = [], /, *, json: p.Json = False, config: p.Config) -> None:
+    """Publish them again.
+
+    Example: schedwatch dead-letters retry 1,2
+    """
+    _handle(config, json, ids, "Published", republish=True)
+
+
+def drop(ids: p.LetterIds = [], /, *, json: p.Json = False, config: p.Config) -> None:
+    """Delete them."""
+    _handle(config, json, ids, "Deleted")
+
+
+def _handle(config: p.Config, json: bool, ids: list[int], done: str = "", *, republish: bool = False) -> None:
+    from schedwatch.bus.dead_letters import DeadLetter, handle_dead_letters
+    from schedwatch.cli.output import print_report
+    from schedwatch.model import words
+    from schedwatch.model.errors import ConfigError
+    from schedwatch.report.blocks import Report, Table
+    from schedwatch.runtime.connections import open_jetstream, start_or_fail
+    from schedwatch.runtime.signals import run_to_end
 
     async def handle() -> list[DeadLetter]:
         bus = open_jetstream(config, "dead-letters")
@@ -28,16 +45,3 @@ def _handle(path: Path | None, json: bool, ids: list[int], done: str = "", *, re
     print_report(Report({"dead_letters": letters}, [table, summary]), json=json)
     if unknown := set(ids) - {letter.id for letter in letters}:
         raise ConfigError(f"there is no dead letter {', '.join(map(str, sorted(unknown)))}")
-    return 0
-
-
-def show(*, config: Path | None, json: bool) -> int:
-    return _handle(config, json, [])
-
-
-def retry(*, config: Path | None, json: bool, ids: list[int]) -> int:
-    return _handle(config, json, ids, "Published", republish=True)
-
-
-def drop(*, config: Path | None, json: bool, ids: list[int]) -> int:
-    return _handle(config, json, ids, "Deleted")

@@ -1,69 +1,84 @@
-"""`silence add`, `list` and `expire`."""
+# ruff: noqa: B006
 
 import getpass
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
+from typing import Annotated
 
-from schedwatch.cli.asking import ask
-from schedwatch.cli.output import print_report, warn
-from schedwatch.config.loading import Config, load_config
-from schedwatch.model.errors import ConfigError
-from schedwatch.model.settings import Duration
-from schedwatch.model.typed_times import in_both_zones, read_time
-from schedwatch.query.query import Query
-from schedwatch.query.silences import SilenceList, SilenceScope, add_silences, expire_silences, list_silences
-from schedwatch.report.blocks import Report
-from schedwatch.report.own_status import describe_silences
+from cyclopts import Parameter
 
-
-def _show(config: Config, question: Callable[[Query], Awaitable[SilenceList]], json: bool) -> None:
-    answer = ask(config, question, create_store=True)
-    print_report(Report(answer, describe_silences(answer)), json=json)
+from schedwatch.cli import parameters as p
 
 
 def add(
     *,
-    config: Path | None,
-    json: bool,
-    cluster: list[str],
-    scenario: list[str],
-    queue: list[str],
-    nodes: list[str],
-    all: bool,
-    span: str | None,
-    until: str | None,
-    comment: str,
-) -> int:
-    loaded, now = load_config(config), datetime.now(UTC)
-    ends_at, by = _end(span, until, now), ""
-    with suppress(OSError, KeyError):
-        by = getpass.getuser()
-    if not (cluster or scenario or queue or nodes or all):
-        raise ConfigError("say what to silence: --cluster, --scenario, --queue, --nodes or --all")
-    scope = SilenceScope(cluster, scenario, queue, nodes)
-    _show(loaded, lambda query: add_silences(query, scope, now=now, ends_at=ends_at, comment=comment, by=by), json)
-    if until:
-        warn(f"silenced until {in_both_zones(ends_at, None)}")
-    return 0
+    comment: Annotated[p.Text, Parameter(alias="-m", metavar="TEXT")],
+    span: Annotated[p.OptionalText, Parameter(name="--for", metavar="DURATION", group=p.END)] = None,
+    until: Annotated[p.OptionalText, Parameter(metavar="TIME", group=p.END)] = None,
+    cluster: p.List = [],
+    scenario: p.List = [],
+    queue: p.Queues = [],
+    nodes: p.List = [],
+    all: bool = False,
+    json: p.Json = False,
+    config: p.Config,
+) -> None:
+    """Hold back the notices that match every option given.
 
+    Example: schedwatch silence add --queue gpu --for 2h -m "new driver"
 
-def _end(span: str | None, until: str | None, now: datetime) -> datetime:
+    Args:
+        comment: Why, for whoever is on call next.
+        span: Such as 2h.
+        until: Such as 18:00, "tomorrow 8:00" or 2027-01-01T18:00Z.
+        cluster: Only these clusters.
+        scenario: Only these scenarios, such as pend_stall.
+        nodes: Only these nodes, such as gpu[01-08].
+        all: Every notice.
+    """
+    from schedwatch.cli.asking import print_silences
+    from schedwatch.cli.output import warn
+    from schedwatch.model.errors import ConfigError
+    from schedwatch.model.settings import Duration
+    from schedwatch.model.typed_times import in_both_zones, read_time
+    from schedwatch.query.silences import SilenceScope, add_silences
+
+    now, by = datetime.now(UTC), ""
     try:
         ends_at = now + Duration.parse(span or "") if until is None else read_time(until, now, None, "future")
     except ValueError as error:
         raise ConfigError(str(error)) from None
     if ends_at <= now:
         raise ConfigError(f"that silence would end at {in_both_zones(ends_at, None)}, which is in the past")
-    return ends_at
+    with suppress(OSError, KeyError):
+        by = getpass.getuser()
+    if not (cluster or scenario or queue or nodes or all):
+        raise ConfigError("say what to silence: --cluster, --scenario, --queue, --nodes or --all")
+    scope = SilenceScope(cluster, scenario, queue, nodes)
+    print_silences(
+        config, lambda query: add_silences(query, scope, now=now, ends_at=ends_at, comment=comment, by=by), json=json
+    )
+    if until:
+        warn(f"silenced until {in_both_zones(ends_at, None)}")
 
 
-def show(*, config: Path | None, json: bool) -> int:
-    _show(load_config(config), list_silences, json)
-    return 0
+def list_(*, json: p.Json = False, config: p.Config) -> None:
+    """List the silences in force."""
+    from schedwatch.cli.asking import print_silences
+    from schedwatch.query.silences import list_silences
+
+    print_silences(config, list_silences, json=json)
 
 
-def expire(*, config: Path | None, json: bool, ids: list[str]) -> int:
-    _show(load_config(config), lambda query: expire_silences(query, ids), json)
-    return 0
+def expire(ids: p.Names, /, *, json: p.Json = False, config: p.Config) -> None:
+    """End silences now.
+
+    Example: schedwatch silence expire 9f3c21ab
+
+    Args:
+        ids: As the list shows them.
+    """
+    from schedwatch.cli.asking import print_silences
+    from schedwatch.query.silences import expire_silences
+
+    print_silences(config, lambda query: expire_silences(query, ids), json=json)

@@ -1,53 +1,27 @@
+"""Where `record` gets its observations: from the bus, or by polling."""
+
 import asyncio
 from contextlib import aclosing
 from datetime import UTC, datetime
-from pathlib import Path
 
 import structlog
 
 from schedwatch.bus import OBSERVATIONS
 from schedwatch.bus.local import LocalBus
-from schedwatch.config.loading import Config, load_config
+from schedwatch.config.loading import Config
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.model.observation import Observation
 from schedwatch.model.typed_times import in_both_zones, read_time
 from schedwatch.polling.poller import poll_clusters
-from schedwatch.replay.output import FeedOutput
 from schedwatch.replay.recorder import Recorder
 from schedwatch.runtime.connections import open_jetstream, scratch_store, start_or_fail
-from schedwatch.runtime.signals import run_to_end, run_until_stopped
 from schedwatch.state.roster import Roster
 
 log = structlog.get_logger()
 
 
-def record(
-    *, config: Path | None, file: Path, cluster: str | None, since: str | None, no_follow: bool, anonymize: bool
-) -> int:
-    loaded, start = load_config(config), None if since is None else _since(since)
-    if start and not loaded.site.nats_url:
-        raise ConfigError("--since reads from the bus, so it needs nats_url and redis_url in the configuration")
-    if no_follow and not start:
-        raise ConfigError("--no-follow goes with --since")
-    # An unknown name is refused before the file is made.
-    loaded.select(cluster)
-    with FeedOutput(file) as output:
-        recorder = Recorder(output, cluster, anonymize=anonymize)
-        if no_follow:
-            # It has an end, so a signal cuts it off.
-            run_to_end(_from_bus(loaded, start, recorder, follow=False))
-        elif loaded.site.nats_url:
-            run_until_stopped(_from_bus(loaded, start, recorder, follow=True))
-        else:
-            run_until_stopped(_by_polling(loaded, cluster, recorder))
-    if not recorder.lines:
-        log.warning("no look was recorded", cluster=cluster or "any")
-    log.info("recorded", file=str(file), lines=recorder.lines, clusters=len(recorder.latest))
-    return 0
-
-
-def _since(text: str) -> datetime:
+def parse_since(text: str) -> datetime:
     now = datetime.now(UTC)
     try:
         since = max(read_time(text, now, None, "past"), datetime.fromtimestamp(1, UTC))
@@ -58,7 +32,7 @@ def _since(text: str) -> datetime:
     return since
 
 
-async def _from_bus(config: Config, since: datetime | None, recorder: Recorder, *, follow: bool) -> None:
+async def record_from_bus(config: Config, since: datetime | None, recorder: Recorder, *, follow: bool) -> None:
     from schedwatch.bus.stream_reader import read_stream
 
     bus = open_jetstream(config, "record")
@@ -79,7 +53,7 @@ async def _from_bus(config: Config, since: datetime | None, recorder: Recorder, 
         await bus.close()
 
 
-async def _by_polling(config: Config, cluster: str | None, recorder: Recorder) -> None:
+async def record_by_polling(config: Config, cluster: str | None, recorder: Recorder) -> None:
     # Through a queue, so that a full disk ends the recording; ingest itself would retry for ever.
     polled: asyncio.Queue[Observation] = asyncio.Queue(1)
     bus = LocalBus()

@@ -1,0 +1,253 @@
+"""The commands that write and read recordings."""
+
+import math
+import signal
+import sys
+from contextlib import nullcontext, suppress
+from datetime import UTC
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from schedwatch.cli import parameters as p
+from schedwatch.cli.constants import CANNOT_SEE
+
+
+def record(
+    file: p.Recording,
+    /,
+    *,
+    since: Annotated[p.OptionalText, Parameter(metavar="TIME")] = None,
+    no_follow: bool = False,
+    anonymize: bool = False,
+    cluster: p.Cluster = None,
+    config: p.Config,
+) -> None:
+    """Write what the clusters do to a file.
+
+    Example: schedwatch record night.zst --since 12h --no-follow
+
+    Args:
+        file: A new file. It is compressed unless its name ends in .jsonl.
+        since: Start from what the bus still holds, such as 12h or "yesterday 22:00".
+        no_follow: With --since, stop at the present.
+        anonymize: Replace user, account and job names.
+    """
+    import structlog
+
+    from schedwatch.cli.record_sources import parse_since, record_by_polling, record_from_bus
+    from schedwatch.model.errors import ConfigError
+    from schedwatch.replay.output import FeedOutput
+    from schedwatch.replay.recorder import Recorder
+    from schedwatch.runtime.signals import run_to_end, run_until_stopped
+
+    start = None if since is None else parse_since(since)
+    if start and not config.site.nats_url:
+        raise ConfigError("--since reads from the bus, so it needs nats_url and redis_url in the configuration")
+    if no_follow and not start:
+        raise ConfigError("--no-follow goes with --since")
+    # An unknown name is refused before the file is made.
+    config.select(cluster)
+    with FeedOutput(file) as output:
+        recorder = Recorder(output, cluster, anonymize=anonymize)
+        if no_follow:
+            # It has an end, so a signal cuts it off.
+            run_to_end(record_from_bus(config, start, recorder, follow=False))
+        elif config.site.nats_url:
+            run_until_stopped(record_from_bus(config, start, recorder, follow=True))
+        else:
+            run_until_stopped(record_by_polling(config, cluster, recorder))
+    log = structlog.get_logger()
+    if not recorder.lines:
+        log.warning("no look was recorded", cluster=cluster or "any")
+    log.info("recorded", file=str(file), lines=recorder.lines, clusters=len(recorder.latest))
+
+
+def backtest(
+    file: p.Recording,
+    /,
+    *,
+    against: p.File = None,
+    full: bool = False,
+    cluster: p.RecordedCluster = None,
+    json: p.Json = False,
+    config_file: p.ConfigAsTyped,
+) -> int:
+    """Show the notices that a recording would have given.
+
+    Example: schedwatch backtest night.zst --against stricter.toml
+
+    Args:
+        against: Another configuration. Show only what differs.
+        full: Print each notice whole.
+    """
+    from schedwatch.cli.backtest_output import BacktestPrinter
+    from schedwatch.cli.output import warn
+    from schedwatch.cli.recordings import Progress, open_recording
+    from schedwatch.config.loading import load_config
+    from schedwatch.model.errors import SchedwatchError
+    from schedwatch.model.typed_names import suggestion
+    from schedwatch.replay.backtest import Backtest, notices_only_in
+
+    config, other = load_config(config_file), load_config(against) if against else None
+    ours = Backtest(config.rules_of, config.receivers, config.for_receivers)
+    theirs = Backtest(other.rules_of, other.receivers, other.for_receivers) if other else None
+    feed, lines = open_recording(file, cluster, config)
+    names, progress = {"-": str(config_file or "the current settings"), "+": str(against)}, Progress(feed)
+    printer = BacktestPrinter(names, progress, full=full, json=json)
+    for line in lines:
+        notices = ours.step(line.observation)
+        if theirs:
+            others = theirs.step(line.observation)
+            printer.notices(notices_only_in(notices, others), "-")
+            printer.notices(notices_only_in(others, notices), "+")
+        else:
+            printer.notices(notices)
+        progress.tick()
+    progress.clear()
+    if not ours.totals.observations:
+        raise SchedwatchError(f"{file} holds no line that can be judged")
+    configured = [each.name for each in config.clusters]
+    if configured and cluster and cluster not in configured:
+        advice = suggestion(cluster, configured)
+        warn(f"the configuration has no cluster {cluster}, so no cluster's own settings apply{advice}")
+    if not json:
+        printer.totals(ours, theirs)
+    return CANNOT_SEE if feed.damaged else 0
+
+
+def debug(file: p.Recording, /, *, cluster: p.RecordedCluster = None, config: p.Config) -> int:
+    """Step through a recording.
+
+    Example: schedwatch debug night.zst
+    """
+    import sqlite3
+
+    from schedwatch.cli.debugger import Debugger
+    from schedwatch.cli.recordings import open_recording
+    from schedwatch.model.errors import SchedwatchError
+    from schedwatch.replay.pipeline import Pipeline
+    from schedwatch.replay.timeline import Timeline
+
+    feed, lines = open_recording(file, cluster, config)
+    try:
+        debugger = Debugger(Timeline(lines, Pipeline(config.rules_of)))
+        debugger.interact()
+    except sqlite3.OperationalError as error:
+        raise SchedwatchError(f"cannot write a temporary file ({error}); set TMPDIR to a folder with room") from None
+    return CANNOT_SEE if feed.damaged or debugger.failed else 0
+
+
+def replay(
+    file: p.Recording,
+    /,
+    *,
+    speed: Annotated[p.Text, Parameter(metavar="N|max")] = "1",
+    namespace: Annotated[p.OptionalText, Parameter(metavar="NAME")] = None,
+    cluster: p.RecordedCluster = None,
+    config: p.Config,
+) -> int:
+    """Publish a recording on the bus, for staging.
+
+    Example: schedwatch replay night.zst --speed 60 --namespace staging
+
+    Args:
+        speed: How many times faster than life. Default: 1.
+        namespace: In place of the configured one.
+    """
+    import structlog
+
+    from schedwatch.cli.recordings import open_recording
+    from schedwatch.model.errors import ConfigError
+    from schedwatch.replay.pipeline import Pipeline
+    from schedwatch.replay.publishing import publish_recording, wait_for_earlier_replay
+    from schedwatch.runtime.connections import open_jetstream, open_store, start_or_fail
+    from schedwatch.runtime.signals import run_until_stopped
+    from schedwatch.state.replays import clear_replay, is_polled
+
+    factor = 0.0
+    with suppress(ValueError):
+        factor = math.inf if speed == "max" else float(speed.removesuffix("x"))
+    if not factor > 0:
+        raise ConfigError(f"--speed is {speed!r}; give a number above 0, or max")
+    if namespace:
+        config = config.in_namespace(namespace)
+    feed, lines = open_recording(file, cluster, config)
+
+    async def publish() -> None:
+        bus, store = open_jetstream(config, "replay"), open_store(config)
+        try:
+            if await is_polled(store):
+                live = config.site.namespace
+                raise ConfigError(f"a live ingest feeds the namespace {live}; give another with --namespace")
+            await start_or_fail(bus)
+            await wait_for_earlier_replay(bus)
+            await clear_replay(store)
+            published = await publish_recording(bus, lines, Pipeline(config.rules_of), factor)
+            structlog.get_logger().info("replayed", looks=published)
+        finally:
+            await bus.close()
+            await store.close()
+
+    run_until_stopped(publish())
+    return CANNOT_SEE if feed.damaged else 0
+
+
+def import_(
+    format: str,
+    file: Path,
+    /,
+    *,
+    output: Annotated[p.File, Parameter(alias="-o")] = None,
+    columns: Annotated[p.OptionalText, Parameter(metavar="A,B,...")] = None,
+    timezone: Annotated[p.Text, Parameter(metavar="ZONE")] = "UTC",
+) -> int:
+    """Turn accounting history into a feed.
+
+    Example: schedwatch import sacct jobs.txt -o history.zst
+
+    Args:
+        format: sacct
+        file: The history, or - for standard input.
+        output: Default: standard output.
+        columns: The columns of a file that has no header.
+        timezone: The zone of the file's times. Default: UTC.
+    """
+    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+    from schedwatch.cli.output import warn
+    from schedwatch.cli.recordings import ProblemPrinter
+    from schedwatch.config.tables import nearest
+    from schedwatch.model.errors import ConfigError, SchedwatchError
+    from schedwatch.replay.output import FeedOutput, in_open_pieces
+    from schedwatch.schedulers.table import IMPORTERS
+
+    if format not in IMPORTERS:
+        raise ConfigError(f"there is no format {format}; {nearest(format, IMPORTERS)}")
+    try:
+        zone = UTC if timezone == "UTC" else ZoneInfo(timezone)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ConfigError(f"there is no time zone {timezone}; write one like Europe/Berlin") from None
+    # As an exception, so that the unfinished file is removed. Under nohup, a hang-up stays ignored.
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) != signal.SIG_IGN:
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    names, problems = columns.replace("|", ",").split(",") if columns else [], ProblemPrinter()
+    with FeedOutput(output, all_or_nothing=True) if output else nullcontext() as feed:
+        try:
+            with Path("/dev/stdin" if str(file) == "-" else file).open(encoding="utf-8-sig", errors="replace") as text:
+                lines, notes = IMPORTERS[format](text, names, zone, lambda problem: problems(f"{file}, {problem}"))
+        except OSError as error:
+            raise SchedwatchError(f"cannot read {file}: {error.strerror}") from None
+        except SchedwatchError as error:
+            raise SchedwatchError(f"{file}: {error}") from None
+        if feed:
+            for piece in in_open_pieces(lines):
+                feed.write(piece, flush=False)
+        else:
+            with open(sys.stdout.fileno(), "wb", closefd=False) as piped:
+                piped.writelines(in_open_pieces(lines))
+    for note in notes:
+        warn(note)
+    return CANNOT_SEE if problems.count else 0

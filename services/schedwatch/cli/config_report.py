@@ -1,0 +1,52 @@
+"""What `config check` prints: who would get what."""
+
+from schedwatch.alerting.scenarios import SCENARIOS
+from schedwatch.config.loading import Config
+from schedwatch.config.routes import SELF_HEALTH, RouteGroup, cluster_routes, own_routes, route_groups, unused_receivers
+from schedwatch.model import words
+from schedwatch.receivers.receiver import ReceiverSettings
+from schedwatch.report.blocks import Block, Report, Table
+
+
+def config_report(config: Config, problems: list[str], warnings: list[str]) -> Report:
+    data = {"problems": problems, "warnings": warnings, **_routes_as_json(config)}
+    clusters, receivers, unused = config.select(), config.receivers_or_terminal(), unused_receivers(config)
+    counts = f"{words.plural(len(clusters), 'cluster')}, {words.plural(len(receivers), 'receiver')}"
+    blocks: list[Block] = [
+        "" if problems else f"The configuration is valid: {counts}.",
+        Table(["clusters", "scenarios", "go to"], [_row(group) for group in route_groups(config)]),
+        f"Nothing goes to {words.listing(unused)}; check what it is set to take." if unused else "",
+    ]
+    return Report(data, blocks)
+
+
+def _routes_as_json(config: Config) -> dict[str, object]:
+    return {
+        SELF_HEALTH: [each.name for each in own_routes(config).get(SELF_HEALTH, ())],
+        "routes": [
+            {
+                "cluster": cluster,
+                "scenario": scenario,
+                "receiver": each.name,
+                "min_severity": each.min_severity,
+                "queues": each.queues,
+            }
+            for cluster, routes in cluster_routes(config).items()
+            for scenario, receivers in routes.items()
+            for each in receivers
+        ],
+    }
+
+
+def _row(group: RouteGroup) -> list[str]:
+    return [
+        words.listing(group.clusters, 8) if group.clusters else "(schedwatch itself)",
+        "all" if len(group.scenarios) == len(SCENARIOS) else ", ".join(group.scenarios),
+        ", ".join(map(_describe, group.receivers)) or "NOBODY",
+    ]
+
+
+def _describe(receiver: ReceiverSettings) -> str:
+    limits = [] if receiver.min_severity == "info" else [f"from {receiver.min_severity}"]
+    limits += [f"queue {name}" for name in receiver.queues]
+    return f"{receiver.name} ({', '.join(limits)})" if limits else receiver.name

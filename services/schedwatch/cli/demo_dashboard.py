@@ -1,0 +1,42 @@
+import asyncio
+
+import msgspec
+from aiohttp import web
+
+from schedwatch.bus import NOTICES, OBSERVATIONS
+from schedwatch.bus.local import LocalBus
+from schedwatch.config.loading import Config
+from schedwatch.delivery.notifier import Notifier
+from schedwatch.detect import service as detect
+from schedwatch.model.observation import Observation
+from schedwatch.query.query import Query
+from schedwatch.runtime.connections import scratch_store
+from schedwatch.runtime.process import Process
+from schedwatch.snapshot import service as snapshot
+from schedwatch.state import keys
+from schedwatch.state.polls import LastPoll
+from schedwatch.store import Change
+from schedwatch.telemetry.endpoints import listening
+from schedwatch.web.mounting import access_of
+from schedwatch.web.pages import add_dashboard
+
+
+async def serve_dashboard(config: Config, observations: list[Observation], listen: str) -> None:
+    """Runs the services up to the last of these observations, and holds their dashboard there."""
+    bus, store, app = LocalBus(), scratch_store(), web.Application()
+    process = Process(config, (), bus, store, listen)
+    clusters = sorted({each.cluster for each in observations})
+    query = Query(config, store, clusters=clusters, frozen_at=observations[-1].at)
+    bus.subscribe(OBSERVATIONS, "web", query.offer)
+    snapshot.start(process)
+    detect.start(process)
+    # The pages need each incident's history, but the notices have been printed already.
+    bus.subscribe(NOTICES, "notify", Notifier([], config.for_receivers, bus, store).handle)
+    for each in observations:
+        last_poll = LastPoll(at=each.at, written_at=each.at, interval_seconds=30, error=each.error)
+        await store.commit(Change(put={keys.last_poll(each.cluster): msgspec.json.encode(last_poll)}))
+        await bus.publish(OBSERVATIONS, each)
+    add_dashboard(app, query, access_of(config, query, process.address))
+    async with listening(app, process.address) as url:
+        print(f"\nIts dashboard, at the worst moment: {url}  (Ctrl-C ends it)", flush=True)
+        await asyncio.Event().wait()
