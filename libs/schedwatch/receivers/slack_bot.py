@@ -161,8 +161,8 @@ class Bot(HttpChannel):
 
 def _may_join(post: Post, openings: list[Notice]) -> bool:
     """An edit alerts nobody, so only more of what the channel has just been told may join."""
-    told = {(notice.scenario, notice.severity) for notice in post.notices.values() if notice.kind != "resolved"}
-    more_of_it = all((notice.scenario, notice.severity) in told for notice in openings)
+    posted = {(notice.scenario, notice.severity) for notice in post.notices.values() if notice.kind != "resolved"}
+    more_of_it = all((notice.scenario, notice.severity) in posted for notice in openings)
     # Clusters that go dark one after another nearly always share a cause.
     in_burst = len(post.notices) > 1 or len(openings) > 1 or openings[0].scenario == "no_data"
     return more_of_it and in_burst and len(post.notices) + len(openings) <= MAX_NOTICES

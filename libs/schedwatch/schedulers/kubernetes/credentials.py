@@ -32,7 +32,7 @@ async def load_access(kubeconfig: Path | None, context: str, *, only_for: str = 
     await asyncio.to_thread(import_module, "kubernetes_asyncio")
     from kubernetes_asyncio import client, config
 
-    from schedwatch.schedulers.kubernetes.kubeconfig import load_kubeconfig
+    from schedwatch.schedulers.kubernetes.kubeconfig import load_kubeconfig, names_server
 
     loaded: Any = client.Configuration()
     try:
@@ -41,7 +41,7 @@ async def load_access(kubeconfig: Path | None, context: str, *, only_for: str = 
             config.load_incluster_config(loaded)
         else:
             # Loading may run a credential plugin, which is not to be done for an unrelated URL.
-            if only_for and not _names_server(where, only_for):
+            if only_for and not names_server(where, only_for):
                 return None
             await load_kubeconfig(where, context, loaded)
         tls = trusting(loaded.ssl_ca_cert)
@@ -61,11 +61,3 @@ async def load_access(kubeconfig: Path | None, context: str, *, only_for: str = 
     for value in bearer:
         remember(f"{where} {context}", value)
     return Access(loaded.host, tls, {"Authorization": bearer[0]} if bearer else {})
-
-
-def _names_server(paths: str, url: str) -> bool:
-    from kubernetes_asyncio.config.kube_config import KubeConfigMerger
-
-    merged: Any = KubeConfigMerger(paths).config
-    cluster = merged["contexts"].get_with_name(merged["current-context"])["context"]["cluster"]
-    return bool(merged["clusters"].get_with_name(cluster)["cluster"]["server"].rstrip("/") == url.rstrip("/"))

@@ -41,3 +41,9 @@ class _Loader(KubeConfigLoader):
 async def load_kubeconfig(paths: str, context: str, into: Any) -> None:
     merged: Any = KubeConfigMerger(paths).config
     await _Loader(config_dict=merged, active_context=context or None, config_base_path=None).load_and_set(into)
+
+
+def names_server(paths: str, url: str) -> bool:
+    merged: Any = KubeConfigMerger(paths).config
+    cluster = merged["contexts"].get_with_name(merged["current-context"])["context"]["cluster"]
+    return bool(merged["clusters"].get_with_name(cluster)["cluster"]["server"].rstrip("/") == url.rstrip("/"))

@@ -146,7 +146,7 @@ class PodSpec(Wire, frozen=True):
     volumes: list[Volume] = []
 
 
-class Stage(Wire, frozen=True):
+class StateDetails(Wire, frozen=True):
     """The details of a container that waits or has ended."""
 
     reason: str = ""
@@ -156,8 +156,8 @@ class Stage(Wire, frozen=True):
 
 
 class ContainerState(Wire, frozen=True):
-    waiting: Stage | None = None
-    terminated: Stage | None = None
+    waiting: StateDetails | None = None
+    terminated: StateDetails | None = None
 
 
 class ContainerStatus(Wire, frozen=True):

@@ -22,7 +22,8 @@ def _tolerates(toleration: Toleration, taint: Taint) -> bool:
     return toleration.operator == "Exists" or toleration.value == taint.value
 
 
-def _holds(expression: Expression, value: str | None) -> bool:
+def _matches(expression: Expression, node: KubeNode) -> bool:
+    value = node.metadata.name if expression.key == "metadata.name" else node.metadata.labels.get(expression.key)
     match expression.operator:
         case "In" | "NotIn":
             return (value in expression.values) == (expression.operator == "In")
@@ -33,11 +34,6 @@ def _holds(expression: Expression, value: str | None) -> bool:
     except (ValueError, IndexError):
         return False
     return difference > 0 if expression.operator == "Gt" else difference < 0
-
-
-def _matches(expression: Expression, node: KubeNode) -> bool:
-    name_field = expression.key == "metadata.name"
-    return _holds(expression, node.metadata.name if name_field else node.metadata.labels.get(expression.key))
 
 
 def _lacks(taints: set[Taint], node: KubeNode) -> bool:

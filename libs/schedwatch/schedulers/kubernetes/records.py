@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from schedwatch.model.observation import Failure, Job, JobState, Node, NodeState, Resources
 from schedwatch.model.reasons import Reason
 from schedwatch.model.times import bounded
-from schedwatch.schedulers.kubernetes.objects import KubeNode, Pod, Stage, condition
+from schedwatch.schedulers.kubernetes.objects import KubeNode, Pod, StateDetails, condition
 from schedwatch.schedulers.kubernetes.quantities import effective_request, parse_resources
 from schedwatch.schedulers.kubernetes.reasons import parse_message
 from schedwatch.schedulers.records import node_name
@@ -113,7 +113,7 @@ def _ended(job: Job, pod: Pod) -> Job:
     status = pod.status
     stages = [each.state.terminated for each in (*status.init_container_statuses, *status.container_statuses)]
     ends = [stage for stage in stages if stage]
-    worst = max(ends, key=lambda stage: (stage.reason == "OOMKilled", stage.exit_code != 0), default=Stage())
+    worst = max(ends, key=lambda stage: (stage.reason == "OOMKilled", stage.exit_code != 0), default=StateDetails())
     disruption = condition(status.conditions, "DisruptionTarget")
     reasons = {status.reason, disruption.reason if disruption and disruption.status == "True" else ""}
     state: JobState = "failed"

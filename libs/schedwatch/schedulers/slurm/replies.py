@@ -368,22 +368,18 @@ def read_hides_jobs(body: Body, refusals: Refusals) -> bool:
     return "jobs" in _list(_content(body, "slurm_conf", Configuration).private_data)
 
 
-class Origin(Wire):
+class SlurmMeta(Wire):
     cluster: str = ""
 
 
 class Meta(Wire):
-    slurm: Origin | None = None
-
-
-class MetaReply(Wire):
-    meta: Meta | None = None
+    slurm: SlurmMeta | None = None
 
 
 def read_cluster_name(body: Body) -> str:
     """Empty before v0.0.40."""
     try:
-        meta = msgspec.json.decode(body, type=MetaReply).meta
+        meta = _decoder("meta", Meta).decode(body).content
     except (ValueError, RecursionError):
         return ""
     return meta.slurm.cluster if meta and meta.slurm else ""

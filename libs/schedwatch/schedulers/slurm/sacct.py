@@ -60,7 +60,7 @@ class _Reader:
             try:
                 row = self._table.named(cells)
             except ValueError as error:
-                self._problem(error)
+                self._add_problem(error)
             else:
                 needs_order = [self._order.learn(row.get(column.lower(), "")) for column in _TIMES]
                 if any(needs_order) or (_POINT_ZERO.fullmatch(row["jobid"]) and not _lacks_owner(row)):
@@ -88,11 +88,11 @@ class _Reader:
                     ids.add(number[1])
             self._take(row)
 
-    def _problem(self, problem: object) -> None:
+    def _add_problem(self, problem: object) -> None:
         self._problems.append(f"line {self._line}: {problem}")
-        self._tell_problems()
+        self._report_problems()
 
-    def _tell_problems(self) -> None:
+    def _report_problems(self) -> None:
         if self.jobs:
             for problem in self._problems:
                 self._complain(problem)
@@ -110,8 +110,8 @@ class _Reader:
             try:
                 self.jobs.append((row.get("cluster", ""), self._job(row)))
             except ValueError as error:
-                self._problem(error)
-            self._tell_problems()
+                self._add_problem(error)
+            self._report_problems()
 
     def notes(self) -> Iterator[str]:
         order = f", dates {min(self._order.possible)}" if len(self._order.possible) == 1 else ""
@@ -188,7 +188,7 @@ class _Reader:
         try:
             return _cell(row, column, read)
         except ValueError as error:
-            self._problem(f"{error}; the job is read without it")
+            self._add_problem(f"{error}; the job is read without it")
             return otherwise
 
 

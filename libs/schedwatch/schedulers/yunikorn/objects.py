@@ -61,7 +61,6 @@ class LogEntry(Wire):
 
 
 class Tags(Wire):
-    namespace: str = field(name="kubernetes.io/meta/namespace", default="")
     pod: str = field(name="kubernetes.io/meta/podName", default="")
 
 
