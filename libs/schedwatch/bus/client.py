@@ -1,5 +1,3 @@
-"""The connection to NATS: logging in, and turning the client's failures into outages."""
-
 import asyncio
 import ssl
 import uuid
@@ -66,7 +64,7 @@ def _login(
 
 
 class NatsClient:
-    """FastStream's broker, and the connection under it."""
+    """The connection to NATS: FastStream's broker, and the client under it."""
 
     def __init__(
         self, servers: Sequence[str], layout: StreamLayout, tls: ssl.SSLContext | None, credentials: str | None

@@ -1,5 +1,3 @@
-"""The bus on NATS JetStream, through FastStream."""
-
 import asyncio
 import ssl
 from collections.abc import Sequence
@@ -24,7 +22,7 @@ _HOW_TO_START = "is JetStream on (nats-server -js), with 1 GiB to spare? Behind 
 
 
 class JetStreamBus:
-    """The bus that several processes share."""
+    """The bus that several processes share: NATS JetStream, through FastStream."""
 
     def __init__(
         self,

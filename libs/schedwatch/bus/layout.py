@@ -1,5 +1,3 @@
-"""The subjects, streams and consumers of one namespace on NATS."""
-
 from dataclasses import dataclass
 from datetime import timedelta
 from urllib.parse import quote
@@ -30,7 +28,7 @@ def shard_of(cluster: str) -> int:
 
 @dataclass(frozen=True)
 class StreamLayout:
-    """The names and limits of what a namespace has on NATS."""
+    """The names and limits of the subjects, streams and consumers that one namespace has on NATS."""
 
     namespace: str
     replicas: int = 1

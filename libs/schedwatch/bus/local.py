@@ -1,5 +1,3 @@
-"""The bus inside one process: publishing calls the handlers."""
-
 import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
@@ -20,7 +18,7 @@ _MAX_KEPT_BYTES = 8 * 2**20
 
 
 class LocalBus:
-    """The bus of a process that runs every service."""
+    """The bus of a process that runs every service: publishing calls the handlers."""
 
     connected = True
 

@@ -1,5 +1,3 @@
-"""Routes an incident, and queues what comes of it. Noting a delivery and queueing it are one write."""
-
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import UTC, datetime
@@ -24,7 +22,7 @@ _MAX_UNPUBLISHED = 10_000
 
 
 class Dispatcher:
-    """Puts an incident's notices into the queues of its receivers."""
+    """Routes an incident, and queues what comes of it. Noting a delivery and queueing it are one write."""
 
     def __init__(self, bus: Bus, store: Store, wake: Callable[[str], None]) -> None:
         self._bus, self._store, self._wake = bus, store, wake
@@ -80,11 +78,16 @@ class Dispatcher:
             )
             if not (put or state.is_settled) or await self._store.commit(change):
                 break
-        for to, _ in sent:
-            self._wake(to)
+        for receiver_key, _ in sent:
+            self._wake(receiver_key)
             if not latest.replayed:
-                at, cluster, delivery = datetime.now(UTC), latest.cluster, state.deliveries[to]
-                copy = DeliveryEvent(at=at, cluster=cluster, incident=latest.incident, receiver=to, delivery=delivery)
+                copy = DeliveryEvent(
+                    at=datetime.now(UTC),
+                    cluster=latest.cluster,
+                    incident=latest.incident,
+                    receiver=receiver_key,
+                    delivery=state.deliveries[receiver_key],
+                )
                 self._unpublished.append(copy)
         await self.publish_copies()
         return state

@@ -1,5 +1,3 @@
-"""Makes each receiver's view equal the open incidents that are routed to it, whatever was lost on the way."""
-
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -28,7 +26,7 @@ _RESOLVE_IN_DOUBT = timedelta(hours=1)
 
 
 class Reconciler:
-    """Compares the open incidents with what each receiver was told, and queues the difference."""
+    """Compares the open incidents with what each receiver was told, and queues whatever was lost on the way."""
 
     def __init__(self, bus: Bus, store: Store, dispatcher: Dispatcher) -> None:
         self._bus, self._store, self._dispatcher = bus, store, dispatcher
@@ -98,7 +96,7 @@ class Reconciler:
 
     async def _mark_unmarked(self) -> None:
         """Format 1 has no marks."""
-        await self._incidents.index()
+        await self._incidents.add_missing_last_notices()
         for key in await self._store.keys(keys.delivery_state.prefix):
             if (state := await fetch(self._store, key, DeliveryState)) and not state.is_settled:
                 marker = {keys.unsettled(state.latest.incident): b""}

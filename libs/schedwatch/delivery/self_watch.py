@@ -1,5 +1,3 @@
-"""schedwatch's own health: told through the receivers, and to a monitor through the heartbeat."""
-
 import asyncio
 import math
 import time
@@ -21,7 +19,7 @@ from schedwatch.model.settings import Secret
 from schedwatch.receivers.http import Poster, secret_url
 from schedwatch.state import deliveries, keys
 from schedwatch.state.incidents import IncidentStore
-from schedwatch.state.roster import ESSENTIAL, LONGEST_ENTRY, read_fleet
+from schedwatch.state.roster import ESSENTIAL, LONGEST_ENTRY, read_rosters
 from schedwatch.state.visibility import read_visibility
 from schedwatch.store import Change, Store
 from schedwatch.store.records import fetch, fetch_all, load
@@ -42,7 +40,7 @@ class Heartbeat:
 
 
 class SelfWatch:
-    """Judges whether the services, the bus and the receivers work, and sends the heartbeat while they do."""
+    """Watches schedwatch's own health: tells the receivers of trouble, and a monitor through the heartbeat."""
 
     def __init__(
         self,
@@ -84,9 +82,9 @@ class SelfWatch:
         with suppress(OutageError):
             await self._bus.backlog(NOTICES)
             connected = True
-        fleet, (replaying,) = await read_fleet(self._store, ESSENTIAL), await self._store.get(keys.REPLAY_MARK)
+        rosters, (replaying,) = await read_rosters(self._store, ESSENTIAL), await self._store.get(keys.REPLAY_MARK)
         # A replay takes ingest's place.
-        missing = [name for name in ESSENTIAL if not fleet[name] and not (replaying and name == "ingest")]
+        missing = [name for name in ESSENTIAL if not rosters[name] and not (replaying and name == "ingest")]
         self._away_at = self._away_at if connected else time.monotonic()
         # The outage is not over until the services have had the time to sign on again.
         signing_on = missing and time.monotonic() - self._away_at < LONGEST_ENTRY.total_seconds()

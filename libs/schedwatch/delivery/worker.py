@@ -1,5 +1,3 @@
-"""Empties one receiver's queue, in order. A notice leaves the queue only after the receiver has it."""
-
 import asyncio
 import random
 import time
@@ -34,7 +32,7 @@ _MAX_RECEIPTS = 100
 
 
 class DeliveryWorker:
-    """Sends one receiver its queued notices, retries, and records what it has taken."""
+    """Empties one receiver's queue, in order. A notice leaves the queue only after the receiver has it."""
 
     def __init__(self, receiver: ReceiverSettings, key: str, site: Site, store: Store) -> None:
         self._receiver, self._key, self._store = receiver, key, store

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import UNSET, Struct, UnsetType
 
 from schedwatch.state.deliveries import ReceiverStatus, receiver_statuses
-from schedwatch.state.roster import ESSENTIAL, Loss, read_fleet, read_losses
+from schedwatch.state.roster import ESSENTIAL, Loss, read_losses, read_rosters
 from schedwatch.store import Store
 
 
@@ -25,7 +25,7 @@ class OwnStatus(Struct):
 
 
 async def read_own_status(store: Store, services: Sequence[str], receivers: Sequence[str]) -> OwnStatus:
-    replicas = await read_fleet(store, services)
+    replicas = await read_rosters(store, services)
     counts = {name: len(members) for name, members in replicas.items()}
     dead_letters = max((member.dead_letters for members in replicas.values() for member in members), default=0)
     return OwnStatus(counts, dead_letters, await read_losses(store), await receiver_statuses(store, receivers))

@@ -2,8 +2,6 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -48,15 +46,6 @@ def open_store(config: Config, *, watching: bool = False) -> Store:
     if not config.site.state_dir and (watching or not file.exists()):
         _state_files(config).claim(file)
     return SqliteStore(file)
-
-
-@asynccontextmanager
-async def using_store(config: Config, *, watching: bool = False) -> AsyncIterator[Store]:
-    store = open_store(config, watching=watching)
-    try:
-        yield store
-    finally:
-        await store.close()
 
 
 def scratch_store() -> Store:

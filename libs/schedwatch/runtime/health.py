@@ -1,5 +1,3 @@
-"""How a watching process shows that it works: /readyz, and its entry in the roster."""
-
 import asyncio
 from collections.abc import Collection, Mapping
 from contextlib import suppress

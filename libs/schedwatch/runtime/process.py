@@ -4,7 +4,7 @@ import asyncio
 import gc
 import socket
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
-from contextlib import AsyncExitStack
+from contextlib import aclosing
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from schedwatch.bus.local import LocalBus
 from schedwatch.config.loading import Config, split_address
 from schedwatch.config.routes import config_warnings
 from schedwatch.model.errors import ConfigError, SchedwatchError
-from schedwatch.runtime.connections import open_bus, using_store
+from schedwatch.runtime.connections import open_bus, open_store
 from schedwatch.runtime.health import Health
 from schedwatch.state.claims import Claim, claim_namespace
 from schedwatch.store import Store
@@ -87,12 +87,13 @@ async def run_services(
     """Each service is given by its name and its `start`."""
     for problem in config_warnings(config):
         log.warning("check the configuration", problem=problem)
-    async with AsyncExitStack() as stack:
-        store = await stack.enter_async_context(using_store(config, watching=True))
+    async with aclosing(open_store(config, watching=True)) as store:
         # The dashboard alone needs only the store.
         bus = LocalBus() if list(services) == ["web"] else open_bus(config)
-        stack.push_async_callback(bus.close)
-        process = Process(config, list(services), bus, store, listen or config.site.listen, json)
-        for start in services.values():
-            start(process)
-        await process.run()
+        try:
+            process = Process(config, list(services), bus, store, listen or config.site.listen, json)
+            for start in services.values():
+                start(process)
+            await process.run()
+        finally:
+            await bus.close()

@@ -9,7 +9,7 @@ from schedwatch.model.errors import ConfigError
 from schedwatch.model.words import listing
 from schedwatch.state import keys
 from schedwatch.state.incidents import KEEP_OPEN
-from schedwatch.state.roster import read_fleet
+from schedwatch.state.roster import read_rosters
 from schedwatch.store import Store
 from schedwatch.store.records import fetch_for_update, save
 
@@ -38,7 +38,7 @@ async def claim_namespace(store: Store, service: str, claim: Claim) -> None:
     key, first_seen = keys.claim(service), None
     while True:
         earlier, as_read = await fetch_for_update(store, key, Claim)
-        members = (await read_fleet(store, [service]))[service]
+        members = (await read_rosters(store, [service]))[service]
         if earlier and claim.is_other_than(earlier, running=bool(members)):
             # A replica that was killed stays on the roster for a while. One that lives renews its entry.
             first_seen = first_seen or max((member.until for member in members), default=datetime.now(UTC))

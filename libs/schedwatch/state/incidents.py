@@ -83,7 +83,7 @@ class IncidentStore:
                 await self._bus.publish(NOTICES, notice)
                 log.info("notice", id=notice.id, cluster=notice.cluster, scenario=notice.scenario, reason=notice.reason)
             # If another replica has written since, it has published these too.
-            await save(self._store, {key: replace(record, unsent=[])}, {key: written})
+            await save(self._store, {key: replace(record, unsent=[])}, expect={key: written})
         return judgement
 
     async def recover(self) -> bool:
@@ -130,8 +130,8 @@ class IncidentStore:
         saved = await self._write({key: msgspec.json.encode(record)}, [found], {key: stored, last_key: stored_last})
         return StoredNotice(found, msgspec.json.encode(found), unsent) if saved else None
 
-    async def index(self) -> None:
-        """Stores a last notice for each open incident that lacks one, as those of format 1 do."""
+    async def add_missing_last_notices(self) -> None:
+        """The open incidents of format 1 have none."""
         for key in await self._store.keys(keys.incident_record.prefix):
             record, _ = await self._read(key)
             cluster = key.removeprefix(keys.incident_record.prefix) or self_health.CLUSTER

@@ -86,7 +86,7 @@ class Roster:
                 await self.report(None)
 
 
-async def read_fleet(store: Store, services: Sequence[str]) -> dict[str, list[Member]]:
+async def read_rosters(store: Store, services: Sequence[str]) -> dict[str, list[Member]]:
     found = await fetch_all(store, [keys.roster(name) for name in services], Members)
     return {name: list(_present(listed).values()) for name, listed in zip(services, found, strict=True)}
 

@@ -25,6 +25,6 @@ async def edit(store: Store, now: datetime, change: Callable[[list[Silence]], li
     while True:
         (stored,) = await store.get(keys.SILENCES)
         silences = change(in_force(stored, now))
-        lifetime = DEFAULT_LIFETIME + max((silence.ends_at - now for silence in silences), default=timedelta())
-        if await save(store, {keys.SILENCES: Silences(silences=silences)}, {keys.SILENCES: stored}, lifetime):
+        keep = DEFAULT_LIFETIME + max((silence.ends_at - now for silence in silences), default=timedelta())
+        if await save(store, {keys.SILENCES: Silences(silences=silences)}, expect={keys.SILENCES: stored}, keep=keep):
             return silences

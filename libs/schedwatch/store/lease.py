@@ -1,5 +1,3 @@
-"""Keeps replicas from doing the same job."""
-
 import asyncio
 import secrets
 from collections.abc import Awaitable

@@ -1,5 +1,3 @@
-"""The store in Redis."""
-
 import asyncio
 import re
 from collections.abc import Awaitable, Iterator, Mapping
@@ -53,7 +51,7 @@ def _as_outage() -> Iterator[None]:
 
 
 class RedisStore:
-    """The store that several processes share."""
+    """The store that several processes share, in Redis."""
 
     def __init__(self, url: str, namespace: str, tls: Mapping[str, str] | None = None) -> None:
         self._values, self._queues = f"{namespace}:", f"{namespace}/"
@@ -101,5 +99,5 @@ class RedisStore:
         with _as_outage():
             return bool(await self._commit([step[0] for step in steps], arguments))
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._redis.aclose()

@@ -1,5 +1,3 @@
-"""The store in one SQLite file."""
-
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -40,7 +38,7 @@ def _journal_mode(folder: Path) -> str:
 
 
 class SqliteStore:
-    """The store that needs no server."""
+    """The store that needs no server, in one SQLite file."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -120,5 +118,5 @@ class SqliteStore:
             )
             return True
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         self._db.close()

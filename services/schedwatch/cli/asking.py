@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from contextlib import aclosing, nullcontext
 from typing import TypeVar
 
 from schedwatch.cli.constants import CANNOT_SEE, SERVICES
@@ -28,7 +28,7 @@ from schedwatch.report.status import (
     in_brief,
     visibility_warning,
 )
-from schedwatch.runtime.connections import state_file, using_store
+from schedwatch.runtime.connections import open_store, state_file
 from schedwatch.runtime.signals import run_to_end
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ T = TypeVar("T")
 def ask(config: Config, question: Callable[[Query], Awaitable[T]], *, create_store: bool = False) -> T:
     async def answer() -> T:
         has_store = create_store or config.site.redis_url is not None or state_file(config).exists()
-        async with using_store(config) if has_store else nullcontext() as store:
+        async with aclosing(open_store(config)) if has_store else nullcontext() as store:
             return await question(Query(config, store, may_poll=True, warn=warn))
 
     return run_to_end(answer())

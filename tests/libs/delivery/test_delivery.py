@@ -46,7 +46,7 @@ async def eventually(condition, seconds=30):
 async def store(redis):
     store = RedisStore(redis.url, "test")
     yield store
-    await store.close()
+    await store.aclose()
 
 
 @pytest.fixture

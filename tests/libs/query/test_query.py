@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import aclosing
 
 import msgspec
 import pytest
@@ -14,7 +15,7 @@ from schedwatch.query.query import Query
 from schedwatch.replay.pipeline import Pipeline
 from schedwatch.replay.recording import FeedFile, read_recording
 from schedwatch.replay.timeline import Timeline
-from schedwatch.runtime.connections import scratch_store, using_store
+from schedwatch.runtime.connections import open_store, scratch_store
 from tests.support import feeds, watching
 from tests.support.processes import wait_until
 from tests.support.world import configure
@@ -48,7 +49,7 @@ def answers_of(cluster):
 
 def test_a_poll_a_watcher_and_a_recording_give_the_same_answers(config, feed, polled, launch):
     async def stored(may_poll):
-        async with using_store(config) as store:
+        async with aclosing(open_store(config)) as store:
             return await Query(config, store, may_poll=may_poll).cluster("alpha")
 
     timeline = Timeline(read_recording(FeedFile(feed, pytest.fail), "alpha"), Pipeline(config.rules_of))

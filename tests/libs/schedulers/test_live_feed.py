@@ -38,7 +38,7 @@ def feed_toml(**keys):
 async def store(tmp_path):
     store = SqliteStore(tmp_path / "state.sqlite3")
     yield store
-    await store.close()
+    await store.aclose()
 
 
 class Follower:

@@ -22,7 +22,7 @@ async def watch(folder, name, cluster):
     files.claim(file := files.find())
     store = SqliteStore(file)
     await store.commit(Change(put={keys.last_poll(cluster): b""}))
-    await store.close()
+    await store.aclose()
     return file.name
 
 
@@ -81,7 +81,7 @@ async def test_a_file_that_has_moved_to_a_network_file_system_drops_its_write_ah
         store = SqliteStore(tmp_path / "s.db")
         await store.commit(Change(append=[("q", b"1")]))
         assert (sorted(file.name for file in tmp_path.iterdir()), await store.length("q")) == (names, 2 - local)
-        await store.close()
+        await store.aclose()
 
 
 @pytest.mark.parametrize("days", [400, -400])
@@ -97,4 +97,4 @@ async def test_a_clock_that_jumps_neither_wipes_the_state_nor_prolongs_a_lease(t
     await at(1)
     await at(62)
     assert await store.get("before", "during", "lease") == [b"1", b"1", None]
-    await store.close()
+    await store.aclose()

@@ -24,7 +24,7 @@ async def connect(request, tmp_path):
 
     yield connect
     for store in opened:
-        await store.close()
+        await store.aclose()
 
 
 async def test_values_are_shared_within_a_namespace_only(connect):
@@ -91,7 +91,7 @@ async def test_redis_is_an_outage_while_it_is_away_and_works_again_after(redis):
     redis.start()
     await asyncio.sleep(0.3)
     assert await store.commit(Change(expect={"k": b"1"}, put={"k": b"2"}))
-    await store.close()
+    await store.aclose()
 
 
 async def test_redis_drops_no_cancellation(redis):
@@ -99,7 +99,7 @@ async def test_redis_drops_no_cancellation(redis):
     await store.get("k")
     for call in (lambda: store.get("k"), lambda: store.commit(Change(put={"k": b"1"}))):
         assert await dropped_cancellations(call) == []
-    await store.close()
+    await store.aclose()
 
 
 async def test_a_cancelled_task_can_still_clean_up(connect):

@@ -1,3 +1,5 @@
+from contextlib import aclosing
+
 from schedwatch.cli import parameters as p
 from schedwatch.cli.constants import CANNOT_SEE
 
@@ -24,13 +26,13 @@ def resend(receiver: p.Receiver = None, /, *, json: p.Json = False, config: p.Co
     from schedwatch.cli.output import print_report
     from schedwatch.delivery.refusals import resend_refused
     from schedwatch.report.blocks import Report, Table
-    from schedwatch.runtime.connections import using_store
+    from schedwatch.runtime.connections import open_store
     from schedwatch.runtime.signals import run_to_end
 
     names = [each.name for each in config.select_receivers(receiver)]
 
     async def queue_again() -> dict[str, int]:
-        async with using_store(config) as store:
+        async with aclosing(open_store(config)) as store:
             return {name: await resend_refused(store, name) for name in names}
 
     counts = run_to_end(queue_again())

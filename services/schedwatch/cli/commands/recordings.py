@@ -188,7 +188,7 @@ def replay(
             structlog.get_logger().info("replayed", looks=published)
         finally:
             await bus.close()
-            await store.close()
+            await store.aclose()
 
     run_until_stopped(publish())
     return CANNOT_SEE if feed.damaged else 0
