@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 
-from schedwatch.replay.recording import FeedFile, read_observations
+from schedwatch.replay.recording import FeedFile, read_recording
 from tests.support.world import START
 
 
@@ -38,7 +38,7 @@ def running(job_id, cpu=4, node="w1"):
 
 def read(path):
     problems = []
-    return list(read_observations(FeedFile(path, problems.append), "alpha")), problems
+    return [line.observation for line in read_recording(FeedFile(path, problems.append), "alpha")], problems
 
 
 def overcommit_story(start=0):

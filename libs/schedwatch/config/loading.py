@@ -145,14 +145,7 @@ def parse_config(document: Table, folder: Path, default_state_dir: Path) -> Conf
         for scenario in set(receiver.scenarios) - ALL_SCENARIOS.keys():
             advice = nearest(scenario, ALL_SCENARIOS)
             raise ConfigError(f"receiver.{receiver.name}.scenarios has {quoted(scenario, 'an unknown name')}; {advice}")
-    return Config(
-        site=site,
-        state_dir=site.state_dir or default_state_dir,
-        clusters=clusters,
-        receivers=receivers,
-        default_rules=resolve_rules([shared]),
-        own_rules=own_rules,
-    )
+    return Config(site, site.state_dir or default_state_dir, clusters, receivers, resolve_rules([shared]), own_rules)
 
 
 def _entries(

@@ -93,7 +93,7 @@ def _shown(text: str) -> str:
     return repr(text if reads_as_words(text) and "://" not in text and not has_secret_shape(text) else HIDDEN)
 
 
-def _cluster_problems(receiver: ReceiverSettings, config: Config) -> Iterator[str]:
+def _cluster_problems(receiver: ReceiverSettings, config: Config) -> list[str]:
     site, labels = config.for_receivers, {cluster.name: cluster.labels for cluster in config.select()}
     problems = []
     for pattern in receiver.clusters:
@@ -109,7 +109,7 @@ def _cluster_problems(receiver: ReceiverSettings, config: Config) -> Iterator[st
             problems.append(f"labels has {key} = {_shown(value)}, which no cluster has; {nearest(value, values)}")
     if not problems and not any(receiver.takes_cluster(name, site) for name in labels):
         problems.append(f"labels: no cluster {'in its clusters ' * bool(receiver.clusters)}has all of them")
-    yield from problems
+    return problems
 
 
 def _scenario_problems(receiver: ReceiverSettings, config: Config, routes: dict[str, Routes]) -> Iterator[str]:

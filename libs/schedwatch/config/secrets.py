@@ -19,9 +19,7 @@ def secret_problems(config: Config, scratch: Store) -> list[str]:
     trials: list[Callable[[], object]] = [value.reveal for value in values if isinstance(value, Secret)]
     if config.site.heartbeat_url:
         trials.append(partial(secret_url, config.site.heartbeat_url))
-    trials += [
-        partial(receiver.open, config.for_receivers, StoredChannel(scratch, "")) for receiver in config.receivers
-    ]
+    trials += [partial(each.open, config.for_receivers, StoredChannel(scratch, "")) for each in config.receivers]
     problems = []
     for trial in trials:
         try:

@@ -32,7 +32,7 @@ _TOML_WORDS = {
 }
 
 
-def key_path(where: str, key: str) -> str:
+def _key_path(where: str, key: str) -> str:
     return f"{where}.{key}" if where else key
 
 
@@ -52,7 +52,7 @@ def require_known_keys(table: Table, known: Collection[str], where: str) -> None
     for key in table:
         if key not in known:
             shown = key if may_quote(key) else f"{HIDDEN} (not shown, as it may be a secret)"
-            raise ConfigError(f"unknown key {key_path(where, shown)}; {nearest(key, known)}")
+            raise ConfigError(f"unknown key {_key_path(where, shown)}; {nearest(key, known)}")
 
 
 def require_table(value: object, where: str) -> Table:
@@ -84,7 +84,7 @@ def read_table(
         if (value := values.get(field.name)) is None:
             continue
         if field.name.endswith(("url", "channel")) and isinstance(value, str) and placeholder_in(value):
-            path = key_path(where, field.name)
+            path = _key_path(where, field.name)
             raise ConfigError(f"{path} holds a placeholder, and nothing fills those in; write the value out")
         values[field.name] = _as_meant(value, field.type)
 
@@ -142,7 +142,7 @@ def _take_secret(values: dict[str, Any], name: str, where: str, folder: Path) ->
     if len(given) > 1:
         raise ConfigError(f"{where or 'the file'} has {' and '.join(given)}; keep one")
     for key, value in given.items():
-        path = key_path(where, key)
+        path = _key_path(where, key)
         if key == name and isinstance(value, list) and all(isinstance(item, str) for item in value):
             value = " ".join(value)
         if not isinstance(value, str) or not value:
@@ -157,9 +157,8 @@ def _take_secret(values: dict[str, Any], name: str, where: str, folder: Path) ->
                 return Secret(path, env=variable_name(value, path, name))
             return Secret(path, value=value) if key == name else Secret(path, file=_path(value, folder))
         except ValueError as error:
-            raise ConfigError(
-                str(error) if key.endswith("_env") else f"{path}: {error}; for a value, use {name}"
-            ) from None
+            problem = str(error) if key.endswith("_env") else f"{path}: {error}; for a value, use {name}"
+            raise ConfigError(problem) from None
     return None
 
 
@@ -167,7 +166,7 @@ def _explain(message: str, kind: type[Settings], where: str) -> str:
     if missing := re.fullmatch(r"Object missing required field `(\w+)`", message):
         return f"{where} needs the key {missing[1]}"
     if at_key := _AT_KEY.fullmatch(message):
-        message, where = at_key[1], key_path(where, at_key[2])
+        message, where = at_key[1], _key_path(where, at_key[2])
         if message.startswith("Invalid enum value"):
             wanted = next(field.type for field in fields(kind) if field.name == at_key[2])
             value = message.removeprefix("Invalid enum value ").strip("'")

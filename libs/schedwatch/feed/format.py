@@ -43,9 +43,7 @@ class Line(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def changes_records(self) -> bool:
-        return (
-            bool(self.full or self.nodes or self.queues or self.jobs or self.removed) or self.reservations is not None
-        )
+        return any((self.full, self.nodes, self.queues, self.jobs, self.removed, self.reservations is not None))
 
 
 class ParsedLine(NamedTuple):

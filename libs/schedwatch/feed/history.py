@@ -67,9 +67,8 @@ def _cluster_lines(cluster: str, polls: dict[int, list[Job]]) -> Iterator[tuple[
 
     times = sorted(polls)
     for poll_at, following in zip(times, [*times[1:], times[-1] + _TAIL], strict=True):
-        stages = [
-            (at, job.id, patch) for job in polls[poll_at] for at, patch in _stages(job) if _next_poll(at) == poll_at
-        ]
+        jobs = polls[poll_at]
+        stages = [(at, job.id, patch) for job in jobs for at, patch in _stages(job) if _next_poll(at) == poll_at]
         changes: dict[str, Patch | None] = {}
         for _, job_id, patch in sorted(stages, key=lambda stage: stage[:2]):
             # A job that ends and is requeued within one poll needs two lines, or its exit would be lost.

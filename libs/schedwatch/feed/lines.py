@@ -1,5 +1,3 @@
-"""Cuts a stream of bytes, plain or zstd, into lines."""
-
 from collections.abc import Iterator
 
 import zstandard

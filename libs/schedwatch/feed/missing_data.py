@@ -1,5 +1,3 @@
-"""What a feed has failed to deliver. Each gap is remembered until a later line fills it."""
-
 import re
 from collections import Counter
 
@@ -19,8 +17,7 @@ class MissingData:
         self._records: dict[tuple[Kind, str], tuple[str, set[str]]] = {}
         # Only a full line makes up for lost lines, and records that cannot be told apart.
         self._others: Counter[Kind | None] = Counter()
-        self._first_other = self.of_lines = ""
-        self.of_reservations = ""
+        self._first_other = self.of_lines = self.of_reservations = ""
 
     def __len__(self) -> int:
         return len(self._records) + self._others.total() + bool(self.of_lines) + bool(self.of_reservations)

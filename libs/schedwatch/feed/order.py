@@ -1,5 +1,3 @@
-"""Whether a line that is older than the last was sent again, came late, or shows that a clock was set back."""
-
 from collections import OrderedDict
 from datetime import datetime, timedelta
 from typing import Literal

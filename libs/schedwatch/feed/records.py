@@ -31,9 +31,8 @@ KEY_FIELD: dict[Kind, str] = {Queue: "name", Node: "name", Job: "id"}
 
 _MAX_NAME = 255
 _STRUCTS = (Node, Queue, Job, Needs, Reservation)
-_FIELDS = {
-    kind: frozenset(kind.__struct_fields__) | ({"pending_reason"} if kind is Job else set()) for kind in _STRUCTS
-}
+_FIELDS = {kind: frozenset(kind.__struct_fields__) for kind in _STRUCTS}
+_FIELDS[Job] |= {"pending_reason"}
 _NULLABLE: dict[type, set[str]] = {
     kind: {each.name for each in fields(kind) if NoneType in get_args(each.type)} for kind in _STRUCTS
 }

@@ -1,5 +1,3 @@
-"""What a feed has said of one cluster so far."""
-
 import re
 from collections import OrderedDict, defaultdict
 from datetime import UTC, datetime, timedelta
@@ -78,9 +76,8 @@ class FeedState:
             self._unrecorded_steps = max(self._unrecorded_steps, self.clock_steps + (line.at < latest) - recorded_steps)
             self._advance(recorded_steps + self._unrecorded_steps, line.at)
         elif place == "set_back":
-            self.problems.append(
-                f"`at` goes back by {duration(latest - line.at)}, which is taken for a change of clock"
-            )
+            step = duration(latest - line.at)
+            self.problems.append(f"`at` goes back by {step}, which is taken for a change of clock")
             self._advance(self.clock_steps + 1, line.at)
             self._set_back(written_at or line.at)
         else:
@@ -125,14 +122,9 @@ class FeedState:
 
     def resume(self, last: Observation, last_line_at: datetime | None) -> None:
         """Goes on from a stored observation, for a scheduler that has pushed only changes since."""
-        self._known = Observation(
-            cluster=last.cluster,
-            at=last.at,
-            scheduler="feed",
-            nodes=dict(last.nodes),
-            queues=dict(last.queues),
-            reservations=last.reservations,
-        )
+        self._known = Observation(cluster=last.cluster, at=last.at, scheduler="feed", reservations=last.reservations)
+        self._known.nodes.update(last.nodes)
+        self._known.queues.update(last.queues)
         self.has_base, self.order.latest, self._full_at = True, last_line_at, last_line_at or _NEVER
         named = {queue for node in last.nodes.values() for queue in node.queues}
         self._queue_names = {plain_spelling(name): name for name in (*named, *last.queues)}
@@ -250,9 +242,8 @@ class FeedState:
         queue = merge(Queue, self._known.queues.get(name), patch, self._notes, exact=self._is_recording)
         self._known.queues[name] = queue
         if (other := self._queue_names.setdefault(plain_spelling(name), name)) != name and not self._is_recording:
-            self._notes.append(
-                f"the queues {clip(other)!r} and {clip(name)!r} differ only in case or spelling, and are kept apart"
-            )
+            both = f"{clip(other)!r} and {clip(name)!r}"
+            self._notes.append(f"the queues {both} differ only in case or spelling, and are kept apart")
 
     def _merge_node(self, name: str, patch: Patch) -> None:
         node = merge(Node, self._known.nodes.get(name), patch, self._notes, exact=self._is_recording)
@@ -300,10 +291,8 @@ class FeedState:
             return was
         fill: Patch = {}
         if job.queue not in self._known.queues or job.other_queues:
-            fill = {
-                "queue": self._queue_name(job.queue),
-                "other_queues": tuple(map(self._queue_name, job.other_queues)),
-            }
+            fill["queue"] = self._queue_name(job.queue)
+            fill["other_queues"] = tuple(map(self._queue_name, job.other_queues))
         if not job.array and (task := _ARRAY_TASK.fullmatch(job.id)):
             fill["array"] = task[1]
         if job.submitted_at is None:

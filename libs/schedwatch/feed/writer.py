@@ -1,5 +1,3 @@
-"""Observations as feed lines: a full line for each cluster, then only what changes."""
-
 from collections.abc import Mapping
 
 import msgspec
@@ -15,7 +13,7 @@ _HEADER = [name for name in RECORDED_FIELDS if name not in COLLECTIONS]
 
 
 class FeedWriter:
-    """Turns observations into feed lines, each with only what has changed."""
+    """Turns observations into feed lines: a full line for each cluster, then only what changes."""
 
     def __init__(self) -> None:
         self._last: dict[str, Observation] = {}

@@ -35,7 +35,7 @@ from schedwatch.query.nodes import (
 )
 from schedwatch.query.queues import QueueAnswer, QueueList, list_queues, one_queue
 from schedwatch.replay.pipeline import Rules
-from schedwatch.replay.timeline import SessionResult, Timeline
+from schedwatch.replay.timeline import LineResult, Timeline
 from schedwatch.state.polls import LastPoll
 
 
@@ -76,18 +76,18 @@ class Cluster:
     where: str = "now"
 
     @classmethod
-    def recorded(cls, timeline: Timeline, session: SessionResult) -> Self:
-        rules, observation = timeline.rules_of(session.cluster), timeline.observation(session)
+    def recorded(cls, timeline: Timeline, result: LineResult) -> Self:
+        rules, observation = timeline.rules_of(result.cluster), timeline.observation(result)
         analysis = Analysis(observation, rules.snapshot) if observation else None
         return cls(
-            name=session.cluster,
+            name=result.cluster,
             rules=rules,
-            now=session.at,
-            visibility=visibility(evidence_of(analysis, session.error, session.at)),
-            error=session.error,
+            now=result.at,
+            visibility=visibility(evidence_of(analysis, result.error, result.at)),
+            error=result.error,
             analysis=analysis,
-            judged_at=session.at,
-            judged_incidents=session.incidents,
+            judged_at=result.at,
+            judged_incidents=result.incidents,
             where="at this session",
         )
 

@@ -7,7 +7,7 @@ from schedwatch.model.hostlist import expand
 from schedwatch.model.notice import NoticeKind
 from schedwatch.model.severity import RANK
 from schedwatch.replay.changes import EventKind
-from schedwatch.replay.timeline import SessionResult
+from schedwatch.replay.timeline import LineResult
 
 # What each kind of breakpoint can name. Empty: anything.
 TARGETS: dict[str, tuple[str, ...]] = {
@@ -42,7 +42,7 @@ class Breakpoint:
     def __str__(self) -> str:
         return f"{self.on} {self.target}".strip()
 
-    def hits(self, result: SessionResult) -> bool:
+    def hits(self, result: LineResult) -> bool:
         target, events = self.target, result.events
         match self.on:
             case "job":

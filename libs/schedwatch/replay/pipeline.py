@@ -37,10 +37,8 @@ class Pipeline:
         self.records: dict[str, ClusterRecord] = {}
 
     def add_job_history(self, observation: Observation) -> Observation:
-        cluster = observation.cluster
-        observation = with_job_history(
-            self.last_good.get(cluster), observation, self.rules_of(cluster).snapshot.exit_window
-        )
+        cluster, window = observation.cluster, self.rules_of(observation.cluster).snapshot.exit_window
+        observation = with_job_history(self.last_good.get(cluster), observation, window)
         if not observation.error:
             self.last_good[cluster] = observation
         return observation

@@ -4,13 +4,14 @@ import asyncio
 import math
 import time
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 import structlog
 from msgspec.structs import replace
 
 from schedwatch.bus import NOTICES, OBSERVATIONS, SNAPSHOTS, Topic
-from schedwatch.replay.pacing import ReplayClock
+from schedwatch.model.observation import Observation
 from schedwatch.replay.pipeline import Pipeline
 from schedwatch.replay.recording import RecordedLine
 
@@ -22,6 +23,19 @@ log = structlog.get_logger()
 
 # Streams drop their oldest messages when full, so the replay must stay only a little ahead of the services.
 _AHEAD_MESSAGES, _AHEAD_BYTES = 200, 32 * 2**20
+
+
+class ReplayClock:
+    """The time played so far. Each cluster may have its own clock, and one that was set back counts as new."""
+
+    def __init__(self) -> None:
+        self._played = timedelta()
+        self._starts: dict[tuple[str, int], datetime] = {}
+
+    def advance_to(self, observation: Observation) -> timedelta:
+        start = self._starts.setdefault((observation.cluster, observation.clock_steps), observation.at - self._played)
+        self._played = max(self._played, observation.at - start)
+        return self._played
 
 
 async def wait_for_earlier_replay(bus: "JetStreamBus") -> None:

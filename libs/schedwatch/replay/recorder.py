@@ -1,5 +1,3 @@
-"""Writes observations to a recording."""
-
 from datetime import datetime
 
 from schedwatch.feed.writer import FeedWriter

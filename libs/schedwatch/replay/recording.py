@@ -107,7 +107,3 @@ def read_recording(file: FeedFile, default_cluster: str, only: str | None = None
         raise SchedwatchError(f"{file.path} holds no line of a feed; {cause}")
     if only and only not in states:
         raise SchedwatchError(f"{file.path} has no cluster {only}; it has {listing(sorted(states))}")
-
-
-def read_observations(file: FeedFile, default_cluster: str, only: str | None = None) -> Iterator[Observation]:
-    return (session.observation for session in read_recording(file, default_cluster, only))

@@ -1,4 +1,4 @@
-"""A recording that can be entered at any session.
+"""A recording that can be entered at any line.
 
 The pipeline runs over each line once, when it is first reached, and what it found goes to a temporary
 database. So going back is one lookup, and memory does not grow with the file. An observation is
@@ -29,7 +29,7 @@ from schedwatch.replay.recording import RecordedLine
 _CHECKPOINT_EVERY = 64
 
 
-class SessionResult(Struct, frozen=True):
+class LineResult(Struct, frozen=True):
     """What one line of a recording led to: events, notices and the reasons for them."""
 
     number: int
@@ -48,57 +48,56 @@ class SessionResult(Struct, frozen=True):
         return bool(self.events or self.notices)
 
 
-_results = msgspec.msgpack.Decoder(SessionResult)
+_results = msgspec.msgpack.Decoder(LineResult)
 
 
 class Timeline:
     """Steps forwards and backwards through a recording, for the debugger."""
 
-    def __init__(self, sessions: Iterator[RecordedLine], pipeline: Pipeline) -> None:
-        self._sessions, self._pipeline = sessions, pipeline
+    def __init__(self, lines: Iterator[RecordedLine], pipeline: Pipeline) -> None:
+        self._lines, self._pipeline = lines, pipeline
         self.rules_of = pipeline.rules_of
         self._last: dict[str, PipelineResult] = {}
         self._last_good: dict[str, PipelineResult] = {}
-        self._session_counts: Counter[str] = Counter()
+        self._line_counts: Counter[str] = Counter()
         # With no name, SQLite makes a private file and removes it.
         self._db = sqlite3.connect("")
         self._db.executescript(
-            "CREATE TABLE sessions (number INTEGER PRIMARY KEY, at REAL, cluster TEXT, result BLOB, line BLOB);"
-            "CREATE INDEX sessions_by_time ON sessions (at);"
+            "CREATE TABLE lines (number INTEGER PRIMARY KEY, at REAL, cluster TEXT, result BLOB, line BLOB);"
+            "CREATE INDEX lines_by_time ON lines (at);"
             "CREATE TABLE checkpoints (cluster TEXT, number INTEGER, state BLOB, PRIMARY KEY (cluster, number));"
         )
 
-    def after(self, number: int) -> SessionResult | None:
+    def after(self, number: int) -> LineResult | None:
         return self._stored("number > ? ORDER BY number", number) or self._advance()
 
-    def before(self, number: int, steps: int = 1) -> SessionResult | None:
+    def before(self, number: int, steps: int = 1) -> LineResult | None:
         return self._stored("number < ? ORDER BY number DESC LIMIT 1 OFFSET ?", number, steps - 1)
 
-    def latest_read(self, *, number: int | None = None, at: datetime | None = None) -> SessionResult | None:
-        """Of the sessions read so far, the last one that is no later than this."""
+    def latest_read(self, *, number: int | None = None, at: datetime | None = None) -> LineResult | None:
+        """Of the lines read so far, the last one that is no later than this."""
         if at:
             return self._stored("at <= ? ORDER BY at DESC, number DESC", at.timestamp())
         return self._stored("number <= ? ORDER BY number DESC", number)
 
-    def _stored(self, condition: str, *values: object) -> SessionResult | None:
-        row = self._db.execute(f"SELECT result FROM sessions WHERE {condition}", values).fetchone()
+    def _stored(self, condition: str, *values: object) -> LineResult | None:
+        row = self._db.execute(f"SELECT result FROM lines WHERE {condition}", values).fetchone()
         return _results.decode(zstandard.decompress(row[0])) if row else None
 
-    def _advance(self) -> SessionResult | None:
-        session = next(self._sessions, None)
-        if session is None:
+    def _advance(self) -> LineResult | None:
+        if (recorded := next(self._lines, None)) is None:
             return None
-        step = self._pipeline.step(session.observation)
+        step = self._pipeline.step(recorded.observation)
         cluster, judgement = step.observation.cluster, step.judgement
         last = self._last.get(cluster)
         earlier = last.judgement.decisions if last else []
         waiting = [found for found in judgement.decisions if found.reason in ("below_threshold", "cooling_down")]
-        result = SessionResult(
-            number=session.number,
+        result = LineResult(
+            number=recorded.number,
             at=step.observation.at,
             cluster=cluster,
             error=step.observation.error,
-            events=changes(last, self._last_good.get(cluster), step, full=session.line.full),
+            events=changes(last, self._last_good.get(cluster), step, full=recorded.line.full),
             notices=judgement.notices,
             decisions=judgement.decisions,
             active_scenarios=[notice.scenario for notice in judgement.notices]
@@ -109,22 +108,22 @@ class Timeline:
         if not result.error:
             self._last_good[cluster] = step
         packed = zstandard.compress(msgspec.msgpack.encode(result), 1)
-        row = (result.number, result.at.timestamp(), cluster, packed, zstandard.compress(session.text, 1))
-        self._db.execute("INSERT INTO sessions VALUES (?, ?, ?, ?, ?)", row)
-        if self._session_counts[cluster] % _CHECKPOINT_EVERY == 0:
-            state = zstandard.compress(pickle.dumps((session.state, self._pipeline.last_good.get(cluster))), 1)
+        row = (result.number, result.at.timestamp(), cluster, packed, zstandard.compress(recorded.text, 1))
+        self._db.execute("INSERT INTO lines VALUES (?, ?, ?, ?, ?)", row)
+        if self._line_counts[cluster] % _CHECKPOINT_EVERY == 0:
+            state = zstandard.compress(pickle.dumps((recorded.state, self._pipeline.last_good.get(cluster))), 1)
             self._db.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", (cluster, result.number, state))
-        self._session_counts[cluster] += 1
+        self._line_counts[cluster] += 1
         # Decoded again, because the pipeline goes on to change its incidents in place.
         return _results.decode(zstandard.decompress(packed))
 
-    def observation(self, result: SessionResult) -> Observation | None:
-        """The last good observation of this session's cluster."""
+    def observation(self, result: LineResult) -> Observation | None:
+        """The last good observation of this line's cluster."""
         query = "SELECT number, state FROM checkpoints WHERE cluster = ? AND number <= ? ORDER BY number DESC"
         number, packed = self._db.execute(query, (result.cluster, result.number)).fetchone()
         state, good = pickle.loads(zstandard.decompress(packed))
         window = self.rules_of(result.cluster).snapshot.exit_window
-        query = "SELECT line FROM sessions WHERE number > ? AND number <= ? AND cluster = ? ORDER BY number"
+        query = "SELECT line FROM lines WHERE number > ? AND number <= ? AND cluster = ? ORDER BY number"
         for (line,) in self._db.execute(query, (number, result.number, result.cluster)):
             observation = with_job_history(good, state.apply(parse_line(zstandard.decompress(line))), window)
             good = good if observation.error else observation

@@ -8,9 +8,8 @@ from typing import TypeVar
 from schedwatch.cli.constants import CANNOT_SEE, SERVICES
 from schedwatch.cli.output import print_blocks, print_json, print_report, warn
 from schedwatch.config.loading import Config
-from schedwatch.model import words
 from schedwatch.model.errors import OutageError
-from schedwatch.model.words import printable
+from schedwatch.model.words import listing, printable
 from schedwatch.query.answer import merged
 from schedwatch.query.cluster import Cluster
 from schedwatch.query.lookup import Answers, AnswerT, Lookup
@@ -19,7 +18,7 @@ from schedwatch.query.polling import ClusterCheck
 from schedwatch.query.query import Query
 from schedwatch.query.silences import SilenceList
 from schedwatch.receivers.terminal import render_finding
-from schedwatch.report.blocks import Block, Report, join_clusters, no_formula
+from schedwatch.report.blocks import Block, join_clusters, no_formula
 from schedwatch.report.own_status import describe_own_status, describe_silences
 from schedwatch.report.status import (
     describe_incidents,
@@ -74,13 +73,13 @@ def print_status(config: Config, clusters: list[Cluster], *, json: bool) -> int:
         # That the store is away has been said already.
         own = OwnStatus()
     answers, blocks = Answers(statuses), [block for _, each in statuses for block in describe_status(each)]
-    print_report(Report(answers.as_json() | merged(own), blocks + describe_own_status(own)), json=json)
+    print_report(answers.as_json() | merged(own), blocks + describe_own_status(own), json=json)
     return 0 if answers.complete else CANNOT_SEE
 
 
 def print_incidents(clusters: list[Cluster], *, json: bool) -> int:
     if unwatched := [each.name for each in clusters if each.last_poll is None]:
-        warn(f"no watcher is running for {words.listing(unwatched)}, so this is from one look")
+        warn(f"no watcher is running for {listing(unwatched)}, so this is from one poll")
     return print_answers(Answers([(each, each.incidents) for each in clusters]), describe_incidents, json=json)
 
 
@@ -102,4 +101,4 @@ def print_check(result: ClusterCheck) -> None:
 
 def print_silences(config: Config, question: Callable[[Query], Awaitable[SilenceList]], *, json: bool) -> None:
     answer = ask(config, question, create_store=True)
-    print_report(Report(answer, describe_silences(answer)), json=json)
+    print_report(answer, describe_silences(answer), json=json)

@@ -7,7 +7,7 @@ from schedwatch.cli.recordings import Progress
 from schedwatch.model import words
 from schedwatch.model.notice import Notice
 from schedwatch.receivers.terminal import render_notice
-from schedwatch.replay.backtest import Backtest, BacktestTotals
+from schedwatch.replay.backtest import Backtest
 from schedwatch.report.blocks import Table, no_formula
 
 
@@ -31,13 +31,13 @@ class BacktestPrinter:
         print("" if self._shown else "No notice differs.\n" if theirs else "No notice would have been sent.\n")
         if theirs:
             _print_marked("-", words.printable(self._names["-"]))
-            _print_totals(ours.totals)
+            _print_totals(ours)
             print()
             _print_marked("+", words.printable(self._names["+"]))
-        _print_totals((theirs or ours).totals)
+        _print_totals(theirs or ours)
 
 
-def _print_totals(totals: BacktestTotals) -> None:
+def _print_totals(totals: Backtest) -> None:
     kinds, scenarios = ("opened", "updated", "reminder", "resolved"), sorted({name for name, _ in totals.notices})
     rows = [[scenario, *(f"{totals.notices[scenario, kind]:,}" for kind in kinds)] for scenario in scenarios]
     summary = (

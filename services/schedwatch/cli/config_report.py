@@ -1,14 +1,15 @@
 """What `config check` prints: who would get what."""
 
 from schedwatch.alerting.scenarios import SCENARIOS
+from schedwatch.cli.output import print_report
 from schedwatch.config.loading import Config
 from schedwatch.config.routes import SELF_HEALTH, RouteGroup, cluster_routes, own_routes, route_groups, unused_receivers
 from schedwatch.model import words
 from schedwatch.receivers.receiver import ReceiverSettings
-from schedwatch.report.blocks import Block, Report, Table
+from schedwatch.report.blocks import Block, Table
 
 
-def config_report(config: Config, problems: list[str], warnings: list[str]) -> Report:
+def print_config_report(config: Config, problems: list[str], warnings: list[str], *, json: bool) -> None:
     data = {"problems": problems, "warnings": warnings, **_routes_as_json(config)}
     clusters, receivers, unused = config.select(), config.receivers_or_terminal(), unused_receivers(config)
     counts = f"{words.plural(len(clusters), 'cluster')}, {words.plural(len(receivers), 'receiver')}"
@@ -17,7 +18,7 @@ def config_report(config: Config, problems: list[str], warnings: list[str]) -> R
         Table(["clusters", "scenarios", "go to"], [_row(group) for group in route_groups(config)]),
         f"Nothing goes to {words.listing(unused)}; check what it is set to take." if unused else "",
     ]
-    return Report(data, blocks)
+    print_report(data, blocks, json=json)
 
 
 def _routes_as_json(config: Config) -> dict[str, object]:

@@ -1,5 +1,3 @@
-"""The stepping prompt."""
-
 import cmd
 import signal
 import sys
@@ -16,7 +14,7 @@ from schedwatch.model.typed_times import CLOCK, read_time
 from schedwatch.query.cluster import Cluster
 from schedwatch.receivers.terminal import render_finding
 from schedwatch.replay.breakpoints import TARGETS, Breakpoint
-from schedwatch.replay.timeline import SessionResult, Timeline
+from schedwatch.replay.timeline import LineResult, Timeline
 from schedwatch.report.blocks import Block, Facts, no_formula, render
 from schedwatch.report.decisions import describe_decision
 from schedwatch.report.jobs import describe_job, describe_pending
@@ -31,7 +29,7 @@ _MAX_EVENTS_SHOWN = 40
 
 @contextmanager
 def _interruptible() -> Iterator[list[int]]:
-    """Ctrl-C is noted, and acted on between sessions, so that it cannot leave one half applied."""
+    """Ctrl-C is noted, and acted on between lines, so that it cannot leave one half applied."""
     interrupts: list[int] = []
     previous = signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
     try:
@@ -51,7 +49,7 @@ def _print_lines(lines: Iterable[str]) -> None:
 
 
 class Debugger(cmd.Cmd):
-    """A prompt that steps through a recording, and answers questions about each session."""
+    """A prompt that steps through a recording, and answers questions about each line ("session" to its user)."""
 
     def __init__(self, timeline: Timeline) -> None:
         super().__init__()
@@ -62,7 +60,7 @@ class Debugger(cmd.Cmd):
         self.failed = False
         if not (first := timeline.after(0)):
             raise SchedwatchError("the file holds no line that can be judged")
-        self._first = self._session = first
+        self._first = self._current = first
 
     def interact(self) -> None:
         if self._interactive:
@@ -100,34 +98,34 @@ class Debugger(cmd.Cmd):
 
     def do_step(self, text: str) -> None:
         """step [N]: go on N sessions, and print what changed in each."""
-        remaining = iter(range(_count(text) - 1, -1, -1))
+        remaining = _count(text)
 
-        def done(session: SessionResult) -> bool:
-            if not next(remaining):
-                return True
-            if session.eventful:
-                self._print(session)
-            return False
+        def done(result: LineResult) -> bool:
+            nonlocal remaining
+            remaining -= 1
+            if remaining and result.eventful:
+                self._print(result)
+            return not remaining
 
         self._go_on(done)
 
     def do_back(self, text: str) -> None:
         """back [N]: go back N sessions."""
-        self._arrive(self._timeline.before(self._session.number, _count(text)) or self._first)
+        self._arrive(self._timeline.before(self._current.number, _count(text)) or self._first)
 
     def do_next(self, _: str) -> None:
         """next: go to the next session in which something happens."""
-        self._go_on(lambda session: session.eventful)
+        self._go_on(lambda result: result.eventful)
 
     def do_continue(self, _: str) -> None:
         """continue: go on to a breakpoint, or to the end. Notices on the way are printed."""
 
-        def done(session: SessionResult) -> bool:
-            hit = next((point for point in self._breakpoints if point.hits(session)), None)
+        def done(result: LineResult) -> bool:
+            hit = next((point for point in self._breakpoints if point.hits(result)), None)
             if hit:
                 print(words.printable(f"Breakpoint {self._breakpoints.index(hit) + 1}: {hit}"))
-            elif session.notices:
-                self._print(session, events=False)
+            elif result.notices:
+                self._print(result, events=False)
             return hit is not None
 
         self._go_on(done)
@@ -135,16 +133,13 @@ class Debugger(cmd.Cmd):
     def do_goto(self, text: str) -> None:
         """goto SESSION|TIME: go to a session, or to the last one by a time (06:42, 2h ago, 2026-09-11 06:42; UTC)."""
         number, at = (_count(text), None) if text.isdigit() else (None, self._time(text))
-
-        def reached(session: SessionResult | None) -> bool:
-            return session is None or (session.at > at if at else session.number > (number or 0))
-
-        self._session = self._timeline.latest_read(number=number, at=at) or self._first
+        self._current = self._timeline.latest_read(number=number, at=at) or self._first
         with _interruptible() as interrupts:
-            while not interrupts and not reached(following := self._timeline.after(self._session.number)):
-                assert following
-                self._session = following
-        self._arrive(self._session)
+            while not interrupts and (following := self._timeline.after(self._current.number)):
+                if following.at > at if at else following.number > (number or 0):
+                    break
+                self._current = following
+        self._arrive(self._current)
 
     def do_break(self, text: str) -> None:
         """break job ID | node NAME | event KIND | scenario NAME | notice [KIND]: stop `continue` there.
@@ -192,7 +187,7 @@ class Debugger(cmd.Cmd):
         if text and text not in SCENARIOS:
             raise SchedwatchError(f"explain takes one of: {', '.join(SCENARIOS)}")
         names = [text] if text else SCENARIOS
-        decisions = [each for name in names for each in self._session.decisions if each.scenario == name]
+        decisions = [each for name in names for each in self._current.decisions if each.scenario == name]
         self._show([block for each in decisions for block in describe_decision(self._cluster.explain(each))])
 
     def do_help(self, text: str) -> None:
@@ -224,78 +219,72 @@ class Debugger(cmd.Cmd):
             return [target for target in TARGETS[last] if target]
         with suppress(SchedwatchError):
             seen = self._cluster.observation
-            named: dict[str, Iterable[str]] = {
-                "node": seen.nodes,
-                "worker": seen.nodes,
-                "job": seen.jobs,
-                "why": seen.jobs,
-                "queue": seen.queues,
-            }
+            nodes, jobs, queues = list(seen.nodes), list(seen.jobs), list(seen.queues)
+            named = {"node": nodes, "worker": nodes, "job": jobs, "why": jobs, "queue": queues}
             return list(map(words.printable, named.get(last, ())))
         return ()
 
-    def _go_on(self, done: Callable[[SessionResult], bool]) -> None:
+    def _go_on(self, done: Callable[[LineResult], bool]) -> None:
         with _interruptible() as interrupts:
-            while following := self._timeline.after(self._session.number):
-                self._session = following
+            while following := self._timeline.after(self._current.number):
+                self._current = following
                 if done(following) or interrupts:
                     self._arrive(following)
                     return
         self._set_prompt()
-        print(f"The file ends at session {self._session.number}.")
+        print(f"The file ends at session {self._current.number}.")
 
-    def _arrive(self, session: SessionResult) -> None:
-        self._session = session
+    def _arrive(self, result: LineResult) -> None:
+        self._current = result
         self._set_prompt()
-        self._print(session)
+        self._print(result)
 
     def _set_prompt(self) -> None:
-        self.prompt = f"(session {self._session.number}, {words.moment(self._session.at)}) "
+        self.prompt = f"(session {self._current.number}, {words.moment(self._current.at)}) "
 
-    def _print(self, session: SessionResult, *, events: bool = True) -> None:
-        title = f"Session {session.number}, {words.moment(session.at)}, {session.cluster}"
-        print(words.printable(title if session.eventful else f"{title}: nothing happens"))
-        shown = session.events if events else []
+    def _print(self, result: LineResult, *, events: bool = True) -> None:
+        title = f"Session {result.number}, {words.moment(result.at)}, {result.cluster}"
+        print(words.printable(title if result.eventful else f"{title}: nothing happens"))
+        shown = result.events if events else []
         for event in shown[:_MAX_EVENTS_SHOWN]:
             print(words.printable(f"  {event.kind:10} {event.text}"))
         if shown[_MAX_EVENTS_SHOWN:]:
             print(f"  and {len(shown) - _MAX_EVENTS_SHOWN:,} more")
-        for notice in session.notices:
+        for notice in result.notices:
             print(f"  notice     {notice.scenario} {notice.kind}")
-            _print_lines(
-                textwrap.indent(render_finding(notice.label, notice.headline, notice.details), "    ").split("\n")
-            )
+            finding = render_finding(notice.label, notice.headline, notice.details)
+            _print_lines(textwrap.indent(finding, "    ").split("\n"))
 
     def _show(self, blocks: Sequence[Block]) -> None:
         _print_lines(render(blocks, aligned=True))
 
     def _summary(self) -> list[Block]:
-        session = following = self._session
+        result = following = self._current
         with _interruptible() as interrupts:
             while (later := self._timeline.after(following.number)) and not later.eventful and not interrupts:
                 following = later
         facts = [
-            ("Session", f"{session.number}, {words.moment(session.at)}, {session.cluster}"),
-            ("Poll failed", session.error or ""),
-            *(cluster_facts(state).rows if not session.error and (state := self._cluster.state) else []),
-            ("Incidents", ", ".join(found.situation.scenario for found in session.incidents) or "none"),
+            ("Session", f"{result.number}, {words.moment(result.at)}, {result.cluster}"),
+            ("Poll failed", result.error or ""),
+            *(cluster_facts(state).rows if not result.error and (state := self._cluster.state) else []),
+            ("Incidents", ", ".join(found.situation.scenario for found in result.incidents) or "none"),
             ("Next eventful session", str(later.number) if later and later.eventful else "none"),
         ]
         return [Facts(facts)]
 
     @property
     def _cluster(self) -> Cluster:
-        if self._last_asked is None or self._last_asked[0] != self._session.number:
-            self._last_asked = self._session.number, Cluster.recorded(self._timeline, self._session)
+        if self._last_asked is None or self._last_asked[0] != self._current.number:
+            self._last_asked = self._current.number, Cluster.recorded(self._timeline, self._current)
         return self._last_asked[1]
 
     def _time(self, text: str) -> datetime:
-        """From this session's time, and in UTC, as the prompt shows it."""
+        """From the current line's time, and in UTC, as the prompt shows it."""
         try:
-            # A time of day is on this session's day, or on the next if the file starts after it.
-            at = read_time(text, self._session.at, UTC, "future")
-            if (earlier := read_time(text, self._session.at, UTC, "past")) < at and CLOCK.search(text):
-                same_day = earlier.date() == self._session.at.astimezone(UTC).date()
+            # A time of day is on that line's day, or on the next if the file starts after it.
+            at = read_time(text, self._current.at, UTC, "future")
+            if (earlier := read_time(text, self._current.at, UTC, "past")) < at and CLOCK.search(text):
+                same_day = earlier.date() == self._current.at.astimezone(UTC).date()
                 at = earlier if same_day and earlier >= self._first.at.replace(second=0, microsecond=0) else at
         except ValueError:
             raise SchedwatchError("write: goto SESSION, goto 06:42, goto 2h ago, or goto 2026-09-11 06:42") from None

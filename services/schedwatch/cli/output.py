@@ -7,7 +7,7 @@ import msgspec
 
 from schedwatch.model.scrubbing import scrub
 from schedwatch.model.words import printable
-from schedwatch.report.blocks import Block, Report, render
+from schedwatch.report.blocks import Block, render
 
 
 def print_json(data: object) -> None:
@@ -26,8 +26,8 @@ def print_lines(lines: Iterable[str]) -> None:
     sys.stdout.writelines(f"{line}\n" for line in lines)
 
 
-def print_report(report: Report, *, json: bool) -> None:
+def print_report(data: object, blocks: Sequence[Block], *, json: bool) -> None:
     if json:
-        print_json(report.data)
+        print_json(data)
     else:
-        print_blocks(report.blocks)
+        print_blocks(blocks)

@@ -12,7 +12,7 @@ import pytest
 from schedwatch.bus import OBSERVATIONS
 from schedwatch.config.loading import load_config
 from schedwatch.model.observation import Observation
-from schedwatch.replay.pacing import ReplayClock
+from schedwatch.replay.publishing import ReplayClock
 from schedwatch.runtime.connections import open_jetstream
 from tests.support import captures, feeds
 from tests.support.http import Replies

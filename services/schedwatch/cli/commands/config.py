@@ -7,14 +7,14 @@ def check(*, json: p.Json = False, config: p.Config) -> int:
 
     Example: schedwatch config check -c schedwatch.toml
     """
-    from schedwatch.cli.config_report import config_report
-    from schedwatch.cli.output import print_report, warn
+    from schedwatch.cli.config_report import print_config_report
+    from schedwatch.cli.output import warn
     from schedwatch.config.routes import config_warnings
     from schedwatch.config.secrets import secret_problems
     from schedwatch.runtime.connections import scratch_store
 
     problems, warnings = secret_problems(config, scratch_store()), config_warnings(config)
-    print_report(config_report(config, problems, warnings), json=json)
+    print_config_report(config, problems, warnings, json=json)
     for problem in (*problems, *warnings):
         warn(problem)
     return CANNOT_SEE if problems else 0

@@ -26,7 +26,7 @@ def _handle(config: p.Config, json: bool, ids: list[int], done: str = "", *, rep
     from schedwatch.cli.output import print_report
     from schedwatch.model import words
     from schedwatch.model.errors import ConfigError
-    from schedwatch.report.blocks import Report, Table
+    from schedwatch.report.blocks import Table
     from schedwatch.runtime.connections import open_jetstream, start_or_fail
     from schedwatch.runtime.signals import run_to_end
 
@@ -42,6 +42,6 @@ def _handle(config: p.Config, json: bool, ids: list[int], done: str = "", *, rep
     rows = [[str(each.id), words.moment(each.at) if each.at else "", each.subject, each.error] for each in letters]
     table = Table(["id", "set aside", "subject", "error"], rows, "There are no dead letters.")
     summary = f"{done} {words.plural(len(letters), 'message')}." if done and letters else ""
-    print_report(Report({"dead_letters": letters}, [table, summary]), json=json)
+    print_report({"dead_letters": letters}, [table, summary], json=json)
     if unknown := set(ids) - {letter.id for letter in letters}:
         raise ConfigError(f"there is no dead letter {', '.join(map(str, sorted(unknown)))}")

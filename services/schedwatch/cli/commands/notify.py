@@ -11,13 +11,13 @@ def test(receiver: p.Receiver = None, /, *, json: p.Json = False, config: p.Conf
     """
     from schedwatch.cli.output import print_report
     from schedwatch.cli.receiver_trial import try_receivers
-    from schedwatch.report.blocks import Report, Table
+    from schedwatch.report.blocks import Table
     from schedwatch.runtime.signals import run_to_end
 
     errors = run_to_end(try_receivers(config.select_receivers(receiver), config))
     rows = [[name, f"FAILED: {error}" if error else "delivered"] for name, error in errors.items()]
     data = {"receivers": [{"name": name, "error": error} for name, error in errors.items()]}
-    print_report(Report(data, [Table(["receiver", "result"], rows)]), json=json)
+    print_report(data, [Table(["receiver", "result"], rows)], json=json)
     return CANNOT_SEE if any(errors.values()) else 0
 
 
@@ -25,7 +25,7 @@ def resend(receiver: p.Receiver = None, /, *, json: p.Json = False, config: p.Co
     """Queue again the notices that a receiver refused for good."""
     from schedwatch.cli.output import print_report
     from schedwatch.delivery.refusals import resend_refused
-    from schedwatch.report.blocks import Report, Table
+    from schedwatch.report.blocks import Table
     from schedwatch.runtime.connections import open_store
     from schedwatch.runtime.signals import run_to_end
 
@@ -37,4 +37,4 @@ def resend(receiver: p.Receiver = None, /, *, json: p.Json = False, config: p.Co
 
     counts = run_to_end(queue_again())
     table = Table(["receiver", "queued again"], [[name, f"{count:,}"] for name, count in counts.items()])
-    print_report(Report({"resent": counts}, [table]), json=json)
+    print_report({"resent": counts}, [table], json=json)

@@ -60,7 +60,7 @@ def record(
             run_until_stopped(record_by_polling(config, cluster, recorder))
     log = structlog.get_logger()
     if not recorder.lines:
-        log.warning("no look was recorded", cluster=cluster or "any")
+        log.warning("no observation was recorded", cluster=cluster or "any")
     log.info("recorded", file=str(file), lines=recorder.lines, clusters=len(recorder.latest))
 
 
@@ -106,7 +106,7 @@ def backtest(
             printer.notices(notices)
         progress.tick()
     progress.clear()
-    if not ours.totals.observations:
+    if not ours.observations:
         raise SchedwatchError(f"{file} holds no line that can be judged")
     configured = [each.name for each in config.clusters]
     if configured and cluster and cluster not in configured:
