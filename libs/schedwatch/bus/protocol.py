@@ -1,5 +1,6 @@
 """What a service sees of the bus."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -16,7 +17,7 @@ class BusHealth:
     dead_letters: int = 0
     # By topic: messages that a stream dropped before this process's service had read them. Whoever reports
     # them takes them out.
-    lost: dict[str, int] = field(default_factory=dict)
+    lost: Counter[str] = field(default_factory=Counter)
 
 
 class Bus(Protocol):

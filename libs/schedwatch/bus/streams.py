@@ -73,4 +73,5 @@ class Streams:
     def _note_loss(self, topic: str, reached: int, dropped: int) -> None:
         if (count := dropped - max(reached, self._lost_up_to.get(topic, 0))) > 0:
             log.error("the stream dropped messages before they were read", topic=topic, messages=count)
-            self._health.lost[topic], self._lost_up_to[topic] = self._health.lost.get(topic, 0) + count, dropped
+            self._health.lost[topic] += count
+            self._lost_up_to[topic] = dropped

@@ -62,7 +62,8 @@ class Health:
             for roster in self.rosters.values():
                 lifetime = _REPORTS_TO_LIVE * self._every if self._started and self._bus.connected else None
                 await roster.report(lifetime, health.dead_letters)
-        if health.lost:
-            await add_losses(self._store, health.lost)
-            health.lost.clear()
+            if lost := health.lost.copy():
+                await add_losses(self._store, lost)
+                # More may have been lost during the write.
+                health.lost -= lost
         return self._every.total_seconds()

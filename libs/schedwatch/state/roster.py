@@ -97,5 +97,8 @@ async def read_losses(store: Store) -> list[Loss]:
 
 
 async def add_losses(store: Store, lost: Mapping[str, int]) -> None:
-    losses = await read_losses(store) + [Loss(datetime.now(UTC), topic, count) for topic, count in lost.items()]
-    await save(store, {keys.LOSSES: Losses(losses=losses[-10:])}, expect={})
+    new = [Loss(datetime.now(UTC), topic, count) for topic, count in lost.items()]
+    while True:
+        listed, as_read = await fetch_for_update(store, keys.LOSSES, Losses)
+        if await save(store, {keys.LOSSES: Losses(losses=[*(listed or Losses()).losses, *new][-10:])}, as_read):
+            return
