@@ -20,7 +20,7 @@ from schedwatch.model.snapshot import ClusterState, Snapshot
 from schedwatch.model.typed_names import no_such
 from schedwatch.query.answer import Detailed
 from schedwatch.query.decisions import Explanation, margin_of
-from schedwatch.query.incidents import IncidentList, OpenIncident, as_incident, list_incidents
+from schedwatch.query.incidents import IncidentList, OpenIncident, list_incidents
 from schedwatch.query.jobs import NotWaiting, PendingList, PendingScope, Waiting, explain_job, find_job, list_pending
 from schedwatch.query.nodes import (
     BucketList,
@@ -125,9 +125,11 @@ class Cluster:
             return list_incidents(self.name, self.judged_incidents, self.judged_at)
         at = self.at or self.now
         snapshot = Snapshot(cluster=self.name, at=at, error=self.error, state=None if self.error else self.state)
-        return list_incidents(
-            None, [as_incident(each, at) for each in situations_now(snapshot, self.rules.tunings)], at
-        )
+        found = [
+            Incident(opened_at=at, situation=each, seen_at=at, peak=each.count, severity=each.severity)
+            for each in situations_now(snapshot, self.rules.tunings)
+        ]
+        return list_incidents(None, found, at)
 
     def header(self) -> ClusterHeader:
         return ClusterHeader(self.name, self.at, self.last_poll is not None, self.error, self.visibility)

@@ -1,7 +1,7 @@
 """Clusters in brief, as the dashboard lists them."""
 
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from schedwatch.model.snapshot import ClusterState, Usage
 from schedwatch.query.answer import Detailed
 from schedwatch.query.cluster import Cluster
 from schedwatch.query.incidents import OpenIncident
-from schedwatch.state.snapshots import TREND_SPAN, TREND_STEP, Trend, TrendPoint
+from schedwatch.state.snapshots import TrendPoint
 
 
 class ClusterBrief(Struct):
@@ -43,16 +43,8 @@ class Fleet(Struct):
     clusters: list[ClusterBrief]
 
 
-class RecentTrend(Struct):
-    """A cluster's trend up to its present figures, with a point for each `step` of at most `span`."""
-
-    points: list[TrendPoint]
-    step: timedelta = TREND_STEP
-    span: timedelta = TREND_SPAN
-
-
-class ClusterTrend(Detailed[RecentTrend | None]):
-    """A cluster's figures, and the stored points that led to them."""
+class ClusterTrend(Detailed[list[TrendPoint]]):
+    """A cluster's figures, and the stored points that led to them. Its detail is the points up to the present."""
 
     snapshot: ClusterState | None
     trend: list[TrendPoint]
@@ -83,8 +75,3 @@ def list_fleet(clusters: Iterable[Cluster]) -> Fleet:
         return -rank, -len(brief.incidents), brief.cluster
 
     return Fleet(sorted(map(brief_of, clusters), key=worst_first))
-
-
-def trend_of(cluster: Cluster, stored: Trend) -> ClusterTrend:
-    recent = RecentTrend(stored.extended(cluster.at, cluster.state).points) if cluster.at and cluster.state else None
-    return ClusterTrend(cluster.state, stored.points).with_detail(recent)

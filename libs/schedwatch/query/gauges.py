@@ -10,6 +10,7 @@ from schedwatch.analysis.visibility import Extent
 from schedwatch.model.errors import OutageError
 from schedwatch.model.severity import RANK
 from schedwatch.query.query import Query
+from schedwatch.state.reading import read_queued
 
 
 async def fleet_gauges(query: Query) -> bytes:
@@ -49,7 +50,7 @@ async def fleet_gauges(query: Query) -> bytes:
                 for resource in state.resources.keys() & {"cpu", "gpu", "memory"}:
                     capacity.labels(name, resource).set(state.resources[resource].total)
                     allocated.labels(name, resource).set(state.resources[resource].allocated)
-        for receiver, count in (await query.queued_notices()).items():
+        for receiver, count in (await read_queued(query.store, query.receivers)).items():
             queued.labels(receiver).set(count)
     for name, found in extents.items():
         for extent in get_args(Extent):

@@ -8,7 +8,6 @@ from msgspec import Struct, UnsetType, field
 
 from schedwatch.alerting.lifecycle import Incident, IncidentState
 from schedwatch.alerting.routing import NoticeSummary
-from schedwatch.alerting.scenario import Situation
 from schedwatch.alerting.wording import incident_id
 from schedwatch.model.notice import Notice
 from schedwatch.model.severity import RANK, Severity
@@ -80,8 +79,3 @@ def list_incidents(cluster: str | None, incidents: Sequence[Incident], judged_at
         for each in sorted(incidents, key=lambda each: (-RANK[_severity(each)], each.opened_at))
     ]
     return IncidentList(listed).with_detail(judged_at)
-
-
-def as_incident(found: Situation, at: datetime) -> Incident:
-    """For what a single observation shows."""
-    return Incident(opened_at=at, situation=found, seen_at=at, peak=found.count, severity=found.severity)

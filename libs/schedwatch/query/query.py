@@ -13,7 +13,7 @@ from schedwatch.model.observation import Observation
 from schedwatch.model.privacy import Privacy
 from schedwatch.query.analysis_cache import AnalysisCache
 from schedwatch.query.cluster import Cluster, evidence_of
-from schedwatch.query.fleet import ClusterTrend, Fleet, list_fleet, trend_of
+from schedwatch.query.fleet import ClusterTrend, Fleet, list_fleet
 from schedwatch.query.incidents import IncidentTimeline, TimelineEntry
 from schedwatch.query.own_status import OwnStatus, read_own_status
 from schedwatch.query.polling import poll_once
@@ -44,7 +44,6 @@ class Query:
     ) -> None:
         """`clusters` and `frozen_at` stand in for the configured clusters and the clock, for the demo."""
         self.config, self._store, self._may_poll, self.warn, self.frozen_at = config, store, may_poll, warn, frozen_at
-        self._hides_jobs = {each.name: each.hides_jobs for each in config.select()}
         self.names = clusters or [each.name for each in config.select()]
         self.receivers = [receiver.name for receiver in config.receivers_or_terminal()]
         self._analyses = AnalysisCache(config)
@@ -138,7 +137,9 @@ class Query:
         return list_fleet(await self.overview(self.names))
 
     async def trend(self, cluster: Cluster) -> ClusterTrend:
-        return trend_of(cluster, await reading.read_trend(self.store, cluster.name))
+        stored = await reading.read_trend(self.store, cluster.name)
+        points = stored.extended(cluster.at, cluster.state).points if cluster.at and cluster.state else []
+        return ClusterTrend(cluster.state, stored.points).with_detail(points)
 
     async def incident(self, incident: str) -> tuple[IncidentTimeline, Cluster | None] | None:
         """With its cluster, unless it is about schedwatch itself. None if it is not announced yet, or long over."""
@@ -162,15 +163,13 @@ class Query:
             return OwnStatus(services={}, receivers=[])
         return await read_own_status(self._store, services, self.receivers if receivers is None else receivers)
 
-    async def queued_notices(self) -> dict[str, int]:
-        return await reading.read_queued(self.store, self.receivers)
-
     async def hides_jobs(self) -> bool:
         """Whether the store holds jobs that a scheduler hides from ordinary users."""
-        if any(self._hides_jobs.values()):
+        configured = [each for each in self.config.select() if each.name in self.names]
+        if any(each.hides_jobs for each in configured):
             return True
         # Where the configuration cannot tell, the cluster's reader has stored the answer.
-        asked = [name for name, hides in self._hides_jobs.items() if hides is None]
+        asked = [each.name for each in configured if each.hides_jobs is None]
         known = await reading.read_privacy(self.store, asked)
         if unknown := [name for name in asked if name not in known]:
             # A cluster that has never been seen has nothing to hide. One that an earlier release saw may have.

@@ -38,21 +38,17 @@ def in_brief(state: ClusterState) -> str:
 
 def describe_visibility(seen: Visibility) -> str:
     """Empty for a cluster that is seen whole."""
+    if not seen.cause:
+        return ""
     since = f" since {words.moment(seen.since)}" if seen.since else ""
-    return (
-        f"{'Seen in part' if seen.extent == 'partial' else 'Not seen'}{since}: {seen.summary}. {seen.why}"
-        if seen.cause
-        else ""
-    )
+    return f"{'Seen in part' if seen.extent == 'partial' else 'Not seen'}{since}: {seen.summary}. {seen.why}"
 
 
 def _diagnostic(name: str, value: Amount) -> str:
     label = name.removesuffix("_microseconds").replace("_", " ")
-    return (
-        f"{label} {words.number(value / 1000)} ms"
-        if name.endswith("_microseconds")
-        else f"{label} {words.number(value)}"
-    )
+    if name.endswith("_microseconds"):
+        return f"{label} {words.number(value / 1000)} ms"
+    return f"{label} {words.number(value)}"
 
 
 def cluster_facts(state: ClusterState) -> Facts:

@@ -17,7 +17,7 @@ from schedwatch.state import keys
 from schedwatch.state.polls import LastPoll
 from schedwatch.store import Change
 from schedwatch.telemetry.endpoints import listening
-from schedwatch.web.mounting import access_of
+from schedwatch.web.access import Access
 from schedwatch.web.pages import add_dashboard
 
 
@@ -36,7 +36,7 @@ async def serve_dashboard(config: Config, observations: list[Observation], liste
         last_poll = LastPoll(at=each.at, written_at=each.at, interval_seconds=30, error=each.error)
         await store.commit(Change(put={keys.last_poll(each.cluster): msgspec.json.encode(last_poll)}))
         await bus.publish(OBSERVATIONS, each)
-    add_dashboard(app, query, access_of(config, query, process.address))
+    add_dashboard(app, query, Access(config.site, process.address, query.hides_jobs))
     async with listening(app, process.address) as url:
         print(f"\nIts dashboard, at the worst moment: {url}  (Ctrl-C ends it)", flush=True)
         await asyncio.Event().wait()

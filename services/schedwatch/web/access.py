@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
+from schedwatch.config.loading import SiteSettings
 from schedwatch.model.errors import ConfigError
-from schedwatch.model.settings import Secret
 
 _ASK_FOR_LINK = (
     "A scheduler here hides its users' jobs from each other, so this dashboard needs a token.\n"
@@ -32,23 +32,19 @@ class Access:
     """Lets a request through, or turns it away."""
 
     def __init__(
-        self,
-        listen_host: str,
-        token: Secret | None,
-        behind_proxy: bool,
-        public_url: str,
-        hides_jobs: Callable[[], Awaitable[bool]],
+        self, site: SiteSettings, address: tuple[str, int] | None, hides_jobs: Callable[[], Awaitable[bool]]
     ) -> None:
-        self._token, self._behind_proxy, self.hides_jobs = token, behind_proxy, hides_jobs
-        self._public = urlsplit(public_url)
+        self._token, self._behind_proxy, self.hides_jobs = site.web_token, site.web_behind_proxy, hides_jobs
+        self._public = urlsplit(site.public_url)
+        listen_host = address[0] if address else "127.0.0.1"
         self.problem = ""
-        if not (token or behind_proxy or _is_loopback(listen_host)):
+        if not (self._token or self._behind_proxy or _is_loopback(listen_host)):
             self.problem = (
                 f"on {listen_host} the dashboard needs web_token_env, "
                 "or web_behind_proxy = true if a proxy does the authentication"
             )
         # Stands in for web_token, if a scheduler turns out to hide jobs.
-        self.made_token = "" if token or self.problem else secrets.token_hex(24)
+        self.made_token = "" if self._token or self.problem else secrets.token_hex(24)
         self.turned_away = asyncio.Event()
 
     async def require(self, request: web.Request, *, private: bool = False) -> None:

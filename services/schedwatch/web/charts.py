@@ -7,8 +7,8 @@ from math import ceil
 
 from schedwatch.model import words
 from schedwatch.model.observation import UNHEALTHY
-from schedwatch.query.fleet import RecentTrend
 from schedwatch.query.nodes import NodeFills
+from schedwatch.state.snapshots import TREND_SPAN, TREND_STEP, TrendPoint
 
 _MAX_CELLS = 1500
 _SHADES = 4
@@ -52,17 +52,17 @@ class TrendLine:
     path: str
 
 
-def trend_lines(trend: RecentTrend) -> tuple[list[TrendLine], timedelta]:
+def trend_lines(points: Sequence[TrendPoint]) -> tuple[list[TrendLine], timedelta]:
     """The lines, and the time that they span: a day, once there is that much."""
-    points, end = trend.points, trend.points[-1].at
-    span = min(trend.span, max(end - points[0].at, timedelta(hours=1)))
+    end = points[-1].at
+    span = min(TREND_SPAN, max(end - points[0].at, timedelta(hours=1)))
 
     def line(title: str, values: Sequence[float], *, share: bool = False) -> TrendLine:
         top, steps, previous = max(*values, 1), [], None
         for point, figure in zip(points, values, strict=True):
             x, y = WIDTH * (1 - (end - point.at) / span), HEIGHT * (1 - figure / top)
             # A gap in the data is a gap in the line.
-            joined = previous is not None and point.at - previous < 2 * trend.step
+            joined = previous is not None and point.at - previous < 2 * TREND_STEP
             steps.append(f"L{x:.0f} {y:.0f}" if joined else f"M{x:.0f} {y:.0f}h0")
             previous = point.at
         show: Callable[[float], str] = "{:.0%}".format if share else words.number

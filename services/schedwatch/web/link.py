@@ -3,6 +3,7 @@
 Not through the log or a redirected output: under systemd both are the journal, which others read.
 """
 
+import asyncio
 import os
 import socket
 import sys
@@ -13,10 +14,33 @@ from urllib.parse import urlsplit
 
 import structlog
 
+from schedwatch.telemetry.loops import retry
+from schedwatch.web.access import Access
+
 log = structlog.get_logger()
 
+_LONGEST_REST_SECONDS = 10
 
-def share_link(url: str, token: str, folder: Path) -> Path | None:
+
+async def share_link(access: Access, url: str, folder: Path) -> None:
+    """From when the token is first needed, which perhaps only a poll can tell, until we stop."""
+    rest = 0.1
+    while not await retry("dashboard", access.hides_jobs):
+        # A request that is turned away need not wait for the next round.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(rest):
+                await access.turned_away.wait()
+                break
+        rest = min(rest * 1.2, _LONGEST_REST_SECONDS)
+    file = _print_and_keep(url, access.made_token, folder)
+    try:
+        await asyncio.Event().wait()
+    finally:
+        if file:
+            file.unlink(missing_ok=True)
+
+
+def _print_and_keep(url: str, token: str, folder: Path) -> Path | None:
     """Gives the file that holds it, if one could be written."""
     link = f"{url}/?token={token}"
     if terminal := next((stream for stream in (sys.stderr, sys.stdout) if stream.isatty()), None):

@@ -1,18 +1,49 @@
 """Serves the dashboard and its API from the store. It publishes nothing, and needs no NATS."""
 
-from functools import partial
+import asyncio
+
+import structlog
+from aiohttp import web
 
 from schedwatch.bus import OBSERVATIONS
 from schedwatch.bus.local import LocalBus
+from schedwatch.model.errors import ConfigError
 from schedwatch.query.query import Query
 from schedwatch.runtime.process import Process
-from schedwatch.web.mounting import announce, mount_dashboard
+from schedwatch.web.access import Access
+from schedwatch.web.link import share_link
+
+log = structlog.get_logger()
 
 
 def start(process: Process) -> None:
+    # Imported here, so that a process without the dashboard need not load Jinja.
+    from schedwatch.web.pages import add_dashboard
+
     query = Query(process.config, process.store)
-    # Where ingest runs in this process, its observations need not be read back from the store.
     if isinstance(process.bus, LocalBus):
         process.bus.subscribe(OBSERVATIONS, "web", query.offer)
-    mount_dashboard(process.app, process.config, query, process.address, alone=len(process.services) == 1)
-    process.on_listening.append(partial(announce, process.app))
+    access = Access(process.config.site, process.address, query.hides_jobs)
+    # With no other service, the process has no use if the dashboard is closed.
+    if access.problem and len(process.services) == 1:
+        raise ConfigError(access.problem)
+    if access.problem:
+        log.warning("the dashboard is closed", why=access.problem)
+    add_dashboard(process.app, query, access)
+    if access.made_token:
+        _share_link_while_listening(process, access)
+
+
+def _share_link_while_listening(process: Process, access: Access) -> None:
+    sharing: list[asyncio.Task[None]] = []
+
+    async def start_sharing(url: str) -> None:
+        sharing.append(asyncio.create_task(share_link(access, url, process.config.state_dir)))
+
+    async def stop_sharing(_: web.Application) -> None:
+        for task in sharing:
+            task.cancel()
+        await asyncio.gather(*sharing, return_exceptions=True)
+
+    process.on_listening.append(start_sharing)
+    process.app.on_cleanup.append(stop_sharing)

@@ -50,7 +50,7 @@ async def _cluster(query: Query, name: str, *, observed: bool = False) -> Cluste
 async def cluster(query: Query, cluster: str) -> View:
     found = await _cluster(query, cluster)
     trend, context = await query.trend(found), dict[str, Any]()
-    if found.state and trend.detail:
+    if found.state:
         context["facts"] = cluster_facts(found.state)
         context["lines"], context["span"] = charts.trend_lines(trend.detail)
     if found.analysis:

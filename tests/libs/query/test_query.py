@@ -3,12 +3,13 @@
 import asyncio
 import json
 from contextlib import aclosing
+from unittest.mock import AsyncMock, Mock
 
 import msgspec
 import pytest
 
 from schedwatch.config.loading import load_config
-from schedwatch.model.errors import SchedwatchError
+from schedwatch.model.errors import OutageError, SchedwatchError
 from schedwatch.query.cluster import Cluster
 from schedwatch.query.lookup import Lookup
 from schedwatch.query.query import Query
@@ -92,3 +93,18 @@ def test_names_that_are_missing_are_named_and_the_rest_are_answered(polled):
     assert [job["id"] for job in encoded(answers.as_json())["clusters"][0]["jobs"]] == ["1"]
     with pytest.raises(SchedwatchError, match=r"no queue normall on alpha; did you mean normal\?"):
         Lookup([polled], warnings.append).queues(["normall"])
+
+
+async def test_with_the_store_away_a_command_polls_and_a_server_does_not(config):
+    away, warnings = Mock(get=AsyncMock(side_effect=OutageError("it is away"))), []
+    found = await Query(config, away, may_poll=True, warn=warnings.append).cluster("alpha")
+    assert (found.stale, found.header().watched, sorted(found.node_names())) == (False, False, ["n1", "n2"])
+    assert warnings == ["the store cannot be read, so this is from one poll: it is away"]
+    with pytest.raises(OutageError):
+        await Query(config, away).cluster("alpha")
+
+
+async def test_only_the_clusters_that_are_shown_can_make_jobs_private():
+    config = configure(watching.cluster_table("yunikorn", "http://127.0.0.1:1"))
+    assert await Query(config, scratch_store()).hides_jobs()
+    assert not await Query(config, scratch_store(), clusters=["recorded"]).hides_jobs()

@@ -153,6 +153,8 @@ def test_what_an_earlier_release_stored_of_a_slurm_cluster_may_be_private():
     ],
 )
 def test_a_proxy_vouches_for_private_jobs_only_from_another_machine(peer, ours, private, admitted):
+    site = configure('web_behind_proxy = true\npublic_url = "https://watch.example"').site
+
     async def hiding():
         return private
 
@@ -160,7 +162,7 @@ def test_a_proxy_vouches_for_private_jobs_only_from_another_machine(peer, ours, 
         transport = Mock(get_extra_info={"peername": (peer, 1), "sockname": (ours, 2)}.get)
         request = make_mocked_request("GET", "/", {"Host": "watch.example"}, transport=transport)
         try:
-            await Access("0.0.0.0", None, True, "https://watch.example", hiding).require(request)
+            await Access(site, ("0.0.0.0", 80), hiding).require(request)
         except web.HTTPUnauthorized:
             return False
         return True
