@@ -105,6 +105,6 @@ async def test_with_the_store_away_a_command_polls_and_a_server_does_not(config)
 
 
 async def test_only_the_clusters_that_are_shown_can_make_jobs_private():
-    config = configure(watching.cluster_table("yunikorn", "http://127.0.0.1:1"))
+    config = configure('[[cluster]]\nname = "c"\nscheduler = "yunikorn"\nurl = "http://127.0.0.1:1"')
     assert await Query(config, scratch_store()).hides_jobs()
     assert not await Query(config, scratch_store(), clusters=["recorded"]).hides_jobs()
