@@ -1,4 +1,4 @@
-"""Prints one look at a made-up cluster as a feed line. Swap the made-up parts for your scheduler's."""
+"""Prints one observation of a made-up cluster as a feed line. Swap the made-up parts for your scheduler's."""
 
 import json
 from datetime import UTC, datetime, timedelta

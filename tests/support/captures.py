@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from schedwatch.alerting.judge import situations_now
+from schedwatch.alerting.judgement import situations_now
 from schedwatch.analysis.snapshot import build_snapshot
 from schedwatch.query.polling import poll_once
 from schedwatch.schedulers.slurm.settings import SlurmSettings
@@ -75,7 +75,7 @@ def read_as_captured(folder):
 def judged(observation, toml=""):
     rules = configure(toml).default_rules
     snapshot = build_snapshot(observation, rules.snapshot)
-    return snapshot.state, {(found.scenario, found.scope): found for found in situations_now(snapshot, rules.tunings)}
+    return snapshot.state, {(found.scenario, found.scope): found for found in situations_now(snapshot, rules.scenarios)}
 
 
 def assert_gives_its_figures(folder):

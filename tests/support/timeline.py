@@ -5,7 +5,7 @@ from collections import Counter
 import msgspec
 from msgspec.structs import replace
 
-from schedwatch.alerting.judge import ClusterRecord, judge, situations_now
+from schedwatch.alerting.judgement import ClusterRecord, judge, situations_now
 from schedwatch.model.hostlist import expand
 from schedwatch.model.snapshot import (
     ClusterState,
@@ -73,7 +73,7 @@ class Timeline:
         self.configure(toml)
 
     def configure(self, toml):
-        self.settings = configure(f"[detect.{self.scenario}]\n{toml}").rules_of("alpha").tunings
+        self.settings = configure(f"[detect.{self.scenario}]\n{toml}").rules_of("alpha").scenarios
 
     def poll(self, *minutes, **fields):
         """Polls a cluster that is healthy but for `fields` at each of these minutes, and returns the notices."""

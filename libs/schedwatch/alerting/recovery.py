@@ -1,6 +1,6 @@
 """Brings a record that was restored from a backup, or lost, up to the notices that have gone out since."""
 
-from schedwatch.alerting.judge import ClusterRecord
+from schedwatch.alerting.judgement import ClusterRecord
 from schedwatch.alerting.lifecycle import Incident, LastNotice, Lifecycle
 from schedwatch.alerting.scenario import Situation
 from schedwatch.alerting.wording import abandon

@@ -52,7 +52,7 @@ class Visibility(Struct, frozen=True):
     why: str = ""
 
 
-def visibility(
+def assess_visibility(
     evidence: Evidence | None,
     unseen_since: datetime | None = None,
     *,

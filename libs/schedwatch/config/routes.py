@@ -63,11 +63,11 @@ def own_routes(config: Config) -> Routes:
 
 
 def _routes(config: Config, cluster: str, receivers: list[ReceiverSettings], scenarios: list[str]) -> Routes:
-    tunings = config.rules_of(cluster).tunings
+    scenarios = config.rules_of(cluster).scenarios
     return {
         name: [each for each in receivers if _takes(each, name)]
         for name in scenarios
-        if any(settings.enabled for settings in (tunings[name].cluster, *tunings[name].queues.values()))
+        if any(settings.enabled for settings in (scenarios[name].cluster, *scenarios[name].queues.values()))
     }
 
 

@@ -21,21 +21,21 @@ def resolve_rules(layers: Sequence[Layer]) -> Rules:
     """Later layers win. Within one, a queue's table beats its scenario's, which beats the common keys."""
     for where, table in layers:
         require_known_keys(table, [*_COMMON_KEYS, *ALL_SCENARIOS], where)
-    tunings = {name: _tuning(scenario, layers) for name, scenario in ALL_SCENARIOS.items()}
-    stalls, health = tunings["pend_stall"], tunings["worker_health"].cluster
+    scenarios = {name: _scenario_settings(scenario, layers) for name, scenario in ALL_SCENARIOS.items()}
+    stalls, health = scenarios["pend_stall"], scenarios["worker_health"].cluster
     snapshot = SnapshotSettings(
         stall_after=stalls.cluster.after,
         stall_after_by_queue={queue: settings.after for queue, settings in stalls.queues.items()},
         expected_waits=stalls.cluster.expected_waits,
         top=stalls.cluster.top,
-        exit_window=tunings["exit_burst"].cluster.window,
+        exit_window=scenarios["exit_burst"].cluster.window,
         expected_reasons=health.expected_reasons,
         known_after=health.known_after,
     )
-    return Rules(snapshot, tunings)
+    return Rules(snapshot, scenarios)
 
 
-def _tuning(scenario: Scenario[Any], layers: Sequence[Layer]) -> ScopedSettings[Any]:
+def _scenario_settings(scenario: Scenario[Any], layers: Sequence[Layer]) -> ScopedSettings[Any]:
     def read(table: Table, where: str) -> Any:
         return read_table(table, scenario.settings, where, Path(), also=["queue"] if scenario.per_queue else [])
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import structlog
 
-from schedwatch.alerting.judge import ClusterRecord, SettingsByScenario, judge_self
+from schedwatch.alerting.judgement import ClusterRecord, SettingsByScenario, judge_self
 from schedwatch.alerting.routing import recipients
 from schedwatch.alerting.scenarios.self_health import FailingReceiver, SelfReport
 from schedwatch.bus import NOTICES, Bus

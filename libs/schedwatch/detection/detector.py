@@ -4,7 +4,7 @@ from datetime import datetime
 import msgspec
 import structlog
 
-from schedwatch.alerting.judge import ClusterRecord, Judgement, SettingsByScenario, judge, retire
+from schedwatch.alerting.judgement import ClusterRecord, Judgement, SettingsByScenario, judge, retire
 from schedwatch.analysis.visibility import Evidence
 from schedwatch.bus import Bus
 from schedwatch.model.snapshot import Snapshot

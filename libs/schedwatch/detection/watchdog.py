@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import structlog
 
-from schedwatch.alerting.judge import ClusterRecord
+from schedwatch.alerting.judgement import ClusterRecord
 from schedwatch.analysis.visibility import NOT_JUDGED
 from schedwatch.bus import OBSERVATIONS, Bus
 from schedwatch.detection.detector import Detector

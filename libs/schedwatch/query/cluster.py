@@ -9,11 +9,11 @@ from typing import Self
 
 from msgspec import Struct
 
-from schedwatch.alerting.judge import Decision, situations_now
+from schedwatch.alerting.judgement import Decision, situations_now
 from schedwatch.alerting.lifecycle import Incident
 from schedwatch.analysis.analysis import Analysis
 from schedwatch.analysis.snapshot import summarise
-from schedwatch.analysis.visibility import Evidence, Visibility, visibility
+from schedwatch.analysis.visibility import Evidence, Visibility, assess_visibility
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.observation import Job, Node, Observation
 from schedwatch.model.snapshot import ClusterState, Snapshot
@@ -83,7 +83,7 @@ class Cluster:
             name=result.cluster,
             rules=rules,
             now=result.at,
-            visibility=visibility(evidence_of(analysis, result.error, result.at)),
+            visibility=assess_visibility(evidence_of(analysis, result.error, result.at)),
             error=result.error,
             analysis=analysis,
             judged_at=result.at,
@@ -127,7 +127,7 @@ class Cluster:
         snapshot = Snapshot(cluster=self.name, at=at, error=self.error, state=None if self.error else self.state)
         found = [
             Incident(opened_at=at, situation=each, seen_at=at, peak=each.count, severity=each.severity)
-            for each in situations_now(snapshot, self.rules.tunings)
+            for each in situations_now(snapshot, self.rules.scenarios)
         ]
         return list_incidents(None, found, at)
 
@@ -182,7 +182,7 @@ class Cluster:
 
     def explain(self, decision: Decision) -> Explanation:
         by_scope = {(each.situation.scenario, each.situation.scope): each for each in self.judged_incidents}
-        settings = self.rules.tunings[decision.scenario].of(decision.scope)
+        settings = self.rules.scenarios[decision.scenario].of(decision.scope)
         margin = None if self.error else margin_of(decision, self._analysed)
         return Explanation(decision, by_scope.get((decision.scenario, decision.scope)), settings, margin)
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from schedwatch.alerting.judge import Decision
+from schedwatch.alerting.judgement import Decision
 from schedwatch.alerting.lifecycle import Incident
 from schedwatch.alerting.scenario import ScenarioSettings
 from schedwatch.analysis.analysis import Analysis

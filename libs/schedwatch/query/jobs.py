@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import UNSET, Struct, UnsetType
 
-from schedwatch.alerting.next_step import next_step
+from schedwatch.alerting.advice import next_step
 from schedwatch.analysis.analysis import Analysis
 from schedwatch.model.arrays import fold_tasks, id_order
 from schedwatch.model.hostlist import fold

@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec import Struct, convert
 
-from schedwatch.alerting.judge import situations_now
+from schedwatch.alerting.judgement import situations_now
 from schedwatch.analysis.snapshot import build_snapshot
-from schedwatch.analysis.visibility import Evidence, Visibility, visibility
+from schedwatch.analysis.visibility import Evidence, Visibility, assess_visibility
 from schedwatch.config.loading import Config
 from schedwatch.model.observation import Observation
 from schedwatch.model.severity import RANK, Severity
@@ -57,6 +57,6 @@ async def poll_once(clusters: Sequence[ClusterSettings]) -> list[Observation]:
 def check_observation(observation: Observation, config: Config) -> ClusterCheck:
     rules = config.rules_of(observation.cluster)
     snapshot = build_snapshot(observation, rules.snapshot)
-    situations = sorted(situations_now(snapshot, rules.tunings), key=lambda found: -RANK[found.severity])
-    seen, findings = visibility(Evidence.of(snapshot)), convert(situations, list[Finding], from_attributes=True)
+    situations = sorted(situations_now(snapshot, rules.scenarios), key=lambda found: -RANK[found.severity])
+    seen, findings = assess_visibility(Evidence.of(snapshot)), convert(situations, list[Finding], from_attributes=True)
     return ClusterCheck(snapshot.cluster, snapshot.at, snapshot.error, seen, snapshot.state, findings)

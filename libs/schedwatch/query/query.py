@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from schedwatch.alerting.scenarios import self_health
 from schedwatch.analysis.analysis import Analysis
 from schedwatch.analysis.job_history import with_job_history
-from schedwatch.analysis.visibility import visibility
+from schedwatch.analysis.visibility import assess_visibility
 from schedwatch.config.loading import Config
 from schedwatch.model.errors import OutageError
 from schedwatch.model.observation import Observation
@@ -115,7 +115,7 @@ class Query:
         seen = visibility_now(last_poll, judged, now)
         if error or not judged or seen.extent != "none":
             latest = LastJudged(evidence, judged.unseen_since if judged else None) if evidence else None
-            seen = visibility_now(last_poll, latest, now) if last_poll else visibility(evidence)
+            seen = visibility_now(last_poll, latest, now) if last_poll else assess_visibility(evidence)
         return Cluster(
             name=name,
             rules=rules,

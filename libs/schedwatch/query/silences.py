@@ -120,9 +120,9 @@ async def _checked_names(query: Query, scope: SilenceScope, clusters: Sequence[s
     queues, nodes = split_names(scope.queues, known), typed_nodes(scope.nodes, known)
     missing = [name for name in queues or nodes if name not in known]
     if not seen:
-        query.warn(f"no watcher has stored a look at {listing(clusters)}, so the names are not checked")
+        query.warn(f"no watcher has stored a poll of {listing(clusters)}, so the names are not checked")
     elif missing:
-        where = f"in the last look at {listing([found.name for found in seen])}"
+        where = f"in the last poll of {listing([found.name for found in seen])}"
         lower_case = {name.casefold() for name in known}
         if len(seen) == len(clusters) and (mistyped := [name for name in missing if name.casefold() in lower_case]):
             raise ConfigError(no_such(what, mistyped, where, known))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from schedwatch.alerting.judge import ClusterRecord, Judgement, SettingsByScenario, judge
+from schedwatch.alerting.judgement import ClusterRecord, Judgement, SettingsByScenario, judge
 from schedwatch.analysis.job_history import with_job_history
 from schedwatch.analysis.snapshot import build_snapshot
 from schedwatch.model.observation import Observation
@@ -16,7 +16,7 @@ class Rules:
     """How one cluster is judged."""
 
     snapshot: SnapshotSettings
-    tunings: SettingsByScenario
+    scenarios: SettingsByScenario
 
 
 @dataclass(frozen=True)
@@ -47,4 +47,4 @@ class Pipeline:
         observation, rules = self.add_job_history(observation), self.rules_of(observation.cluster)
         snapshot = build_snapshot(observation, rules.snapshot)
         record = self.records.setdefault(observation.cluster, ClusterRecord())
-        return PipelineResult(observation, snapshot, judge(record, snapshot, rules.tunings))
+        return PipelineResult(observation, snapshot, judge(record, snapshot, rules.scenarios))

@@ -16,7 +16,7 @@ import msgspec
 import zstandard
 from msgspec import Struct
 
-from schedwatch.alerting.judge import ClusterRecord, Decision
+from schedwatch.alerting.judgement import ClusterRecord, Decision
 from schedwatch.alerting.lifecycle import Incident
 from schedwatch.analysis.job_history import with_job_history
 from schedwatch.feed.format import parse_line

@@ -37,14 +37,6 @@ class Table:
 Block = Heading | Facts | Table | str
 
 
-@dataclass(frozen=True)
-class Report:
-    """What a command prints: the data for `--json`, and the blocks otherwise."""
-
-    data: object
-    blocks: list[Block]
-
-
 def join_clusters(by_cluster: Mapping[str, list[Block]]) -> list[Block]:
     """Lists become one table with a column for the cluster. Anything else is headed by its cluster."""
     tables = {name: first for name, (first, *_) in by_cluster.items() if isinstance(first, Table)}

@@ -12,7 +12,7 @@ from schedwatch.report.blocks import Block, Facts, Heading
 _SENTENCES: dict[NoNoticeReason | NoticeReason, str] = {
     "absent": "No notice: the symptom is absent",
     "below_threshold": "No notice: below the threshold; the symptom is there, but has not lasted long enough",
-    "cannot_tell": "No notice: it cannot be judged at this look, so nothing opens and nothing resolves",
+    "cannot_tell": "No notice: it cannot be judged at this poll, so nothing opens and nothing resolves",
     "unwatched": "No notice: it is disabled",
     "cooling_down": "No notice: there is news, but it is cooling down",
     "unchanged": "No notice: unchanged since it was announced",

@@ -13,7 +13,7 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from schedwatch.alerting.judge import ClusterRecord, Judgement
+from schedwatch.alerting.judgement import ClusterRecord, Judgement
 from schedwatch.alerting.recovery import catch_up
 from schedwatch.alerting.scenarios import self_health
 from schedwatch.alerting.wording import restate

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
-from schedwatch.alerting.judge import ClusterRecord
+from schedwatch.alerting.judgement import ClusterRecord
 from schedwatch.alerting.routing import DeliveryState
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.observation import Observation

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from schedwatch.analysis.visibility import Evidence, Visibility, visibility
+from schedwatch.analysis.visibility import Evidence, Visibility, assess_visibility
 from schedwatch.state import keys, polls
 from schedwatch.store import Store
 from schedwatch.store.records import load
@@ -21,9 +21,9 @@ class LastJudged(Struct, frozen=True):
 
 def visibility_now(last_poll: polls.LastPoll | None, judged: LastJudged | None, now: datetime) -> Visibility:
     if judged is None:
-        return visibility(None)
+        return assess_visibility(None)
     fresh_for = last_poll.fresh_for if last_poll else timedelta()
-    return visibility(judged.evidence, judged.unseen_since, now=now, fresh_for=fresh_for)
+    return assess_visibility(judged.evidence, judged.unseen_since, now=now, fresh_for=fresh_for)
 
 
 async def read_visibility(store: Store, clusters: Sequence[str], now: datetime) -> dict[str, Visibility]:

@@ -15,7 +15,7 @@ from schedwatch.runtime.process import Process
 
 def start(process: Process) -> None:
     config, bus, store = process.config, process.bus, process.store
-    detector = Detector(bus, store, lambda name: config.rules_of(name).tunings)
+    detector = Detector(bus, store, lambda name: config.rules_of(name).scenarios)
     bus.subscribe(SNAPSHOTS, "detect", detector.handle)
     process.work.append(Watchdog(config.select(), bus, store, detector, guessed=not config.clusters).run)
     process.metrics.append(partial(fleet_gauges, Query(config, store)))

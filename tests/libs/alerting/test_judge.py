@@ -2,7 +2,7 @@
 
 import pytest
 
-from schedwatch.alerting.judge import ClusterRecord, Decision, judge, retire
+from schedwatch.alerting.judgement import ClusterRecord, Decision, judge, retire
 from schedwatch.model.snapshot import HiddenJobs
 from tests.support.timeline import Timeline, nodes, out, queue, snapshot, stall
 from tests.support.world import minute

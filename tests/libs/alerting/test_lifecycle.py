@@ -2,7 +2,7 @@
 
 import msgspec
 
-from schedwatch.alerting.judge import ClusterRecord, retire
+from schedwatch.alerting.judgement import ClusterRecord, retire
 from tests.support.world import World, brief, configure, minute, text
 
 

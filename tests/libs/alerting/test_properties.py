@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from schedwatch.alerting.judge import ClusterRecord, judge
+from schedwatch.alerting.judgement import ClusterRecord, judge
 from schedwatch.analysis.snapshot import build_snapshot
 from schedwatch.model.observation import Queue
 from tests.support.world import World
@@ -113,11 +113,11 @@ def test_the_order_of_records_changes_no_snapshot(history, seed):
 
 @given(histories, st.integers())
 def test_repeats_late_snapshots_and_restarts_change_nothing(history, seed):
-    rng, tunings = random.Random(seed), World().pipeline.rules_of("alpha").tunings
+    rng, scenarios = random.Random(seed), World().pipeline.rules_of("alpha").scenarios
     record, seen, notices = ClusterRecord(), [], []
     for snapshot in snapshots(history):
         seen.append(snapshot)
         for delivered in (snapshot, rng.choice(seen)):
             record = msgspec.json.decode(msgspec.json.encode(record), type=ClusterRecord)
-            notices += judge(record, delivered, tunings).notices
+            notices += judge(record, delivered, scenarios).notices
     assert msgspec.json.encode(notices) == msgspec.json.encode(lived(history).notices)

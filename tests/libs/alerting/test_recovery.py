@@ -4,7 +4,7 @@ import copy
 
 from msgspec.structs import replace
 
-from schedwatch.alerting.judge import ClusterRecord
+from schedwatch.alerting.judgement import ClusterRecord
 from schedwatch.alerting.recovery import catch_up
 from schedwatch.alerting.wording import restate
 from tests.support.timeline import Timeline, nodes, out, queue, stall

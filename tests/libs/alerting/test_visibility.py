@@ -6,11 +6,11 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from schedwatch.alerting.judge import ClusterRecord, judge, judge_self
+from schedwatch.alerting.judgement import ClusterRecord, judge, judge_self
 from schedwatch.alerting.recovery import catch_up
 from schedwatch.alerting.scenarios.self_health import SelfReport
 from schedwatch.analysis.snapshot import build_snapshot
-from schedwatch.analysis.visibility import Evidence, visibility
+from schedwatch.analysis.visibility import Evidence, assess_visibility
 from schedwatch.bus import SNAPSHOTS
 from schedwatch.model.snapshot import HiddenJobs
 from schedwatch.state.polls import LastPoll, next_position
@@ -44,7 +44,7 @@ def stall():
     ],
 )
 def test_how_far_a_cluster_is_seen(fields, age, expected):
-    seen = visibility(Evidence(at=minute(0), **fields), now=minute(age), fresh_for=timedelta(minutes=2))
+    seen = assess_visibility(Evidence(at=minute(0), **fields), now=minute(age), fresh_for=timedelta(minutes=2))
     assert (seen.extent, seen.cause, seen.since) == (*expected, minute(0) if seen.cause else None)
 
 
@@ -174,7 +174,7 @@ class Watcher:
             self._stamp = LastPoll(at=at, clock_steps=steps, written_at=at, interval_seconds=60)
             snapshot = build_snapshot(replace(self.world.observation(), at=at, clock_steps=steps), rules.snapshot)
             self._record = msgspec.json.decode(msgspec.json.encode(self._record), type=ClusterRecord)
-            notices += judge(self._record, snapshot, rules.tunings).notices
+            notices += judge(self._record, snapshot, rules.scenarios).notices
             self.world.now += 1
         return notices
 
@@ -242,7 +242,7 @@ def test_an_incident_that_is_taken_back_knows_its_nodes(state):
 
 
 def test_our_own_downtime_does_not_count_toward_a_missing_service():
-    record, tunings = ClusterRecord(), World().pipeline.rules_of("alpha").tunings
+    record, scenarios = ClusterRecord(), World().pipeline.rules_of("alpha").scenarios
     report = SelfReport(missing_services=["ingest"])
     times = [minute(0), *(minute(60) + timedelta(seconds=5 * step) for step in range(6))]
-    assert [len(judge_self(record, report, tunings, at).notices) for at in times] == [0, 0, 0, 0, 0, 1, 0]
+    assert [len(judge_self(record, report, scenarios, at).notices) for at in times] == [0, 0, 0, 0, 0, 1, 0]

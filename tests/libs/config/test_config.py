@@ -77,8 +77,8 @@ def test_the_narrowest_setting_wins():
         300,
     ]
     assert others.snapshot.stall_threshold("debug") == timedelta(hours=2)
-    assert own.tunings["pend_stall"].of("gpu").cooldown == timedelta(minutes=2)
-    assert others.tunings["util_skew"].cluster.cooldown == timedelta(minutes=1)
+    assert own.scenarios["pend_stall"].of("gpu").cooldown == timedelta(minutes=2)
+    assert others.scenarios["util_skew"].cluster.cooldown == timedelta(minutes=1)
 
 
 def test_a_file_from_windows_reads_the_same_and_its_paths_are_its_own(write, tmp_path):

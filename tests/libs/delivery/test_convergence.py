@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 from msgspec.structs import replace
 
-from schedwatch.alerting.judge import ClusterRecord
+from schedwatch.alerting.judgement import ClusterRecord
 from schedwatch.alerting.silences import Silence
 from schedwatch.alerting.wording import incident_id
 from schedwatch.analysis.snapshot import build_snapshot
@@ -122,7 +122,7 @@ class Convergence(RuleBasedStateMachine):
             self.set_bus(True)
             self.reconcile()
         self.active = [self.receivers[slot] for slot in sorted(self.configured)]
-        self.detect = Detector(self.bus, self.store, lambda name: self.worlds[name].pipeline.rules_of(name).tunings)
+        self.detect = Detector(self.bus, self.store, lambda name: self.worlds[name].pipeline.rules_of(name).scenarios)
         self.notify = Notifier(self.active, Site(), self.bus, self.store)
         self.routes = self.do(self.notify.routes())
 

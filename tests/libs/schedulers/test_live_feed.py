@@ -42,7 +42,7 @@ async def store(tmp_path):
 
 
 class Follower:
-    """Polls a feed and stores its looks as ingest does. `skew` is the error of our clock, in seconds."""
+    """Polls a feed and stores its observations as ingest does. `skew` is the error of our clock, in seconds."""
 
     def __init__(self, store, keys):
         (self.cluster,) = configure(feed_toml(**keys)).clusters
@@ -54,7 +54,7 @@ class Follower:
         )
 
     async def __call__(self):
-        """The last look, the error of a failed poll, or None."""
+        """The last observation, the error of a failed poll, or None."""
         at = datetime.now(UTC) + timedelta(seconds=self.skew)
         try:
             looks = await self.source.read("beta", at)

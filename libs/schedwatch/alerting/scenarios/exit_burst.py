@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from schedwatch.alerting.next_step import next_step
+from schedwatch.alerting.advice import next_step
 from schedwatch.alerting.scenario import ClusterScenario, Findings, ScenarioInput, ScenarioSettings, Situation
 from schedwatch.model import words
 from schedwatch.model.settings import Duration

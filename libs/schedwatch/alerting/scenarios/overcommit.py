@@ -2,7 +2,7 @@
 
 import msgspec
 
-from schedwatch.alerting.next_step import next_step
+from schedwatch.alerting.advice import next_step
 from schedwatch.alerting.scenario import ClusterScenario, Findings, ScenarioInput, ScenarioSettings, Situation
 from schedwatch.alerting.timers import Timers
 from schedwatch.model.hashing import set_digest

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import msgspec
 
-from schedwatch.alerting.next_step import next_step
+from schedwatch.alerting.advice import next_step
 from schedwatch.alerting.scenario import ClusterScenario, Findings, ScenarioInput, ScenarioSettings, Situation
 from schedwatch.alerting.timers import Timers
 from schedwatch.model.settings import Duration

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import msgspec
 from msgspec import Struct
 
-from schedwatch.alerting.next_step import next_step
+from schedwatch.alerting.advice import next_step
 from schedwatch.alerting.scenario import ClusterScenario, Findings, ScenarioInput, ScenarioSettings, Situation
 from schedwatch.alerting.timers import Timers
 from schedwatch.model import words

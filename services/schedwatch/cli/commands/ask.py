@@ -15,7 +15,7 @@ def check(url: p.Url = None, /, *, cluster: p.Cluster = None, json: p.Json = Fal
 
     Exit status: 0 fine, 1 warning, 2 critical, 3 cannot see.
 
-    Example: schedwatch check http://slurm.example.org:6820
+    Example: schedwatch check http://head.example.org:6820
 
     Args:
         url: Default: the configured clusters, or the scheduler on PATH.

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from schedwatch.alerting.judge import ClusterRecord, judge_self
+from schedwatch.alerting.judgement import ClusterRecord, judge_self
 from schedwatch.alerting.scenarios.self_health import FailingReceiver, SelfReport
 from tests.support.timeline import Timeline, shown
 from tests.support.world import START, minute

@@ -12,7 +12,7 @@ from schedwatch.alerting.scenario import Findings, ScenarioInput, ScenarioSettin
 from schedwatch.alerting.scenarios import SCENARIOS, self_health
 from schedwatch.alerting.timers import Timers, not_after
 from schedwatch.alerting.wording import write_notice
-from schedwatch.analysis.visibility import Evidence, visibility
+from schedwatch.analysis.visibility import Evidence, assess_visibility
 from schedwatch.model.notice import Notice
 from schedwatch.model.snapshot import ClusterState, Snapshot
 
@@ -74,7 +74,7 @@ def judge(record: ClusterRecord, snapshot: Snapshot, settings: SettingsByScenari
         if not isinstance(memory := record.memories.get(name, {}), scenario.memory):
             record.memories[name] = msgspec.convert(memory, scenario.memory, str_keys=True)
     _move_clock(record, snapshot.at)
-    seen = visibility(Evidence.of(snapshot), record.unseen_since)
+    seen = assess_visibility(Evidence.of(snapshot), record.unseen_since)
     for name, scenario in SCENARIOS.items():
         inputs = ScenarioInput(snapshot, seen, settings[name], record.seen_at, _nodes_from_notice(record, name))
         findings = scenario.find(inputs, record.memories[name])
@@ -125,7 +125,7 @@ def retire(record: ClusterRecord, cluster: str, at: datetime) -> Judgement:
 
 def situations_now(snapshot: Snapshot, settings: SettingsByScenario) -> list[Situation]:
     """What one snapshot shows, with no history."""
-    seen, found = visibility(Evidence.of(snapshot)), []
+    seen, found = assess_visibility(Evidence.of(snapshot)), []
     for name, scenario in SCENARIOS.items():
         findings = scenario.find(ScenarioInput(snapshot, seen, settings[name], timers_met=True), scenario.memory())
         found += [situation for situation in findings.present if settings[name].of(situation.scope).enabled]
