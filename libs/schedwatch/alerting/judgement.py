@@ -12,7 +12,7 @@ from schedwatch.alerting.scenario import Findings, ScenarioInput, ScenarioSettin
 from schedwatch.alerting.scenarios import SCENARIOS, self_health
 from schedwatch.alerting.timers import Timers, not_after
 from schedwatch.alerting.wording import write_notice
-from schedwatch.analysis.visibility import Evidence, assess_visibility
+from schedwatch.analysis import Evidence, assess_visibility
 from schedwatch.model.notice import Notice
 from schedwatch.model.snapshot import ClusterState, Snapshot
 

@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
-from schedwatch.analysis.visibility import Visibility
+from schedwatch.analysis import Visibility
 from schedwatch.model.settings import Duration, Settings
 from schedwatch.model.severity import Severity
 from schedwatch.model.snapshot import Snapshot

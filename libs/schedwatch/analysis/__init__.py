@@ -1,1 +1,10 @@
 """What an observation shows. No I/O."""
+
+from schedwatch.analysis.analysis import Analysis
+from schedwatch.analysis.exits import summarise_exits
+from schedwatch.analysis.job_history import with_job_history
+from schedwatch.analysis.node_index import SLACK
+from schedwatch.analysis.overcommit import describe_holders, held_on
+from schedwatch.analysis.pools import BUCKETS, Pool, bucket_edges, usage
+from schedwatch.analysis.snapshot import build_snapshot, summarise, summarise_queue
+from schedwatch.analysis.visibility import NOT_JUDGED, Evidence, Extent, Visibility, assess_visibility

@@ -11,19 +11,16 @@ from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta, structs
 
-from schedwatch.alerting.scenarios import ALL_SCENARIOS
+from schedwatch.alerting import ALL_SCENARIOS
 from schedwatch.config.rules import resolve_rules
 from schedwatch.config.tables import Table, keys_of, keyword, nearest, read_table, require_known_keys, require_table
 from schedwatch.config.toml_file import read_toml
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.scrubbing import has_secret_shape, quoted, reads_as_words
 from schedwatch.model.settings import Duration, Secret, Settings
-from schedwatch.receivers.receiver import ReceiverSettings, Site
-from schedwatch.receivers.table import RECEIVERS
-from schedwatch.receivers.terminal import TerminalSettings
-from schedwatch.replay.pipeline import Rules
-from schedwatch.schedulers.source import ClusterSettings, require_http_url
-from schedwatch.schedulers.table import SCHEDULERS, local_cluster
+from schedwatch.receivers import RECEIVERS, ReceiverSettings, Site, TerminalSettings
+from schedwatch.replay import Rules
+from schedwatch.schedulers import SCHEDULERS, ClusterSettings, local_cluster, require_http_url
 
 EntryT = TypeVar("EntryT", ClusterSettings, ReceiverSettings)
 

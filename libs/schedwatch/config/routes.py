@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from schedwatch.alerting.scenarios import ALL_SCENARIOS, SCENARIOS, self_health
+from schedwatch.alerting import ALL_SCENARIOS, SCENARIOS, self_health
 from schedwatch.config.loading import Config, SiteSettings
 from schedwatch.config.rules import resolve_rules
 from schedwatch.config.tables import nearest
 from schedwatch.model.scrubbing import HIDDEN, has_secret_shape, reads_as_words
 from schedwatch.model.words import listing
-from schedwatch.receivers.receiver import ReceiverSettings
+from schedwatch.receivers import ReceiverSettings
 
 SELF_HEALTH = self_health.SCENARIO.name
 
@@ -63,11 +63,11 @@ def own_routes(config: Config) -> Routes:
 
 
 def _routes(config: Config, cluster: str, receivers: list[ReceiverSettings], scenarios: list[str]) -> Routes:
-    scenarios = config.rules_of(cluster).scenarios
+    configured = config.rules_of(cluster).scenarios
     return {
         name: [each for each in receivers if _takes(each, name)]
         for name in scenarios
-        if any(settings.enabled for settings in (scenarios[name].cluster, *scenarios[name].queues.values()))
+        if any(settings.enabled for settings in (configured[name].cluster, *configured[name].queues.values()))
     }
 
 

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from schedwatch.alerting.scenario import Scenario, ScopedSettings
-from schedwatch.alerting.scenarios import ALL_SCENARIOS
+from schedwatch.alerting import ALL_SCENARIOS, Scenario, ScopedSettings
 from schedwatch.config.tables import Table, read_table, require_known_keys, require_table
 from schedwatch.model.settings import SnapshotSettings
-from schedwatch.replay.pipeline import Rules
+from schedwatch.replay import Rules
 
 _COMMON_KEYS = ("cooldown", "resolve_after", "remind_after", "notify_on")
 _CLUSTER_WIDE_KEYS = ("top", "expected_waits")

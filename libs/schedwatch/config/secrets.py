@@ -8,8 +8,8 @@ from msgspec.structs import astuple
 from schedwatch.config.loading import Config
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.settings import Secret
-from schedwatch.receivers.http import secret_url
-from schedwatch.state.deliveries import StoredChannel
+from schedwatch.receivers import secret_url
+from schedwatch.state import StoredChannel
 from schedwatch.store import Store
 
 

@@ -5,15 +5,14 @@ from datetime import UTC, datetime
 import msgspec
 import structlog
 
-from schedwatch.alerting.routing import DeliveryState, route, with_notice
+from schedwatch.alerting import DeliveryState, route, with_notice
 from schedwatch.bus import DELIVERIES, Bus
 from schedwatch.model.delivery import DeliveryEvent
 from schedwatch.model.errors import OutageError
 from schedwatch.model.notice import Notice
 from schedwatch.model.route import Route
 from schedwatch.state import deliveries, incidents, keys, silences
-from schedwatch.store import Change, Store
-from schedwatch.store.records import fetch, load
+from schedwatch.store import Change, Store, fetch, load
 from schedwatch.telemetry import metrics
 
 log = structlog.get_logger()

@@ -12,8 +12,7 @@ from datetime import UTC, datetime
 
 import structlog
 
-from schedwatch.alerting.receiver_keys import KnownReceiver
-from schedwatch.alerting.silences import Silence
+from schedwatch.alerting import KnownReceiver, Silence
 from schedwatch.bus import Bus
 from schedwatch.delivery.dispatch import Dispatcher
 from schedwatch.delivery.reconcile import Reconciler
@@ -21,11 +20,10 @@ from schedwatch.delivery.worker import DeliveryWorker
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.notice import Notice
 from schedwatch.model.route import Route
-from schedwatch.receivers.receiver import ReceiverSettings, Site
-from schedwatch.state import keys, silences
-from schedwatch.state.deliveries import StoredChannel, register_receivers
+from schedwatch.receivers import ReceiverSettings, Site
+from schedwatch.state import StoredChannel, keys, register_receivers, silences
 from schedwatch.store import Store
-from schedwatch.telemetry.loops import forever, retry
+from schedwatch.telemetry import forever, retry
 
 log = structlog.get_logger()
 

@@ -6,7 +6,7 @@ from functools import partial
 import structlog
 from msgspec.structs import replace
 
-from schedwatch.alerting.routing import DeliveryState, with_notice
+from schedwatch.alerting import DeliveryState, with_notice
 from schedwatch.bus import DELIVERIES, NOTICES, Bus
 from schedwatch.delivery.dispatch import Dispatcher
 from schedwatch.delivery.refusals import retry_refused
@@ -14,10 +14,8 @@ from schedwatch.model.delivery import DeliveryEvent
 from schedwatch.model.errors import OutageError
 from schedwatch.model.notice import Notice
 from schedwatch.model.route import Route
-from schedwatch.state import deliveries, incidents, keys
-from schedwatch.state.journal import unchecked
-from schedwatch.store import Change, Store
-from schedwatch.store.records import fetch, fetch_for_update, save
+from schedwatch.state import deliveries, incidents, keys, unchecked
+from schedwatch.store import Change, Store, fetch, fetch_for_update, save
 
 log = structlog.get_logger()
 

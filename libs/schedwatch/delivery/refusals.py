@@ -3,13 +3,11 @@
 import msgspec
 from msgspec.structs import replace
 
-from schedwatch.alerting.routing import DeliveryState
+from schedwatch.alerting import DeliveryState
 from schedwatch.model.notice import Notice
 from schedwatch.model.notice_size import within_limit
-from schedwatch.state import keys
-from schedwatch.state.deliveries import MAX_REFUSED, Refusal, receiver_keys
-from schedwatch.store import Change, Store
-from schedwatch.store.records import AsRead, fetch_for_update, load
+from schedwatch.state import MAX_REFUSED, Refusal, keys, receiver_keys
+from schedwatch.store import AsRead, Change, Store, fetch_for_update, load
 
 
 async def _refused(store: Store, receiver: str) -> list[tuple[bytes, Refusal | None, Notice | None]]:

@@ -8,22 +8,16 @@ from datetime import UTC, datetime, timedelta
 
 import structlog
 
-from schedwatch.alerting.judgement import ClusterRecord, SettingsByScenario, judge_self
-from schedwatch.alerting.routing import recipients
-from schedwatch.alerting.scenarios.self_health import FailingReceiver, SelfReport
+from schedwatch.alerting import ClusterRecord, FailingReceiver, SelfReport, SettingsByScenario, judge_self, recipients
 from schedwatch.bus import NOTICES, Bus
 from schedwatch.delivery.notifier import Notifier
 from schedwatch.model.errors import OutageError, SchedwatchError
 from schedwatch.model.notice import Notice
 from schedwatch.model.settings import Secret
-from schedwatch.receivers.http import Poster, secret_url
-from schedwatch.state import deliveries, keys
-from schedwatch.state.incidents import IncidentStore
-from schedwatch.state.roster import ESSENTIAL, LONGEST_ENTRY, read_rosters
-from schedwatch.state.visibility import read_visibility
-from schedwatch.store import Change, Store
-from schedwatch.store.records import fetch, fetch_all, load
-from schedwatch.telemetry.loops import forever
+from schedwatch.receivers import Poster, secret_url
+from schedwatch.state import ESSENTIAL, LONGEST_ENTRY, IncidentStore, deliveries, keys, read_rosters, read_visibility
+from schedwatch.store import Change, Store, fetch, fetch_all, load
+from schedwatch.telemetry import forever
 
 log = structlog.get_logger()
 

@@ -10,13 +10,10 @@ import structlog
 from schedwatch.model.codec import NewerVersionError, UnreadableError, from_json
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.model.notice import Notice
-from schedwatch.receivers.receiver import GoneError, ReceiverSettings, RefusedError, RetryLaterError, Site
-from schedwatch.state import deliveries, incidents, keys
-from schedwatch.state.deliveries import DeliveryFailure, Receipts, Refusal, StoredChannel
-from schedwatch.store import Change, Store
-from schedwatch.store.lease import Lease
-from schedwatch.store.records import fetch, fetch_all
-from schedwatch.telemetry.loops import forever, retry
+from schedwatch.receivers import GoneError, ReceiverSettings, RefusedError, RetryLaterError, Site
+from schedwatch.state import DeliveryFailure, Receipts, Refusal, StoredChannel, deliveries, incidents, keys
+from schedwatch.store import Change, Lease, Store, fetch, fetch_all
+from schedwatch.telemetry import forever, retry
 from schedwatch.telemetry.metrics import DELIVERIES
 
 log = structlog.get_logger()

@@ -4,15 +4,12 @@ from datetime import datetime
 import msgspec
 import structlog
 
-from schedwatch.alerting.judgement import ClusterRecord, Judgement, SettingsByScenario, judge, retire
-from schedwatch.analysis.visibility import Evidence
+from schedwatch.alerting import ClusterRecord, Judgement, SettingsByScenario, judge, retire
+from schedwatch.analysis import Evidence
 from schedwatch.bus import Bus
 from schedwatch.model.snapshot import Snapshot
-from schedwatch.state import keys, snapshots
-from schedwatch.state.incidents import IncidentStore
-from schedwatch.state.visibility import LastJudged
-from schedwatch.store import Store
-from schedwatch.store.records import fetch
+from schedwatch.state import IncidentStore, LastJudged, keys, snapshots
+from schedwatch.store import Store, fetch
 from schedwatch.telemetry.metrics import DECISIONS
 
 log = structlog.get_logger()

@@ -11,19 +11,17 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import structlog
 
-from schedwatch.alerting.judgement import ClusterRecord
-from schedwatch.analysis.visibility import NOT_JUDGED
+from schedwatch.alerting import ClusterRecord
+from schedwatch.analysis import NOT_JUDGED
 from schedwatch.bus import OBSERVATIONS, Bus
 from schedwatch.detection.detector import Detector
 from schedwatch.model.errors import OutageError
 from schedwatch.model.observation import Observation
 from schedwatch.model.snapshot import Snapshot
-from schedwatch.schedulers.source import ClusterSettings
-from schedwatch.state import keys, polls
-from schedwatch.state.visibility import LastJudged, visibility_now
-from schedwatch.store import Change, Store
-from schedwatch.store.records import fetch, load
-from schedwatch.telemetry.loops import forever
+from schedwatch.schedulers import ClusterSettings
+from schedwatch.state import LastJudged, keys, polls, visibility_now
+from schedwatch.store import Change, Store, fetch, load
+from schedwatch.telemetry import forever
 
 log = structlog.get_logger()
 

@@ -14,18 +14,14 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from schedwatch.analysis.job_history import with_job_history
+from schedwatch.analysis import with_job_history
 from schedwatch.bus import OBSERVATIONS, Bus
 from schedwatch.model.observation import Observation
 from schedwatch.model.packing import Packer
-from schedwatch.schedulers.source import ClusterSettings, observe
-from schedwatch.state import keys
-from schedwatch.state.polls import LastPoll, StoredSource, next_position, read_observation
-from schedwatch.state.roster import Roster
-from schedwatch.store import Change, Store
-from schedwatch.store.lease import Lease
-from schedwatch.store.records import fetch, fetch_for_update, load
-from schedwatch.telemetry.loops import forever
+from schedwatch.schedulers import ClusterSettings, observe
+from schedwatch.state import LastPoll, Roster, StoredSource, keys, next_position, read_observation
+from schedwatch.store import Change, Lease, Store, fetch, fetch_for_update, load
+from schedwatch.telemetry import forever
 from schedwatch.telemetry.metrics import POLL_SECONDS, POLLS
 
 log = structlog.get_logger()

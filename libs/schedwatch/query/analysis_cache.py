@@ -5,10 +5,10 @@ import time
 from dataclasses import dataclass
 from datetime import datetime
 
-from schedwatch.analysis.analysis import Analysis
-from schedwatch.config.loading import Config
+from schedwatch.analysis import Analysis
+from schedwatch.config import Config
 from schedwatch.model.observation import Observation
-from schedwatch.state.reading import read_observation_in_thread
+from schedwatch.state import read_observation_in_thread
 from schedwatch.store import Store
 
 # An analysis holds a whole cluster, so only those of the last few that were opened are kept.

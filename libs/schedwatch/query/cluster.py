@@ -9,11 +9,8 @@ from typing import Self
 
 from msgspec import Struct
 
-from schedwatch.alerting.judgement import Decision, situations_now
-from schedwatch.alerting.lifecycle import Incident
-from schedwatch.analysis.analysis import Analysis
-from schedwatch.analysis.snapshot import summarise
-from schedwatch.analysis.visibility import Evidence, Visibility, assess_visibility
+from schedwatch.alerting import Decision, Incident, situations_now
+from schedwatch.analysis import Analysis, Evidence, Visibility, assess_visibility, summarise
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.observation import Job, Node, Observation
 from schedwatch.model.snapshot import ClusterState, Snapshot
@@ -34,9 +31,8 @@ from schedwatch.query.nodes import (
     one_node,
 )
 from schedwatch.query.queues import QueueAnswer, QueueList, list_queues, one_queue
-from schedwatch.replay.pipeline import Rules
-from schedwatch.replay.timeline import LineResult, Timeline
-from schedwatch.state.polls import LastPoll
+from schedwatch.replay import LineResult, Rules, Timeline
+from schedwatch.state import LastPoll
 
 
 class ClusterHeader(Struct):

@@ -2,11 +2,8 @@
 
 from msgspec import Struct
 
-from schedwatch.alerting.judgement import Decision
-from schedwatch.alerting.lifecycle import Incident
-from schedwatch.alerting.scenario import ScenarioSettings
-from schedwatch.analysis.analysis import Analysis
-from schedwatch.analysis.exits import summarise_exits
+from schedwatch.alerting import Decision, Incident, ScenarioSettings
+from schedwatch.analysis import Analysis, summarise_exits
 from schedwatch.model.snapshot import Exits
 
 

@@ -6,14 +6,14 @@ from datetime import datetime
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
-from schedwatch.analysis.visibility import Visibility
+from schedwatch.analysis import Visibility
 from schedwatch.model.observation import NodeState
 from schedwatch.model.severity import RANK, Severity
 from schedwatch.model.snapshot import ClusterState, Usage
 from schedwatch.query.answer import Detailed
 from schedwatch.query.cluster import Cluster
 from schedwatch.query.incidents import OpenIncident
-from schedwatch.state.snapshots import TrendPoint
+from schedwatch.state import TrendPoint
 
 
 class ClusterBrief(Struct):

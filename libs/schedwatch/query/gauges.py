@@ -6,11 +6,11 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from schedwatch.analysis.visibility import Extent
+from schedwatch.analysis import Extent
 from schedwatch.model.errors import OutageError
 from schedwatch.model.severity import RANK
 from schedwatch.query.query import Query
-from schedwatch.state.reading import read_queued
+from schedwatch.state import read_queued
 
 
 async def fleet_gauges(query: Query) -> bytes:

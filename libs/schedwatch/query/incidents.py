@@ -6,9 +6,7 @@ from typing import Any
 
 from msgspec import Struct, UnsetType, field
 
-from schedwatch.alerting.lifecycle import Incident, IncidentState
-from schedwatch.alerting.routing import NoticeSummary
-from schedwatch.alerting.wording import incident_id
+from schedwatch.alerting import Incident, IncidentState, NoticeSummary, incident_id
 from schedwatch.model.notice import Notice
 from schedwatch.model.severity import RANK, Severity
 from schedwatch.query.answer import Detailed

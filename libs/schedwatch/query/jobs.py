@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from msgspec import UNSET, Struct, UnsetType
 
-from schedwatch.alerting.advice import next_step
-from schedwatch.analysis.analysis import Analysis
+from schedwatch.alerting import next_step
+from schedwatch.analysis import Analysis
 from schedwatch.model.arrays import fold_tasks, id_order
 from schedwatch.model.hostlist import fold
 from schedwatch.model.observation import Job, JobState, Needs, Observation, Resources

@@ -8,10 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from schedwatch.analysis.analysis import Analysis
-from schedwatch.analysis.node_index import SLACK
-from schedwatch.analysis.overcommit import describe_holders, held_on
-from schedwatch.analysis.pools import BUCKETS, Pool, bucket_edges, usage
+from schedwatch.analysis import BUCKETS, SLACK, Analysis, Pool, bucket_edges, describe_holders, held_on, usage
 from schedwatch.model.arrays import fold_ids
 from schedwatch.model.hostlist import fold
 from schedwatch.model.observation import UNHEALTHY, Amount, Node, NodeState

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import UNSET, Struct, UnsetType
 
-from schedwatch.state.deliveries import ReceiverStatus, receiver_statuses
-from schedwatch.state.roster import ESSENTIAL, Loss, read_losses, read_rosters
+from schedwatch.state import ESSENTIAL, Loss, ReceiverStatus, read_losses, read_rosters, receiver_statuses
 from schedwatch.store import Store
 
 

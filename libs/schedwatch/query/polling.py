@@ -7,14 +7,13 @@ from typing import Any
 
 from msgspec import Struct, convert
 
-from schedwatch.alerting.judgement import situations_now
-from schedwatch.analysis.snapshot import build_snapshot
-from schedwatch.analysis.visibility import Evidence, Visibility, assess_visibility
-from schedwatch.config.loading import Config
+from schedwatch.alerting import situations_now
+from schedwatch.analysis import Evidence, Visibility, assess_visibility, build_snapshot
+from schedwatch.config import Config
 from schedwatch.model.observation import Observation
 from schedwatch.model.severity import RANK, Severity
 from schedwatch.model.snapshot import ClusterState
-from schedwatch.schedulers.source import ClusterSettings, observe
+from schedwatch.schedulers import ClusterSettings, observe
 
 _AT_ONCE = 32
 

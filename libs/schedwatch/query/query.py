@@ -3,11 +3,9 @@
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
-from schedwatch.alerting.scenarios import self_health
-from schedwatch.analysis.analysis import Analysis
-from schedwatch.analysis.job_history import with_job_history
-from schedwatch.analysis.visibility import assess_visibility
-from schedwatch.config.loading import Config
+from schedwatch.alerting import self_health
+from schedwatch.analysis import Analysis, assess_visibility, with_job_history
+from schedwatch.config import Config
 from schedwatch.model.errors import OutageError
 from schedwatch.model.observation import Observation
 from schedwatch.model.privacy import Privacy
@@ -17,11 +15,8 @@ from schedwatch.query.fleet import ClusterTrend, Fleet, list_fleet
 from schedwatch.query.incidents import IncidentTimeline, TimelineEntry
 from schedwatch.query.own_status import OwnStatus, read_own_status
 from schedwatch.query.polling import poll_once
-from schedwatch.schedulers.source import ClusterSettings
-from schedwatch.state import polls, reading
-from schedwatch.state.reading import StoredCluster
-from schedwatch.state.roster import ESSENTIAL
-from schedwatch.state.visibility import LastJudged, visibility_now
+from schedwatch.schedulers import ClusterSettings
+from schedwatch.state import ESSENTIAL, LastJudged, StoredCluster, polls, reading, visibility_now
 from schedwatch.store import Store
 
 

@@ -5,8 +5,7 @@ from collections.abc import Collection
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from schedwatch.analysis.analysis import Analysis
-from schedwatch.analysis.snapshot import summarise_queue
+from schedwatch.analysis import Analysis, summarise_queue
 from schedwatch.model.observation import Queue
 from schedwatch.model.snapshot import QueueSummary
 from schedwatch.query.answer import Detailed

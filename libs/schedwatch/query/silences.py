@@ -8,9 +8,8 @@ from itertools import product
 from msgspec import Struct
 from msgspec.structs import replace
 
-from schedwatch.alerting.scenarios import ALL_SCENARIOS, self_health
-from schedwatch.alerting.silences import Silence
-from schedwatch.config.tables import nearest
+from schedwatch.alerting import ALL_SCENARIOS, Silence, self_health
+from schedwatch.config import nearest
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.hostlist import fold
 from schedwatch.model.typed_names import no_such, split_names

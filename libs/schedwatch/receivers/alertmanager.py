@@ -13,8 +13,7 @@ from schedwatch.model.notice import Notice
 from schedwatch.model.settings import Duration, Secret
 from schedwatch.receivers.http import HttpChannel, secret_urls
 from schedwatch.receivers.receiver import Channel, ChannelState, ReceiverSettings, Site
-from schedwatch.store import Change
-from schedwatch.store.records import fetch
+from schedwatch.store import Change, fetch
 
 # Far longer than Prometheus' four minutes: if schedwatch dies, its alerts must not resolve by themselves.
 _VALID_FOR = timedelta(days=1)

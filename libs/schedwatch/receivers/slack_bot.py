@@ -21,9 +21,8 @@ from schedwatch.model.settings import Secret
 from schedwatch.receivers.http import HttpChannel, header_value
 from schedwatch.receivers.receiver import ChannelState, ReceiverSettings, RefusedError, RetryLaterError, Site
 from schedwatch.receivers.slack_blocks import MAX_NOTICES, message
-from schedwatch.store import Change
-from schedwatch.store.records import fetch
-from schedwatch.telemetry.loops import retry
+from schedwatch.store import Change, fetch
+from schedwatch.telemetry import retry
 
 # For this long after the last, an incident of the same kind may join a message that is already posted.
 _JOIN_WINDOW = timedelta(minutes=2)

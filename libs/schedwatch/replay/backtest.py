@@ -2,11 +2,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
-from schedwatch.alerting.routing import DeliveryState, route, with_notice
+from schedwatch.alerting import DeliveryState, route, with_notice
 from schedwatch.model.notice import Notice
 from schedwatch.model.notice_size import within_limit
 from schedwatch.model.observation import Observation
-from schedwatch.receivers.receiver import ReceiverSettings, Site
+from schedwatch.receivers import ReceiverSettings, Site
 from schedwatch.replay.pipeline import Pipeline, Rules
 
 

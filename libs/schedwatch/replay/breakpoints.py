@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from typing import get_args
 
-from schedwatch.alerting.scenarios import SCENARIOS
+from schedwatch.alerting import SCENARIOS
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.hostlist import expand
 from schedwatch.model.notice import NoticeKind

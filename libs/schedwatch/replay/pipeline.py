@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from schedwatch.alerting.judgement import ClusterRecord, Judgement, SettingsByScenario, judge
-from schedwatch.analysis.job_history import with_job_history
-from schedwatch.analysis.snapshot import build_snapshot
+from schedwatch.alerting import ClusterRecord, Judgement, SettingsByScenario, judge
+from schedwatch.analysis import build_snapshot, with_job_history
 from schedwatch.model.observation import Observation
 from schedwatch.model.settings import SnapshotSettings
 from schedwatch.model.snapshot import Snapshot

@@ -1,6 +1,6 @@
 from datetime import datetime
 
-from schedwatch.feed.writer import FeedWriter
+from schedwatch.feed import FeedWriter
 from schedwatch.model.observation import Observation
 from schedwatch.replay.anonymize import Anonymizer
 from schedwatch.replay.output import FeedOutput

@@ -6,9 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from schedwatch.feed.format import Line, is_blank, is_cut_short, parse_line
-from schedwatch.feed.lines import LineSplitter
-from schedwatch.feed.state import FeedState
+from schedwatch.feed import FeedState, Line, LineSplitter, is_blank, is_cut_short, parse_line
 from schedwatch.model.codec import NewerVersionError, UnreadableError
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.observation import Observation

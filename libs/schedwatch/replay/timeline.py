@@ -16,10 +16,9 @@ import msgspec
 import zstandard
 from msgspec import Struct
 
-from schedwatch.alerting.judgement import ClusterRecord, Decision
-from schedwatch.alerting.lifecycle import Incident
-from schedwatch.analysis.job_history import with_job_history
-from schedwatch.feed.format import parse_line
+from schedwatch.alerting import ClusterRecord, Decision, Incident
+from schedwatch.analysis import with_job_history
+from schedwatch.feed import parse_line
 from schedwatch.model.notice import Notice
 from schedwatch.model.observation import Observation
 from schedwatch.replay.changes import ClusterEvent, changes

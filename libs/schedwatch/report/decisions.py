@@ -4,9 +4,9 @@ from datetime import timedelta
 
 from msgspec.structs import asdict
 
-from schedwatch.alerting.lifecycle import NoNoticeReason, NoticeReason
+from schedwatch.alerting import NoNoticeReason, NoticeReason
 from schedwatch.model import words
-from schedwatch.query.decisions import Explanation, LongestWait
+from schedwatch.query import Explanation, LongestWait
 from schedwatch.report.blocks import Block, Facts, Heading
 
 _SENTENCES: dict[NoNoticeReason | NoticeReason, str] = {

@@ -5,7 +5,7 @@ from datetime import datetime
 from schedwatch.model import words
 from schedwatch.model.hostlist import abridge
 from schedwatch.model.observation import Job
-from schedwatch.query.jobs import NotWaiting, PendingList, Waiting, WhyAnswer, reason_code
+from schedwatch.query import NotWaiting, PendingList, Waiting, WhyAnswer, reason_code
 from schedwatch.report.blocks import Block, Facts, Heading, Table
 
 

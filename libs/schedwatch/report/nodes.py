@@ -2,7 +2,7 @@
 
 from schedwatch.model import words
 from schedwatch.model.hostlist import abridge
-from schedwatch.query.nodes import BucketList, NodeAnswer, NodeList, state_of
+from schedwatch.query import BucketList, NodeAnswer, NodeList, state_of
 from schedwatch.report.blocks import Block, Facts, Heading, Table
 from schedwatch.report.status import in_use
 

@@ -1,11 +1,10 @@
 """schedwatch itself: its services, its receivers and its silences."""
 
-from schedwatch.alerting.silences import Silence
+from schedwatch.alerting import Silence
 from schedwatch.model import words
-from schedwatch.query.own_status import OwnStatus
-from schedwatch.query.silences import SilenceList
+from schedwatch.query import OwnStatus, SilenceList
 from schedwatch.report.blocks import Block, Facts, Table
-from schedwatch.state.deliveries import MAX_QUEUED, ReceiverStatus
+from schedwatch.state import MAX_QUEUED, ReceiverStatus
 
 
 def _condition(status: ReceiverStatus) -> str:

@@ -3,7 +3,7 @@
 from schedwatch.model import words
 from schedwatch.model.hostlist import abridge
 from schedwatch.model.observation import Queue
-from schedwatch.query.queues import QueueAnswer, QueueList
+from schedwatch.query import QueueAnswer, QueueList
 from schedwatch.report.blocks import Block, Facts, Heading, Table
 from schedwatch.report.status import in_use, node_counts
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 
-from schedwatch.analysis.visibility import Visibility
+from schedwatch.analysis import Visibility
 from schedwatch.model import words
 from schedwatch.model.observation import Amount, NodeState
 from schedwatch.model.snapshot import ClusterState, Usage
-from schedwatch.query.cluster import Cluster, ClusterStatus
-from schedwatch.query.incidents import IncidentList
+from schedwatch.query import Cluster, ClusterStatus, IncidentList
 from schedwatch.report.blocks import Block, Facts, Heading, Table
 
 

@@ -5,12 +5,11 @@ import ssl
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from schedwatch.bus import Bus
-from schedwatch.bus.local import LocalBus
-from schedwatch.config.loading import Config, SiteSettings
+from schedwatch.bus import Bus, LocalBus
+from schedwatch.config import Config, SiteSettings
 from schedwatch.model.errors import ConfigError, OutageError
-from schedwatch.schedulers.tls import trusting
-from schedwatch.state.files import StateFiles
+from schedwatch.schedulers import trusting
+from schedwatch.state import StateFiles
 from schedwatch.store import Store
 
 if TYPE_CHECKING:
@@ -39,7 +38,7 @@ def open_store(config: Config, *, watching: bool = False) -> Store:
         files = {"ssl_ca_certs": site.tls_ca_file, "ssl_certfile": site.tls_cert_file, "ssl_keyfile": site.tls_key_file}
         tls = {option: str(path) for option, path in files.items() if path and url.startswith("rediss:")}
         return RedisStore(url, site.namespace, tls)
-    from schedwatch.store.sqlite import SqliteStore
+    from schedwatch.store import SqliteStore
 
     file = state_file(config)
     # A question that is asked with some other configuration must not take over a watcher's state.
@@ -50,7 +49,7 @@ def open_store(config: Config, *, watching: bool = False) -> Store:
 
 def scratch_store() -> Store:
     """For a command that must leave the watcher's state alone."""
-    from schedwatch.store.sqlite import IN_MEMORY, SqliteStore
+    from schedwatch.store import IN_MEMORY, SqliteStore
 
     return SqliteStore(IN_MEMORY)
 

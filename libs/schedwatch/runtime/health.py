@@ -5,11 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 from schedwatch.bus import Bus
 from schedwatch.model.errors import OutageError
-from schedwatch.state import keys
-from schedwatch.state.roster import LONGEST_ENTRY, Roster, add_losses
-from schedwatch.state.visibility import read_visibility
+from schedwatch.state import LONGEST_ENTRY, Roster, add_losses, keys, read_visibility
 from schedwatch.store import Change, Store
-from schedwatch.telemetry.loops import forever
+from schedwatch.telemetry import forever
 
 _REPORTS_TO_LIVE = 3
 

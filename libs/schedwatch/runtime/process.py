@@ -10,17 +10,15 @@ from typing import Any
 
 import structlog
 
-from schedwatch.bus import Bus
-from schedwatch.bus.local import LocalBus
-from schedwatch.config.loading import Config, split_address
-from schedwatch.config.routes import config_warnings
+from schedwatch.bus import Bus, LocalBus
+from schedwatch.config import Config, config_warnings, split_address
 from schedwatch.model.errors import ConfigError, SchedwatchError
 from schedwatch.runtime.connections import open_bus, open_store
 from schedwatch.runtime.health import Health
-from schedwatch.state.claims import Claim, claim_namespace
+from schedwatch.state import Claim, claim_namespace
 from schedwatch.store import Store
+from schedwatch.telemetry import retry
 from schedwatch.telemetry.endpoints import health_routes, listening
-from schedwatch.telemetry.loops import retry
 
 log = structlog.get_logger()
 

@@ -1,1 +1,25 @@
 """Stored records that several services share: their keys, types and versions."""
+
+from schedwatch.state import deliveries, incidents, keys, polls, reading, silences, snapshots
+from schedwatch.state.claims import Claim, claim_namespace
+from schedwatch.state.deliveries import (
+    MAX_QUEUED,
+    MAX_REFUSED,
+    DeliveryFailure,
+    Receipts,
+    ReceiverStatus,
+    Refusal,
+    StoredChannel,
+    receiver_keys,
+    receiver_statuses,
+    register_receivers,
+)
+from schedwatch.state.files import StateFiles
+from schedwatch.state.incidents import IncidentStore
+from schedwatch.state.journal import unchecked
+from schedwatch.state.polls import LastPoll, StoredSource, next_position, read_observation
+from schedwatch.state.reading import StoredCluster, read_observation_in_thread, read_queued
+from schedwatch.state.replays import clear_replay, is_polled
+from schedwatch.state.roster import ESSENTIAL, LONGEST_ENTRY, Loss, Roster, add_losses, read_losses, read_rosters
+from schedwatch.state.snapshots import TREND_SPAN, TREND_STEP, TrendPoint
+from schedwatch.state.visibility import LastJudged, read_visibility, visibility_now

@@ -10,8 +10,7 @@ from schedwatch.model.words import listing
 from schedwatch.state import keys
 from schedwatch.state.incidents import KEEP_OPEN
 from schedwatch.state.roster import read_rosters
-from schedwatch.store import Store
-from schedwatch.store.records import fetch_for_update, save
+from schedwatch.store import Store, fetch_for_update, save
 
 
 class Claim(Struct, frozen=True):

@@ -9,12 +9,11 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct
 
-from schedwatch.alerting.receiver_keys import KnownReceiver, assign_keys
+from schedwatch.alerting import KnownReceiver, assign_keys
 from schedwatch.model.notice import Notice
 from schedwatch.state import keys
 from schedwatch.state.incidents import KEEP_FINISHED, lifetime
-from schedwatch.store import Store
-from schedwatch.store.records import fetch, fetch_for_update, load, save
+from schedwatch.store import Store, fetch, fetch_for_update, load, save
 
 MAX_QUEUED = 100_000
 MAX_REFUSED = 1000

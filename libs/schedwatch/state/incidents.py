@@ -13,18 +13,14 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from schedwatch.alerting.judgement import ClusterRecord, Judgement
-from schedwatch.alerting.recovery import catch_up
-from schedwatch.alerting.scenarios import self_health
-from schedwatch.alerting.wording import restate
+from schedwatch.alerting import ClusterRecord, Judgement, catch_up, restate, self_health
 from schedwatch.bus import NOTICES, Bus
 from schedwatch.model.errors import OutageError
 from schedwatch.model.notice import Notice
 from schedwatch.model.notice_size import within_limit
 from schedwatch.state import keys
 from schedwatch.state.journal import unchecked
-from schedwatch.store import Change, Store
-from schedwatch.store.records import AsRead, fetch, fetch_for_update, load, save
+from schedwatch.store import AsRead, Change, Store, fetch, fetch_for_update, load, save
 
 log = structlog.get_logger()
 

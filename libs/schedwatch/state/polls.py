@@ -8,8 +8,7 @@ from msgspec import Struct
 from schedwatch.model.observation import Observation
 from schedwatch.model.packing import unpack_observation
 from schedwatch.state import keys
-from schedwatch.store import Store
-from schedwatch.store.records import fetch, load_with
+from schedwatch.store import Store, fetch, load_with
 
 # After this many intervals with no poll, what is known of a cluster no longer counts.
 MISSED_POLLS = 3

@@ -6,8 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
-from schedwatch.alerting.judgement import ClusterRecord
-from schedwatch.alerting.routing import DeliveryState
+from schedwatch.alerting import ClusterRecord, DeliveryState
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.observation import Observation
 from schedwatch.model.packing import unpack_observation
@@ -18,8 +17,7 @@ from schedwatch.state.deliveries import Receipts, receiver_keys
 from schedwatch.state.polls import LastPoll
 from schedwatch.state.snapshots import Trend
 from schedwatch.state.visibility import LastJudged
-from schedwatch.store import Store
-from schedwatch.store.records import fetch, fetch_all, load, load_with
+from schedwatch.store import Store, fetch, fetch_all, load, load_with
 
 
 class StoredCluster(NamedTuple):

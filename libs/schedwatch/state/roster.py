@@ -10,8 +10,7 @@ from msgspec import Struct
 
 from schedwatch.model.errors import OutageError
 from schedwatch.state import keys
-from schedwatch.store import Store
-from schedwatch.store.records import fetch, fetch_all, fetch_for_update, save
+from schedwatch.store import Store, fetch, fetch_all, fetch_for_update, save
 
 ESSENTIAL = ("ingest", "snapshot", "detect", "notify")
 LONGEST_ENTRY = timedelta(seconds=30)

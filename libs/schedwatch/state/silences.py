@@ -5,10 +5,9 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from schedwatch.alerting.silences import Silence
+from schedwatch.alerting import Silence
 from schedwatch.state import keys
-from schedwatch.store import DEFAULT_LIFETIME, Store
-from schedwatch.store.records import load, save
+from schedwatch.store import DEFAULT_LIFETIME, Store, load, save
 
 
 class Silences(Struct):

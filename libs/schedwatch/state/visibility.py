@@ -5,10 +5,9 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from schedwatch.analysis.visibility import Evidence, Visibility, assess_visibility
+from schedwatch.analysis import Evidence, Visibility, assess_visibility
 from schedwatch.state import keys, polls
-from schedwatch.store import Store
-from schedwatch.store.records import load
+from schedwatch.store import Store, load
 
 
 class LastJudged(Struct, frozen=True):

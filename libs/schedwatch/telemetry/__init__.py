@@ -1,1 +1,4 @@
 """Logs, and the health of a process."""
+
+from schedwatch.telemetry.logs import configure_logging
+from schedwatch.telemetry.loops import forever, retry

@@ -7,28 +7,24 @@ from typing import TypeVar
 
 from schedwatch.cli.constants import CANNOT_SEE, SERVICES
 from schedwatch.cli.output import print_blocks, print_json, print_report, warn
-from schedwatch.config.loading import Config
+from schedwatch.config import Config
 from schedwatch.model.errors import OutageError
 from schedwatch.model.words import listing, printable
-from schedwatch.query.answer import merged
-from schedwatch.query.cluster import Cluster
-from schedwatch.query.lookup import Answers, AnswerT, Lookup
-from schedwatch.query.own_status import OwnStatus
-from schedwatch.query.polling import ClusterCheck
-from schedwatch.query.query import Query
-from schedwatch.query.silences import SilenceList
-from schedwatch.receivers.terminal import render_finding
-from schedwatch.report.blocks import Block, join_clusters, no_formula
-from schedwatch.report.own_status import describe_own_status, describe_silences
-from schedwatch.report.status import (
+from schedwatch.query import Answers, AnswerT, Cluster, ClusterCheck, Lookup, OwnStatus, Query, SilenceList, merged
+from schedwatch.receivers import render_finding
+from schedwatch.report import (
+    Block,
     describe_incidents,
+    describe_own_status,
+    describe_silences,
     describe_status,
     describe_visibility,
     in_brief,
+    join_clusters,
+    no_formula,
     visibility_warning,
 )
-from schedwatch.runtime.connections import open_store, state_file
-from schedwatch.runtime.signals import run_to_end
+from schedwatch.runtime import open_store, run_to_end, state_file
 
 T = TypeVar("T")
 

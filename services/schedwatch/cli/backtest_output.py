@@ -6,9 +6,9 @@ from schedwatch.cli.output import print_blocks, print_json, print_lines
 from schedwatch.cli.recordings import Progress
 from schedwatch.model import words
 from schedwatch.model.notice import Notice
-from schedwatch.receivers.terminal import render_notice
-from schedwatch.replay.backtest import Backtest
-from schedwatch.report.blocks import Table, no_formula
+from schedwatch.receivers import render_notice
+from schedwatch.replay import Backtest
+from schedwatch.report import Table, no_formula
 
 
 class BacktestPrinter:

@@ -1,12 +1,19 @@
 """What `config check` prints: who would get what."""
 
-from schedwatch.alerting.scenarios import SCENARIOS
+from schedwatch.alerting import SCENARIOS
 from schedwatch.cli.output import print_report
-from schedwatch.config.loading import Config
-from schedwatch.config.routes import SELF_HEALTH, RouteGroup, cluster_routes, own_routes, route_groups, unused_receivers
+from schedwatch.config import (
+    SELF_HEALTH,
+    Config,
+    RouteGroup,
+    cluster_routes,
+    own_routes,
+    route_groups,
+    unused_receivers,
+)
 from schedwatch.model import words
-from schedwatch.receivers.receiver import ReceiverSettings
-from schedwatch.report.blocks import Block, Table
+from schedwatch.receivers import ReceiverSettings
+from schedwatch.report import Block, Table
 
 
 def print_config_report(config: Config, problems: list[str], warnings: list[str], *, json: bool) -> None:

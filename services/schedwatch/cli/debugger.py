@@ -7,20 +7,26 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from schedwatch.alerting.scenarios import SCENARIOS
+from schedwatch.alerting import SCENARIOS
 from schedwatch.model import words
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.typed_times import CLOCK, read_time
-from schedwatch.query.cluster import Cluster
-from schedwatch.receivers.terminal import render_finding
-from schedwatch.replay.breakpoints import TARGETS, Breakpoint
-from schedwatch.replay.timeline import LineResult, Timeline
-from schedwatch.report.blocks import Block, Facts, no_formula, render
-from schedwatch.report.decisions import describe_decision
-from schedwatch.report.jobs import describe_job, describe_pending
-from schedwatch.report.nodes import describe_nodes
-from schedwatch.report.queues import describe_queues
-from schedwatch.report.status import cluster_facts, describe_incidents
+from schedwatch.query import Cluster
+from schedwatch.receivers import render_finding
+from schedwatch.replay import TARGETS, Breakpoint, LineResult, Timeline
+from schedwatch.report import (
+    Block,
+    Facts,
+    cluster_facts,
+    describe_decision,
+    describe_incidents,
+    describe_job,
+    describe_nodes,
+    describe_pending,
+    describe_queues,
+    no_formula,
+    render,
+)
 
 _INFO = ("summary", "node", "worker", "job", "queue", "pending", "incidents")
 _SHORT = {"s": "step", "n": "next", "c": "continue", "b": "break", "i": "info", "q": "quit", "exit": "quit"}

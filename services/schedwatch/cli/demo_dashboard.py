@@ -3,18 +3,16 @@ import asyncio
 import msgspec
 from aiohttp import web
 
-from schedwatch.bus import NOTICES, OBSERVATIONS
-from schedwatch.bus.local import LocalBus
-from schedwatch.config.loading import Config
-from schedwatch.delivery.notifier import Notifier
+from schedwatch.bus import NOTICES, OBSERVATIONS, LocalBus
+from schedwatch.config import Config
+from schedwatch.delivery import Notifier
 from schedwatch.detect import service as detect
 from schedwatch.model.observation import Observation
-from schedwatch.query.query import Query
-from schedwatch.runtime.connections import scratch_store
+from schedwatch.query import Query
+from schedwatch.runtime import scratch_store
 from schedwatch.runtime.process import Process
 from schedwatch.snapshot import service as snapshot
-from schedwatch.state import keys
-from schedwatch.state.polls import LastPoll
+from schedwatch.state import LastPoll, keys
 from schedwatch.store import Change
 from schedwatch.telemetry.endpoints import listening
 from schedwatch.web.access import Access

@@ -74,7 +74,7 @@ def _run() -> int:
     gc.set_threshold(200_000)
     if not (invocation := parse(sys.argv[1:])):
         return 0
-    from schedwatch.telemetry.logs import configure_logging
+    from schedwatch.telemetry import configure_logging
 
     command, bound, config_file, log_level = invocation
     # JSON is UTF-8 in every locale.
@@ -83,7 +83,7 @@ def _run() -> int:
     long_running = command in _LONG_RUNNING
     configure_logging(log_level or ("info" if long_running else "warning"), long_running=long_running)
     if "config" in bound.signature.parameters:
-        from schedwatch.config.loading import load_config
+        from schedwatch.config import load_config
 
         bound.arguments["config"] = load_config(config_file)
     elif "config_file" in bound.signature.parameters:

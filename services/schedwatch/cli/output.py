@@ -7,7 +7,7 @@ import msgspec
 
 from schedwatch.model.scrubbing import scrub
 from schedwatch.model.words import printable
-from schedwatch.report.blocks import Block, render
+from schedwatch.report import Block, render
 
 
 def print_json(data: object) -> None:

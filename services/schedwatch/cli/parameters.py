@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_origin
 from cyclopts import Group, Parameter, Token, convert, validators
 
 if TYPE_CHECKING:
-    from schedwatch.config.loading import Config as LoadedConfig
+    from schedwatch.config import Config as LoadedConfig
 else:
     # cyclopts evaluates annotations, and `--help` must not wait for that import.
     LoadedConfig = object

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from schedwatch.config.loading import Config
+from schedwatch.config import Config
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.notice import Notice
-from schedwatch.receivers.receiver import ReceiverSettings
-from schedwatch.runtime.connections import scratch_store
-from schedwatch.state.deliveries import StoredChannel
+from schedwatch.receivers import ReceiverSettings
+from schedwatch.runtime import scratch_store
+from schedwatch.state import StoredChannel
 
 
 async def try_receivers(receivers: list[ReceiverSettings], config: Config) -> dict[str, str | None]:

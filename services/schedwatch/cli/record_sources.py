@@ -6,17 +6,16 @@ from datetime import UTC, datetime
 
 import structlog
 
-from schedwatch.bus import OBSERVATIONS
-from schedwatch.bus.local import LocalBus
-from schedwatch.config.loading import Config
+from schedwatch.bus import OBSERVATIONS, LocalBus
+from schedwatch.config import Config
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.model.observation import Observation
 from schedwatch.model.typed_times import in_both_zones, read_time
-from schedwatch.polling.poller import poll_clusters
-from schedwatch.replay.recorder import Recorder
-from schedwatch.runtime.connections import open_jetstream, scratch_store, start_or_fail
-from schedwatch.state.roster import Roster
+from schedwatch.polling import poll_clusters
+from schedwatch.replay import Recorder
+from schedwatch.runtime import open_jetstream, scratch_store, start_or_fail
+from schedwatch.state import Roster
 
 log = structlog.get_logger()
 

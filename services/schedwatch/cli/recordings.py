@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from schedwatch.cli.output import warn
-from schedwatch.config.loading import Config
-from schedwatch.replay.recording import FeedFile, RecordedLine, read_recording
+from schedwatch.config import Config
+from schedwatch.replay import FeedFile, RecordedLine, read_recording
 
 _MAX_PROBLEMS = 50
 

@@ -6,10 +6,9 @@ A snapshot that comes late or twice changes nothing. Beside that, its watchdog n
 from functools import partial
 
 from schedwatch.bus import SNAPSHOTS
-from schedwatch.detection.detector import Detector
-from schedwatch.detection.watchdog import Watchdog
+from schedwatch.detection import Detector, Watchdog
+from schedwatch.query import Query
 from schedwatch.query.gauges import fleet_gauges
-from schedwatch.query.query import Query
 from schedwatch.runtime.process import Process
 
 

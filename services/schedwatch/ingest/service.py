@@ -5,10 +5,10 @@ Replicas share the clusters. A lease makes one of them the poller of each.
 
 from functools import partial
 
-from schedwatch.polling.poller import poll_clusters
+from schedwatch.polling import poll_clusters
 from schedwatch.runtime.process import Process
 from schedwatch.schedulers.feed.push import add_push_routes
-from schedwatch.state.polls import StoredSource
+from schedwatch.state import StoredSource
 
 
 def start(process: Process) -> None:

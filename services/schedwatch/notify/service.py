@@ -4,8 +4,7 @@ It publishes a copy of each delivery, for a restored backup to learn from, and n
 """
 
 from schedwatch.bus import NOTICES
-from schedwatch.delivery.notifier import Notifier
-from schedwatch.delivery.self_watch import Heartbeat, SelfWatch
+from schedwatch.delivery import Heartbeat, Notifier, SelfWatch
 from schedwatch.runtime.process import Process
 
 

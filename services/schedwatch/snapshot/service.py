@@ -5,7 +5,7 @@ import asyncio
 import structlog
 from msgspec.structs import replace
 
-from schedwatch.analysis.snapshot import build_snapshot
+from schedwatch.analysis import build_snapshot
 from schedwatch.bus import OBSERVATIONS, SNAPSHOTS
 from schedwatch.model.observation import Observation
 from schedwatch.runtime.process import Process

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from schedwatch.config.loading import SiteSettings
+from schedwatch.config import SiteSettings
 from schedwatch.model.errors import ConfigError
 
 _ASK_FOR_LINK = (

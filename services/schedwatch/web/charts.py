@@ -7,8 +7,8 @@ from math import ceil
 
 from schedwatch.model import words
 from schedwatch.model.observation import UNHEALTHY
-from schedwatch.query.nodes import NodeFills
-from schedwatch.state.snapshots import TREND_SPAN, TREND_STEP, TrendPoint
+from schedwatch.query import NodeFills
+from schedwatch.state import TREND_SPAN, TREND_STEP, TrendPoint
 
 _MAX_CELLS = 1500
 _SHADES = 4

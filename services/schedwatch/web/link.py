@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import structlog
 
-from schedwatch.telemetry.loops import retry
+from schedwatch.telemetry import retry
 from schedwatch.web.access import Access
 
 log = structlog.get_logger()

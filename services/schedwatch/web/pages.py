@@ -12,8 +12,7 @@ from aiohttp import web
 from schedwatch.model import words
 from schedwatch.model.errors import OutageError
 from schedwatch.model.observation import UNHEALTHY
-from schedwatch.query.nodes import BUCKET_NAMES
-from schedwatch.query.query import Query
+from schedwatch.query import BUCKET_NAMES, Query
 from schedwatch.report import status
 from schedwatch.web import charts, views
 from schedwatch.web.access import Access

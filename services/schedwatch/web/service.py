@@ -5,10 +5,9 @@ import asyncio
 import structlog
 from aiohttp import web
 
-from schedwatch.bus import OBSERVATIONS
-from schedwatch.bus.local import LocalBus
+from schedwatch.bus import OBSERVATIONS, LocalBus
 from schedwatch.model.errors import ConfigError
-from schedwatch.query.query import Query
+from schedwatch.query import Query
 from schedwatch.runtime.process import Process
 from schedwatch.web.access import Access
 from schedwatch.web.link import share_link

@@ -7,15 +7,8 @@ from aiohttp import web
 from msgspec import Struct
 
 from schedwatch.model.hostlist import expand
-from schedwatch.query.answer import merged
-from schedwatch.query.cluster import Cluster
-from schedwatch.query.fleet import brief_of
-from schedwatch.query.jobs import WhyAnswer
-from schedwatch.query.query import Query
-from schedwatch.report.jobs import describe_job
-from schedwatch.report.nodes import describe_nodes
-from schedwatch.report.own_status import describe_own_status
-from schedwatch.report.status import cluster_facts
+from schedwatch.query import Cluster, Query, WhyAnswer, brief_of, merged
+from schedwatch.report import cluster_facts, describe_job, describe_nodes, describe_own_status
 from schedwatch.web import charts
 
 _RECENT_EXITS = 10

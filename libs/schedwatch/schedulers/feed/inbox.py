@@ -9,15 +9,13 @@ from datetime import datetime, timedelta
 import msgspec
 from msgspec import Struct
 
-from schedwatch.feed.format import ParsedLine
-from schedwatch.feed.order import Place
+from schedwatch.feed import ParsedLine, Place
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Observation
 from schedwatch.schedulers.feed.readers import Missed, Numbered
 from schedwatch.schedulers.feed.source import FeedSource
 from schedwatch.schedulers.source import SourceState
-from schedwatch.store import Change
-from schedwatch.store.records import load
+from schedwatch.store import Change, load
 
 _PUSHES_AT_ONCE = 1000
 INBOX, _PROGRESS = "inbox", "feed:progress"

@@ -6,8 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from aiohttp import web
 
-from schedwatch.feed.format import is_blank, parse_line
-from schedwatch.feed.records import refusals_in
+from schedwatch.feed import is_blank, parse_line, refusals_in
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.schedulers.feed.inbox import INBOX, NO, SEND_FULL, YES

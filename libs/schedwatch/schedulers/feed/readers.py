@@ -12,8 +12,7 @@ from io import FileIO
 from pathlib import Path
 from typing import Protocol
 
-from schedwatch.feed.format import is_cut_short
-from schedwatch.feed.lines import LineSplitter
+from schedwatch.feed import LineSplitter, is_cut_short
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import PollError
 from schedwatch.model.words import duration

@@ -10,9 +10,7 @@ from typing import NamedTuple
 import structlog
 from msgspec.structs import replace
 
-from schedwatch.feed.format import Line, ParsedLine, is_blank, parse_line
-from schedwatch.feed.order import CLOCK_TOLERANCE, Place
-from schedwatch.feed.state import FeedState
+from schedwatch.feed import CLOCK_TOLERANCE, FeedState, Line, ParsedLine, Place, is_blank, parse_line
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import OutageError, PollError
 from schedwatch.model.observation import Observation

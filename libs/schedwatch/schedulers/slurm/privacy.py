@@ -12,8 +12,7 @@ from schedwatch.model.errors import OutageError, PollError
 from schedwatch.model.observation import Observation
 from schedwatch.model.privacy import PRIVACY, Privacy
 from schedwatch.schedulers.source import SourceState
-from schedwatch.store import Change
-from schedwatch.store.records import fetch
+from schedwatch.store import Change, fetch
 
 log = structlog.get_logger()
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, tzinfo
 from typing import TextIO, TypeVar
 
-from schedwatch.feed.history import history_lines
+from schedwatch.feed import history_lines
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.hostlist import expand
 from schedwatch.model.observation import ENDED, Job, Needs

@@ -23,9 +23,9 @@ def check(url: p.Url = None, /, *, cluster: p.Cluster = None, json: p.Json = Fal
     from schedwatch.cli.asking import print_check
     from schedwatch.cli.output import print_json, warn
     from schedwatch.model.severity import RANK
-    from schedwatch.query.polling import check_observation, poll_once
-    from schedwatch.runtime.signals import run_to_end
-    from schedwatch.schedulers.table import cluster_at
+    from schedwatch.query import check_observation, poll_once
+    from schedwatch.runtime import run_to_end
+    from schedwatch.schedulers import cluster_at
 
     clusters = [run_to_end(cluster_at(url))] if url else config.select(cluster)
     results = [check_observation(observation, config) for observation in run_to_end(poll_once(clusters))]
@@ -80,7 +80,7 @@ def nodes(
         buckets: Show how full the nodes are, per queue and resource.
     """
     from schedwatch.cli.asking import lookup, print_answers
-    from schedwatch.report.nodes import describe_nodes
+    from schedwatch.report import describe_nodes
 
     return print_answers(lookup(config, cluster).nodes(names, queue, buckets=buckets), describe_nodes, json=json)
 
@@ -94,7 +94,7 @@ def queues(names: p.Names = [], /, *, cluster: p.Cluster = None, json: p.Json = 
         names: Default: all.
     """
     from schedwatch.cli.asking import lookup, print_answers
-    from schedwatch.report.queues import describe_queues
+    from schedwatch.report import describe_queues
 
     return print_answers(lookup(config, cluster).queues(names), describe_queues, json=json)
 
@@ -117,7 +117,7 @@ def pending(
         limit: Default: 50 on a terminal, otherwise all.
     """
     from schedwatch.cli.asking import lookup, print_answers
-    from schedwatch.report.jobs import describe_pending
+    from schedwatch.report import describe_pending
 
     limit = limit or (_ROWS_ON_A_TERMINAL if sys.stdout.isatty() and not json else None)
     return print_answers(lookup(config, cluster).pending(queue, user, limit), describe_pending, json=json)
@@ -132,6 +132,6 @@ def why(jobs: p.Names, /, *, cluster: p.Cluster = None, json: p.Json = False, co
         jobs: One or more ids.
     """
     from schedwatch.cli.asking import lookup, print_answers
-    from schedwatch.report.jobs import describe_why
+    from schedwatch.report import describe_why
 
     return print_answers(lookup(config, cluster).why(jobs), describe_why, json=json)

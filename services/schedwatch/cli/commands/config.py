@@ -9,9 +9,8 @@ def check(*, json: p.Json = False, config: p.Config) -> int:
     """
     from schedwatch.cli.config_report import print_config_report
     from schedwatch.cli.output import warn
-    from schedwatch.config.routes import config_warnings
-    from schedwatch.config.secrets import secret_problems
-    from schedwatch.runtime.connections import scratch_store
+    from schedwatch.config import config_warnings, secret_problems
+    from schedwatch.runtime import scratch_store
 
     problems, warnings = secret_problems(config, scratch_store()), config_warnings(config)
     print_config_report(config, problems, warnings, json=json)

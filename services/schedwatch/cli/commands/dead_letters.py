@@ -26,9 +26,8 @@ def _handle(config: p.Config, json: bool, ids: list[int], done: str = "", *, rep
     from schedwatch.cli.output import print_report
     from schedwatch.model import words
     from schedwatch.model.errors import ConfigError
-    from schedwatch.report.blocks import Table
-    from schedwatch.runtime.connections import open_jetstream, start_or_fail
-    from schedwatch.runtime.signals import run_to_end
+    from schedwatch.report import Table
+    from schedwatch.runtime import open_jetstream, run_to_end, start_or_fail
 
     async def handle() -> list[DeadLetter]:
         bus = open_jetstream(config, "dead-letters")

@@ -16,12 +16,11 @@ def demo(*, listen: p.Listen = None, no_web: bool = False, json: p.Json = False)
         no_web: End after the notices.
     """
     from schedwatch.cli.output import warn
-    from schedwatch.config.loading import parse_config
+    from schedwatch.config import parse_config
     from schedwatch.model import words
-    from schedwatch.receivers.terminal import render_notice
-    from schedwatch.replay.pipeline import Pipeline
-    from schedwatch.replay.recording import FeedFile, read_recording
-    from schedwatch.runtime.signals import run_until_stopped
+    from schedwatch.receivers import render_notice
+    from schedwatch.replay import FeedFile, Pipeline, read_recording
+    from schedwatch.runtime import run_until_stopped
 
     config = parse_config({}, Path(), Path())
     pipeline, observations, open_counts, notices = Pipeline(config.rules_of), [], [], 0

@@ -11,8 +11,8 @@ def test(receiver: p.Receiver = None, /, *, json: p.Json = False, config: p.Conf
     """
     from schedwatch.cli.output import print_report
     from schedwatch.cli.receiver_trial import try_receivers
-    from schedwatch.report.blocks import Table
-    from schedwatch.runtime.signals import run_to_end
+    from schedwatch.report import Table
+    from schedwatch.runtime import run_to_end
 
     errors = run_to_end(try_receivers(config.select_receivers(receiver), config))
     rows = [[name, f"FAILED: {error}" if error else "delivered"] for name, error in errors.items()]
@@ -24,10 +24,9 @@ def test(receiver: p.Receiver = None, /, *, json: p.Json = False, config: p.Conf
 def resend(receiver: p.Receiver = None, /, *, json: p.Json = False, config: p.Config) -> None:
     """Queue again the notices that a receiver refused for good."""
     from schedwatch.cli.output import print_report
-    from schedwatch.delivery.refusals import resend_refused
-    from schedwatch.report.blocks import Table
-    from schedwatch.runtime.connections import open_store
-    from schedwatch.runtime.signals import run_to_end
+    from schedwatch.delivery import resend_refused
+    from schedwatch.report import Table
+    from schedwatch.runtime import open_store, run_to_end
 
     names = [each.name for each in config.select_receivers(receiver)]
 

@@ -38,9 +38,8 @@ def record(
 
     from schedwatch.cli.record_sources import parse_since, record_by_polling, record_from_bus
     from schedwatch.model.errors import ConfigError
-    from schedwatch.replay.output import FeedOutput
-    from schedwatch.replay.recorder import Recorder
-    from schedwatch.runtime.signals import run_to_end, run_until_stopped
+    from schedwatch.replay import FeedOutput, Recorder
+    from schedwatch.runtime import run_to_end, run_until_stopped
 
     start = None if since is None else parse_since(since)
     if start and not config.site.nats_url:
@@ -85,10 +84,10 @@ def backtest(
     from schedwatch.cli.backtest_output import BacktestPrinter
     from schedwatch.cli.output import warn
     from schedwatch.cli.recordings import Progress, open_recording
-    from schedwatch.config.loading import load_config
+    from schedwatch.config import load_config
     from schedwatch.model.errors import SchedwatchError
     from schedwatch.model.typed_names import suggestion
-    from schedwatch.replay.backtest import Backtest, notices_only_in
+    from schedwatch.replay import Backtest, notices_only_in
 
     config, other = load_config(config_file), load_config(against) if against else None
     ours = Backtest(config.rules_of, config.receivers, config.for_receivers)
@@ -127,8 +126,7 @@ def debug(file: p.Recording, /, *, cluster: p.RecordedCluster = None, config: p.
     from schedwatch.cli.debugger import Debugger
     from schedwatch.cli.recordings import open_recording
     from schedwatch.model.errors import SchedwatchError
-    from schedwatch.replay.pipeline import Pipeline
-    from schedwatch.replay.timeline import Timeline
+    from schedwatch.replay import Pipeline, Timeline
 
     feed, lines = open_recording(file, cluster, config)
     try:
@@ -160,11 +158,9 @@ def replay(
 
     from schedwatch.cli.recordings import open_recording
     from schedwatch.model.errors import ConfigError
-    from schedwatch.replay.pipeline import Pipeline
-    from schedwatch.replay.publishing import publish_recording, wait_for_earlier_replay
-    from schedwatch.runtime.connections import open_jetstream, open_store, start_or_fail
-    from schedwatch.runtime.signals import run_until_stopped
-    from schedwatch.state.replays import clear_replay, is_polled
+    from schedwatch.replay import Pipeline, publish_recording, wait_for_earlier_replay
+    from schedwatch.runtime import open_jetstream, open_store, run_until_stopped, start_or_fail
+    from schedwatch.state import clear_replay, is_polled
 
     factor = 0.0
     with suppress(ValueError):
@@ -218,10 +214,10 @@ def import_(
 
     from schedwatch.cli.output import warn
     from schedwatch.cli.recordings import ProblemPrinter
-    from schedwatch.config.tables import nearest
+    from schedwatch.config import nearest
     from schedwatch.model.errors import ConfigError, SchedwatchError
-    from schedwatch.replay.output import FeedOutput, in_open_pieces
-    from schedwatch.schedulers.table import IMPORTERS
+    from schedwatch.replay import FeedOutput, in_open_pieces
+    from schedwatch.schedulers import IMPORTERS
 
     if format not in IMPORTERS:
         raise ConfigError(f"there is no format {format}; {nearest(format, IMPORTERS)}")

@@ -9,7 +9,7 @@ def schema(format: Literal["feed", "notice"], /) -> None:
     """
     import msgspec
 
-    from schedwatch.feed.schema import line_schema
+    from schedwatch.feed import line_schema
     from schedwatch.model.notice import Notice
 
     content = line_schema() if format == "feed" else msgspec.json.schema(Notice)

@@ -31,8 +31,8 @@ def _run(config: p.Config, names: tuple[ServiceName, ...], listen: str | None, j
     from schedwatch.detect import service as detect
     from schedwatch.ingest import service as ingest
     from schedwatch.notify import service as notify
+    from schedwatch.runtime import run_until_stopped
     from schedwatch.runtime.process import run_services
-    from schedwatch.runtime.signals import run_until_stopped
     from schedwatch.snapshot import service as snapshot
     from schedwatch.web import service as web
 

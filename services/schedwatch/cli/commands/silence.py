@@ -41,7 +41,7 @@ def add(
     from schedwatch.model.errors import ConfigError
     from schedwatch.model.settings import Duration
     from schedwatch.model.typed_times import in_both_zones, read_time
-    from schedwatch.query.silences import SilenceScope, add_silences
+    from schedwatch.query import SilenceScope, add_silences
 
     now, by = datetime.now(UTC), ""
     try:
@@ -65,7 +65,7 @@ def add(
 def list_(*, json: p.Json = False, config: p.Config) -> None:
     """List the silences in force."""
     from schedwatch.cli.asking import print_silences
-    from schedwatch.query.silences import list_silences
+    from schedwatch.query import list_silences
 
     print_silences(config, list_silences, json=json)
 
@@ -79,6 +79,6 @@ def expire(ids: p.Names, /, *, json: p.Json = False, config: p.Config) -> None:
         ids: As the list shows them.
     """
     from schedwatch.cli.asking import print_silences
-    from schedwatch.query.silences import expire_silences
+    from schedwatch.query import expire_silences
 
     print_silences(config, lambda query: expire_silences(query, ids), json=json)
