@@ -1,4 +1,4 @@
-"""A generated busy cluster, in which 2% of the jobs change at each look."""
+"""A generated busy cluster, in which 2% of the jobs change at each poll."""
 
 import random
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""One-minute looks at 500 nodes and 2,000 jobs: the recording's size, backtest and the debugger. Usage: month [DAYS]"""
+"""One-minute polls of 500 nodes and 2,000 jobs: the recording's size, backtest and the debugger. Usage: month [DAYS]"""
 
 import os
 import subprocess
@@ -21,22 +21,22 @@ from tests.support.world import START, configure
 SAMPLE_EVERY = 100
 
 
-def record(path, looks):
+def record(path, polls):
     """Returns the size of the observations, as JSON and as they travel on the bus, from a sample."""
     cluster, writer, pipeline = Churn("month", 500, 2000, START), FeedWriter(), Pipeline(configure().rules_of)
     as_json = packed = 0
     with FeedOutput(path) as output:
-        for look in range(looks):
+        for poll in range(polls):
             cluster.advance(60)
             observation = pipeline.add_job_history(cluster.observation())
             output.write(writer.line(observation))
-            if look % SAMPLE_EVERY == SAMPLE_EVERY // 2:
+            if poll % SAMPLE_EVERY == SAMPLE_EVERY // 2:
                 as_json += SAMPLE_EVERY * len(msgspec.json.encode(observation))
                 packed += SAMPLE_EVERY * len(pack_observation(observation))
     return as_json, packed
 
 
-def debugger_times(path, looks):
+def debugger_times(path, polls):
     process = subprocess.Popen([SCHEDWATCH, "debug", path], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
 
     def answer(command=None):
@@ -48,7 +48,7 @@ def debugger_times(path, looks):
         return time.perf_counter() - started
 
     answer()
-    times = {"goto": answer(f"goto {looks - 300}")}
+    times = {"goto": answer(f"goto {polls - 300}")}
     times["step"] = max(answer("step") for _ in range(200))
     times["back"] = max(answer("back") for _ in range(200))
     times["back 1000"] = answer("back 1000")
@@ -60,14 +60,14 @@ def debugger_times(path, looks):
 def main(days=30):
     with tempfile.TemporaryDirectory() as scratch:
         for length in (1, int(days)):
-            path, looks = Path(scratch, f"{length}-{time.monotonic_ns()}.zst"), length * 1440
-            as_json, packed = record(path, looks)
+            path, polls = Path(scratch, f"{length}-{time.monotonic_ns()}.zst"), length * 1440
+            as_json, packed = record(path, polls)
             size = path.stat().st_size
-            print(f"{length} d, {looks:,} looks: {size / 2**20:.1f} MiB,", end=" ")
+            print(f"{length} d, {polls:,} polls: {size / 2**20:.1f} MiB,", end=" ")
             print(f"{as_json / size:.0f} times smaller than JSON, {packed / size:.0f} times than msgpack + zstd")
             cost = cost_of("backtest", path, runs=1)
             print(f"  backtest: {cost.wall:.0f} s, peak {cost.peak_mib:.0f} MiB")
-            times, peak = debugger_times(path, looks)
+            times, peak = debugger_times(path, polls)
             print(
                 "  debug, slowest:",
                 ", ".join(f"{name} {seconds * 1000:.0f} ms" for name, seconds in times.items()),

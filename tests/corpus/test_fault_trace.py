@@ -33,7 +33,7 @@ def test_no_fault_that_outlasts_the_threshold_goes_untold_or_is_told_late():
     spans = outages(json.loads((corpus() / "samples/traces/infinitehbd/fault_trace.json").read_text()))
     names = [*spans, *(f"sound{index}" for index in range(400 - len(spans)))]
     up = {name: Node(name=name, state="up", capacity={"gpu": 8}) for name in names}
-    # Polls every 30 s, but only while a timer can run: a year of unchanged looks would add nothing.
+    # Polls every 30 s, but only while a timer can run: a year of unchanged polls would add nothing.
     edges = {at - at % POLL for each in spans.values() for span in each for at in span}
     polls = sorted({edge + offset for edge in edges for offset in range(0, FORGET + 3 * POLL, POLL)})
     pipeline, told = Pipeline(configure().rules_of), defaultdict(list)

@@ -51,10 +51,10 @@ def snapshots(lab, write, *clusters, env=None):
     return [timeless(cluster["snapshot"]) for cluster in json.loads(result.stdout)["clusters"]]
 
 
-def assert_alike(look):
+def assert_alike(read_both):
     """Two reads are two instants, and Slurm's backfill changes reasons in between."""
     for _ in range(5):
-        first, second = look()
+        first, second = read_both()
         if first == second:
             break
     assert first == second

@@ -47,7 +47,7 @@ def test_story(way, request, webhook, write, launch):
                 condition, lambda: f"more than {[(each['scenario'], each['kind']) for each in webhook.notices]}", 60
             )
 
-        def looks():
+        def poll_count():
             return sum(daemon.log.count('"scenario":"worker_health"') for daemon in daemons)
 
         daemons = start_all()
@@ -64,8 +64,8 @@ def test_story(way, request, webhook, write, launch):
             daemon.start()
             daemon.wait_for("started")
         daemons += start_all()
-        seen = looks()
-        until(lambda: looks() >= seen + 4)
+        seen = poll_count()
+        until(lambda: poll_count() >= seen + 4)
         assert all(daemon.get("/healthz")[0] == 200 for daemon in daemons)
         assert tally(webhook, "opened") == faults
         assert "updated" not in {notice["kind"] for notice in webhook.notices}
@@ -73,8 +73,8 @@ def test_story(way, request, webhook, write, launch):
         lab.control("stop", "slurmctld")
         until(lambda: tally(webhook, "opened")["no_data"])
         # The burst is over by itself, and may have been resolved while the cluster could still be read.
-        resolved, seen = tally(webhook, "resolved"), looks()
-        until(lambda: looks() >= seen + 2)
+        resolved, seen = tally(webhook, "resolved"), poll_count()
+        until(lambda: poll_count() >= seen + 2)
         assert tally(webhook, "resolved") == resolved
         assert set(resolved) <= {"exit_burst"}
 

@@ -143,11 +143,11 @@ async def test_time_behind_a_gate_is_no_wait():
     ) as server:
         settings = cluster(server)
         source = settings.open(None)
-        looks = await observe(source, settings)
+        observations = await observe(source, settings)
         server.objects["/api/v1/pods"] = [kube.pod("p", "99", created=TIME, status=NO_MATCH)]
-        looks += await observe(source, settings)
+        observations += await observe(source, settings)
         await source.close()
-    assert [captures.judged(look)[1] for look in looks] == [{}, {}]
+    assert [captures.judged(each)[1] for each in observations] == [{}, {}]
 
 
 @pytest.mark.parametrize("content", ["users: [{token: hunter2", "current-context: none\ntoken: hunter2"])

@@ -57,14 +57,14 @@ class Follower:
         """The last observation, the error of a failed poll, or None."""
         at = datetime.now(UTC) + timedelta(seconds=self.skew)
         try:
-            looks = await self.source.read("beta", at)
+            observations = await self.source.read("beta", at)
         except PollError as error:
             return str(error)
-        if looks and self.store and self.stores:
-            stamp = msgspec.json.encode(polls.LastPoll(at=looks[-1].at, written_at=at, interval_seconds=1))
-            put = {keys.last_poll("beta"): stamp, keys.observation("beta"): pack_observation(looks[-1])}
+        if observations and self.store and self.stores:
+            last_poll = msgspec.json.encode(polls.LastPoll(at=observations[-1].at, written_at=at, interval_seconds=1))
+            put = {keys.last_poll("beta"): last_poll, keys.observation("beta"): pack_observation(observations[-1])}
             await self.store.commit(Change(put=put))
-        return looks[-1] if looks else None
+        return observations[-1] if observations else None
 
     async def until(self, condition):
         while not condition(result := await self()):
@@ -98,9 +98,9 @@ def goes(state, offset=0, name="w1"):
     return line(now(offset), nodes=[{"name": name, "state": state}])
 
 
-def seen(look):
+def seen(observation):
     """The state of w1, and whether anything is known to be missing."""
-    return look.nodes["w1"].state, look.refused > 0
+    return observation.nodes["w1"].state, observation.refused > 0
 
 
 @pytest.fixture
@@ -153,7 +153,7 @@ async def test_a_command_that_repeats_its_line_goes_silent_and_a_restart_does_no
     assert "came again" in await poll()
 
 
-async def test_after_a_restart_only_a_new_line_gives_a_look(live):
+async def test_after_a_restart_only_a_new_line_gives_an_observation(live):
     poll, send = live
     await send(opening(now(-5)) + goes("down"))
     assert (seen(await poll()), await poll()) == (("down", False), None)
@@ -175,9 +175,12 @@ async def test_a_jump_of_either_clock_loses_no_change(live, ours, theirs):
     assert bool(await poll()) == (ours == theirs)
     poll.skew = 0
     await send(line(now()))
-    look = await poll()
-    assert (seen(look), abs(look.at - datetime.now(UTC)) < timedelta(minutes=1)) == (("down", False), True)
-    assert ours == theirs or abs(look.at - look.jobs["1"].submitted_at) < timedelta(minutes=1)
+    observation = await poll()
+    assert (seen(observation), abs(observation.at - datetime.now(UTC)) < timedelta(minutes=1)) == (
+        ("down", False),
+        True,
+    )
+    assert ours == theirs or abs(observation.at - observation.jobs["1"].submitted_at) < timedelta(minutes=1)
 
 
 @pytest.mark.parametrize("offset", [3600, 90, -90, -3600])
@@ -206,7 +209,7 @@ async def test_a_change_that_is_not_taken_is_known_to_be_missing_until_a_full_li
 
 
 @pytest.mark.parametrize("seed", range(6))
-async def test_whatever_happens_a_whole_look_is_true_and_a_full_line_mends(live, seed):
+async def test_whatever_happens_a_whole_observation_is_true_and_a_full_line_mends(live, seed):
     (poll, send), chance, truth, theirs = live, random.Random(seed), {"w1": "up", "w2": "up"}, 0
 
     since_poll, has_jumped = [], False
@@ -214,8 +217,8 @@ async def test_whatever_happens_a_whole_look_is_true_and_a_full_line_mends(live,
     def whole():
         return opening(now(theirs), [worker(*each) for each in truth.items()])
 
-    def states(look):
-        return {name: node.state for name, node in look.nodes.items()}
+    def states(observation):
+        return {name: node.state for name, node in observation.nodes.items()}
 
     for _ in range(60):
         event = chance.choice(["change"] * 3 + ["poll"] * 3 + ["idle", "full", "garbled", "jump", "agree", "restart"])
@@ -232,15 +235,15 @@ async def test_whatever_happens_a_whole_look_is_true_and_a_full_line_mends(live,
         elif event == "restart":
             await poll.restart()
         else:
-            if isinstance(look := await poll(), Observation):
-                # Only if the clocks have jumped may a look's line have been followed by lines that are no evidence.
-                assert look.refused or states(look) in [truth, *since_poll * has_jumped]
+            if isinstance(observation := await poll(), Observation):
+                # Only if the clocks have jumped may an observation's line have been followed by lines that are no evidence.
+                assert observation.refused or states(observation) in [truth, *since_poll * has_jumped]
             since_poll, has_jumped = [], False
     poll.skew = theirs = 0
     await poll()
     await send(whole())
-    look = await poll()
-    assert (states(look), look.refused) == (truth, 0)
+    observation = await poll()
+    assert (states(observation), observation.refused) == (truth, 0)
 
 
 async def test_a_file_is_followed_through_half_lines(follow, write):
@@ -251,8 +254,8 @@ async def test_a_file_is_followed_through_half_lines(follow, write):
     append(path, whole[:20])
     assert await poll() is None
     append(path, whole[20:].rstrip())
-    look = await poll()
-    assert (list(look.jobs), look.gaps) == (["1", "2"], ())
+    observation = await poll()
+    assert (list(observation.jobs), observation.gaps) == (["1", "2"], ())
 
 
 @pytest.mark.parametrize("rotation", ["rename", "remove", "copytruncate", "truncate"])

@@ -80,12 +80,12 @@ def staged(request, tmp_path):
         yield staged
 
 
-def look(staged):
+def observed(staged):
     return asyncio.run(poll_once(configure(staged.toml).clusters))[0]
 
 
 def test_an_observation_hangs_together(staged):
-    seen = look(staged)
+    seen = observed(staged)
     assert (seen.error, seen.refused, seen.scheduler) == (None, 0, seen.cluster)
     assert all(
         name == node.name and node.capacity["cpu"] > 0 and set(node.queues) <= seen.queues.keys()
@@ -102,17 +102,17 @@ def test_an_observation_hangs_together(staged):
 
 
 def test_the_same_scenarios_judge_it(staged):
-    _, situations = captures.judged(look(staged), '[detect.pend_stall]\nafter = "0s"')
+    _, situations = captures.judged(observed(staged), '[detect.pend_stall]\nafter = "0s"')
     assert {scenario for scenario, _ in situations} - {"util_skew"} == {"worker_health", "pend_stall"}
 
 
 def test_an_unchanged_cluster_gives_an_unchanged_observation(staged):
-    first, second = look(staged), look(staged)
+    first, second = observed(staged), observed(staged)
     assert replace(second, at=first.at) == first
 
 
 def test_an_observation_survives_the_bus_and_a_recording_and_holds_no_environment(staged, write):
-    seen = look(staged)
+    seen = observed(staged)
     line = FeedWriter().line(seen)
     assert unpack_observation(pack_observation(seen)) == seen
     assert feeds.read(write(line, "r.jsonl")) == ([seen], [])
@@ -122,7 +122,7 @@ def test_an_observation_survives_the_bus_and_a_recording_and_holds_no_environmen
 @pytest.mark.parametrize("body", [b"", b"<html>", b'{"cut": [', b"{}", b"7"])
 def test_a_reply_that_is_not_the_schedulers_is_a_failed_poll_and_never_an_empty_cluster(staged, body):
     staged.answer_with(body)
-    error = look(staged).error
+    error = observed(staged).error
     assert (error.isprintable(), "; " in error, "bug" in error) == (True, True, False), error
 
 
@@ -130,7 +130,7 @@ def test_a_reply_that_is_not_the_schedulers_is_a_failed_poll_and_never_an_empty_
 def test_check_recognises_which_scheduler_answers(scheduler, tmp_path):
     with stage(scheduler, tmp_path) as staged:
         result = schedwatch("check", staged.server.url, "--json")
-        assert json.loads(result.stdout)["clusters"][0]["snapshot"]["nodes"]["total"] == len(look(staged).nodes)
+        assert json.loads(result.stdout)["clusters"][0]["snapshot"]["nodes"]["total"] == len(observed(staged).nodes)
 
 
 def test_one_watcher_takes_them_all_and_one_that_hangs_delays_no_other(tmp_path, webhook, write, launch):

@@ -194,8 +194,8 @@ def test_later_polls_read_as_a_first_one_does_whatever_changes():
     stages = [plain, plain, changed, changed, plain]
     with Replies(plain) as server:
         seen = asyncio.run(poll_each(server, stages))
-    assert [look.refused for look in seen] == [0, 0, 1, 1, 0]
-    assert [look.jobs for look in seen] == [captures.read(stage).jobs for stage in stages]
+    assert [each.refused for each in seen] == [0, 0, 1, 1, 0]
+    assert [each.jobs for each in seen] == [captures.read(stage).jobs for stage in stages]
 
 
 def test_a_server_with_no_version_is_not_asked_for_all_of_them_at_every_poll():
