@@ -14,6 +14,7 @@ from nats.js import JetStreamContext
 from nats.js.errors import NotFoundError
 
 from schedwatch.bus.layout import OBJECT_HEADER, StreamLayout
+from schedwatch.model.cancellation import cancellations, raise_if_cancelled
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
 
@@ -25,16 +26,10 @@ _HOW_TO_WRITE = (
 )
 
 
-def raise_if_cancelled(earlier: int = 0) -> None:
-    """The client uses Python 3.11's wait_for, which drops a cancellation that comes with its result."""
-    if (task := asyncio.current_task()) and task.cancelling() > earlier:
-        raise asyncio.CancelledError
-
-
 @contextmanager
 def as_outage() -> Iterator[None]:
-    """Goes around every call to the client. A task that was cancelled before the call may still clean up."""
-    earlier = task.cancelling() if (task := asyncio.current_task()) else 0
+    """Goes around every call to the client."""
+    earlier = cancellations()
     try:
         yield
     except (nats.errors.Error, OSError) as error:

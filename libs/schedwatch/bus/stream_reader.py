@@ -9,8 +9,9 @@ import structlog
 from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy, StreamState
 
-from schedwatch.bus.client import as_outage, raise_if_cancelled
+from schedwatch.bus.client import as_outage
 from schedwatch.bus.jetstream import JetStreamBus
+from schedwatch.model.cancellation import raise_if_cancelled
 from schedwatch.model.errors import OutageError
 from schedwatch.model.words import moment
 

@@ -1,4 +1,3 @@
-import asyncio
 import re
 from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from typing import Any, cast
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.exceptions import RedisError
 
+from schedwatch.model.cancellation import cancellations, raise_if_cancelled
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.store.protocol import DEFAULT_LIFETIME, Change
 
@@ -37,17 +37,13 @@ return 1
 @contextmanager
 def _as_outage() -> Iterator[None]:
     """Goes around every call to the client."""
-    task = asyncio.current_task()
-    assert task
-    cancellations = task.cancelling()
+    earlier = cancellations()
     try:
         yield
     except (RedisError, OSError) as error:
         raise OutageError(f"Redis: {error}") from None
     finally:
-        # The client uses Python 3.11's wait_for, which drops a cancellation that comes with its result.
-        if task.cancelling() > cancellations:
-            raise asyncio.CancelledError
+        raise_if_cancelled(earlier)
 
 
 class RedisStore:
