@@ -3,17 +3,31 @@
 import os
 import shlex
 import shutil
+import socket
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from tests.support.processes import accepts, environment, wait_until
 
 SCRIPT = Path(__file__).parent.parent / "labs/slurm-lab"
+PORTS = 20
 
 
 def as_user(user):
     return ["setpriv", f"--reuid={user}", "--regid=nogroup", "--clear-groups"]
+
+
+def claim_ports():
+    """A socket that holds the port after a free block, so that labs that start together take different blocks."""
+    for first in range(17000, 20000, PORTS + 1):
+        with suppress(OSError):
+            claim = socket.create_server(("127.0.0.1", first + PORTS))
+            if not any(map(accepts, range(first, first + PORTS))):
+                return claim
+            claim.close()
+    raise AssertionError("no ports are free for a lab")
 
 
 class Lab:
@@ -22,7 +36,8 @@ class Lab:
         self._folder = Path(tempfile.mkdtemp(prefix="lab"))
         self._folder.chmod(0o755)
         self._dir = self._folder / "slurm"
-        port = next(first for first in range(17000, 19000, 20) if not any(map(accepts, range(first, first + 20))))
+        self._claim = claim_ports()
+        port = self._claim.getsockname()[1] - PORTS
         (self._folder / "extra.conf").write_text(conf.format(spare_port=port + 12) + "\n")
         self.env = {}
         self.control(
@@ -38,6 +53,7 @@ class Lab:
     def __exit__(self, *_):
         self.control("down")
         shutil.rmtree(self._folder)
+        self._claim.close()
 
     def control(self, verb, *arguments, env=None):
         return self.run(SCRIPT, verb, self._dir, *arguments, env=env)

@@ -8,7 +8,8 @@ from operator import and_, or_
 
 from schedwatch.analysis.node_index import EVERY_NODE, SLACK, NodeIndex, NodeSet
 from schedwatch.model.hostlist import count
-from schedwatch.model.observation import Amount, Job, Observation, Reservation, Resources
+from schedwatch.model.observation import Job, Observation, Reservation
+from schedwatch.model.records import Amount, Resources
 
 
 @dataclass(slots=True)

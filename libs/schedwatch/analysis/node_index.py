@@ -12,7 +12,8 @@ from itertools import chain, compress, repeat
 
 from schedwatch.analysis.pools import Pool, Pools
 from schedwatch.model.hostlist import select
-from schedwatch.model.observation import UNHEALTHY, Amount, Node, Resources
+from schedwatch.model.observation import UNHEALTHY, Node
+from schedwatch.model.records import Amount, Resources
 
 NodeSet = int
 # Only for intersecting with.

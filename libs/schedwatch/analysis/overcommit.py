@@ -8,7 +8,8 @@ from schedwatch.analysis.node_index import SLACK
 from schedwatch.model import words
 from schedwatch.model.arrays import by_array, fold_tasks
 from schedwatch.model.hostlist import fold
-from schedwatch.model.observation import Amount, Job, Node, Observation
+from schedwatch.model.observation import Job, Node, Observation
+from schedwatch.model.records import Amount
 from schedwatch.model.snapshot import Excess, Overcommit
 
 _SHOWN = 5

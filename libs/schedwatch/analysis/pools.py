@@ -9,7 +9,8 @@ from operator import add, attrgetter
 
 from msgspec.structs import replace
 
-from schedwatch.model.observation import UNHEALTHY, Amount, Node, NodeState, Observation, Resources
+from schedwatch.model.observation import UNHEALTHY, Node, NodeState, Observation
+from schedwatch.model.records import Amount, Resources
 from schedwatch.model.settings import SnapshotSettings
 from schedwatch.model.snapshot import Usage
 

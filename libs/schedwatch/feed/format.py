@@ -9,9 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from schedwatch.model.codec import UnreadableError, require_known
-from schedwatch.model.observation import Instant, Observation
+from schedwatch.model.observation import Observation
 from schedwatch.model.packing import Collection
 from schedwatch.model.reasons import Reason
+from schedwatch.model.records import Instant
 from schedwatch.model.times import bounded
 from schedwatch.model.words import clip
 

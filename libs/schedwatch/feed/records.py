@@ -17,8 +17,9 @@ from msgspec.structs import fields, replace
 from schedwatch.feed.format import RECORDED_FIELDS, Line, Patch, known_fields
 from schedwatch.model import hostlist
 from schedwatch.model.codec import UnreadableError
-from schedwatch.model.observation import Amount, Job, Needs, Node, Observation, Queue, Reservation, Resources
+from schedwatch.model.observation import Job, Needs, Node, Observation, Queue, Reservation
 from schedwatch.model.reasons import SENTENCES, Reason
+from schedwatch.model.records import Amount, Resources
 from schedwatch.model.times import bounded
 from schedwatch.model.words import clip
 

@@ -6,8 +6,9 @@ import msgspec
 
 from schedwatch.feed.format import Line
 from schedwatch.feed.records import KEY_FIELD, KINDS
-from schedwatch.model.observation import Amount, Job, Node, Queue, Reservation
+from schedwatch.model.observation import Job, Node, Queue, Reservation
 from schedwatch.model.reasons import SENTENCES
+from schedwatch.model.records import Amount
 
 
 def line_schema() -> dict[str, Any]:

@@ -10,7 +10,8 @@ from schedwatch.feed.format import Line, ParsedLine, Patch
 from schedwatch.feed.missing_data import MissingData
 from schedwatch.feed.order import REORDERING, LineOrder, Place
 from schedwatch.feed.records import KINDS, Kind, merge, plain_spelling
-from schedwatch.model.observation import ENDED, Job, Node, Observation, Queue, Resources
+from schedwatch.model.observation import ENDED, Job, Node, Observation, Queue
+from schedwatch.model.records import Resources
 from schedwatch.model.words import clip, duration
 
 # An ended job stays listed this long after it was last mentioned. Ingest remembers its exit for longer.

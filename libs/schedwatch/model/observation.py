@@ -5,14 +5,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from schedwatch.model.limits import License, Limit
 from schedwatch.model.reasons import Cause, Reason
-
-Whole = Annotated[int, Meta(ge=0, le=2**62)]
-Amount = Whole | Annotated[float, Meta(ge=0, le=2.0**62)]
-Signed = Annotated[int, Meta(ge=-(2**62), le=2**62)]
-Instant = Annotated[datetime, Meta(tz=True)]
-# By name: cpu, memory (bytes), gpu and others. "gpu:a100" is a kind of gpu, and is part of "gpu" too.
-Resources = dict[str, Amount]
+from schedwatch.model.records import Amount, Instant, Record, Resources, Signed, Whole
+from schedwatch.model.times import bounded_sum
 
 NodeState = Literal[
     "up", "draining", "drained", "down", "unresponsive", "maintenance", "powered_off", "starting", "unknown"
@@ -24,10 +20,6 @@ ENDED: frozenset[JobState] = frozenset({"completed", "failed", "cancelled", "tim
 
 QueueState = Literal["open", "draining", "closed", "unknown"]
 Failure = Literal["node_failure", "out_of_memory"]
-
-
-class Record(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Records share their dicts with each other and with earlier observations: never change one in place."""
 
 
 class Node(Record, frozen=True, kw_only=True):
@@ -68,6 +60,8 @@ class Queue(Record, frozen=True, kw_only=True):
     allowed_accounts: tuple[str, ...] = ()
     # Whether the site lets its nodes hold more than they have. None: the policy cannot be read.
     oversubscribe: bool | None = False
+    # The jobs of a higher tier go first, whatever their priority.
+    tier: Signed = 0
 
 
 class Needs(Record, frozen=True, kw_only=True):
@@ -82,8 +76,20 @@ class Needs(Record, frozen=True, kw_only=True):
     # A node qualifies if it has all the features of any one entry.
     features: tuple[tuple[str, ...], ...] = ()
     reservation: str = ""
+    licenses: Resources = {}
     # A further condition that this model cannot express, in words.
     unmodelled: str = ""
+
+
+class Dependency(Record, frozen=True, kw_only=True):
+    """A condition on another job, which a waiting job still needs met."""
+
+    # Empty if it names no job.
+    job: str = ""
+    # In the scheduler's word, such as "afterok".
+    condition: str = ""
+    # The scheduler knows that it can no longer be met.
+    failed: bool = False
 
 
 class Job(Record, frozen=True, kw_only=True):
@@ -91,6 +97,8 @@ class Job(Record, frozen=True, kw_only=True):
 
     id: str
     state: JobState
+    # Another id under which the scheduler shows it.
+    alias: str = ""
     queue: str = ""
     other_queues: tuple[str, ...] = ()
     name: str = ""
@@ -104,8 +112,9 @@ class Job(Record, frozen=True, kw_only=True):
     tasks_at_least: bool = False
     submitted_at: Instant | None = None
     eligible_at: Instant | None = None
-    # When the scheduler expects to start it.
+    # When the scheduler expects to start it, and on which nodes.
     planned_at: Instant | None = None
+    planned_nodes: str = ""
     started_at: Instant | None = None
     ended_at: Instant | None = None
     time_limit_seconds: Annotated[int, Meta(ge=0, le=2**40)] | None = None
@@ -113,6 +122,12 @@ class Job(Record, frozen=True, kw_only=True):
     request: Resources = {}
     needs: Needs = Needs()
     reason: Reason | None = None
+    dependencies: tuple[Dependency, ...] = ()
+    # One of its dependencies is enough.
+    any_dependency: bool = False
+    # How often it has been put back in the queue after a start, and when it was last preempted.
+    restarts: Whole = 0
+    preempted_at: Instant | None = None
     # By node. A share is empty where the scheduler does not say how the request was split.
     placement: dict[str, Resources] = {}
     exit_code: Signed | None = None
@@ -126,6 +141,13 @@ class Job(Record, frozen=True, kw_only=True):
     @property
     def waiting_since(self) -> datetime | None:
         return self.eligible_at or self.submitted_at
+
+    @property
+    def ends_by(self) -> datetime | None:
+        """When its time limit runs out."""
+        if self.started_at is None or self.time_limit_seconds is None:
+            return None
+        return bounded_sum(self.started_at, self.time_limit_seconds)
 
     @property
     def exit_key(self) -> str:
@@ -202,6 +224,10 @@ class Observation(Struct, frozen=True, kw_only=True, gc=False):
     jobs: dict[str, Job] = {}
     # None: they cannot be read.
     reservations: dict[str, Reservation] | None = None
+    limits: tuple[Limit, ...] | None = None
+    licenses: dict[str, License] | None = None
+    # By job, the named parts that add up to its priority. Only some waiting jobs have them.
+    priority_factors: dict[str, dict[str, Signed]] = {}
     diagnostics: dict[str, Amount] = {}
     hints: Hints = Hints()
     # Records that could not be read, how many of those are known to be jobs, and the error of the first.

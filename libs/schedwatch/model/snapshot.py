@@ -5,8 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from schedwatch.model.observation import Amount, Hints, NodeState, QueueState, Resources
+from schedwatch.model.observation import Hints, NodeState, QueueState
 from schedwatch.model.reasons import Cause, Reason
+from schedwatch.model.records import Amount, Resources
 from schedwatch.model.words import share
 
 # A sum may pass the bound that each of its amounts keeps.

@@ -16,3 +16,8 @@ def bounded(at: datetime | None) -> datetime | None:
 def from_epoch(seconds: float | None) -> datetime | None:
     """`bounded`, for seconds since 1970."""
     return datetime.fromtimestamp(seconds, UTC) if seconds and _EARLIEST_EPOCH <= seconds <= _LATEST_EPOCH else None
+
+
+def bounded_sum(at: datetime, seconds: int) -> datetime | None:
+    """None if that is too far off to be a time."""
+    return from_epoch(int(at.timestamp()) + seconds)

@@ -1,10 +1,12 @@
 """Figures and users' text, as people should read them."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
+from typing import NamedTuple
 
-from schedwatch.model.observation import Amount, Job, Resources
+from schedwatch.model.observation import Job
+from schedwatch.model.records import Amount, Resources
 
 _NOUNS = {"cpu": "CPU", "gpu": "GPU", "pods": "pod"}
 _BYTE_RESOURCES = ("memory", "ephemeral-storage", "hugepages")
@@ -54,6 +56,22 @@ def duration(span: timedelta | float) -> str:
 
 def moment(at: datetime) -> str:
     return at.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+class Clock(NamedTuple):
+    """Tells times that are near `now`, in a zone."""
+
+    now: datetime
+    zone: tzinfo | None = UTC
+
+    def tell(self, at: datetime) -> str:
+        """`16:20 UTC`, with the date if it is not today. A zone of None is this machine's."""
+        local, today = at.astimezone(self.zone), self.now.astimezone(self.zone).date()
+        return local.strftime("%H:%M %Z" if local.date() == today else "%Y-%m-%d %H:%M %Z")
+
+
+def ordinal(place: int) -> str:
+    return f"{place:,}" + ("th" if place % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(place % 10, "th"))
 
 
 def quantity(resource: str, value: Amount) -> str:

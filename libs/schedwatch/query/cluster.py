@@ -18,7 +18,8 @@ from schedwatch.model.typed_names import no_such
 from schedwatch.query.answer import Detailed
 from schedwatch.query.decisions import Explanation, margin_of
 from schedwatch.query.incidents import IncidentList, OpenIncident, list_incidents
-from schedwatch.query.jobs import NotWaiting, PendingList, PendingScope, Waiting, explain_job, find_job, list_pending
+from schedwatch.query.job_ids import find_job
+from schedwatch.query.jobs import NotWaiting, PendingList, PendingScope, Waiting, explain_job, list_pending
 from schedwatch.query.nodes import (
     BucketList,
     NodeAnswer,

@@ -1,8 +1,7 @@
 """Waiting jobs, and why one of them waits."""
 
-import re
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -12,12 +11,10 @@ from schedwatch.alerting import next_step
 from schedwatch.analysis import Analysis
 from schedwatch.model.arrays import fold_tasks, id_order
 from schedwatch.model.hostlist import fold
-from schedwatch.model.observation import Job, JobState, Needs, Observation, Resources
+from schedwatch.model.observation import Job, JobState, Needs
 from schedwatch.model.reasons import Cause, Reason
-from schedwatch.model.typed_names import split_names
+from schedwatch.model.records import Resources
 from schedwatch.query.answer import Detailed
-
-_ARRAY_OF = re.compile(r"(.+?)(?:_\d+|_?\[.*\])")
 
 _ADVICE: dict[Cause, str] = {
     "not_started": "Check that the scheduler is running its cycles.",
@@ -123,26 +120,6 @@ class WhyAnswer(Struct):
 
     job: Waiting | NotWaiting | UnsetType = UNSET
     jobs: list[Waiting | NotWaiting] | UnsetType = UNSET
-
-
-def split_ids(typed: Iterable[str], known: Container[str]) -> list[str]:
-    """The "(+3)" that a list prints after an id is no id."""
-    return split_names((text if text in known else re.sub(r"(?<=\S) \(\+\d+\)", "", text) for text in typed), known)
-
-
-def find_job(observation: Observation, wanted: str) -> list[Job]:
-    """The job with this id or, for an array or a task that has no record yet, its waiting records."""
-    wanted = wanted.partition(" (+")[0]
-    if wanted in observation.jobs:
-        return [observation.jobs[wanted]]
-    listed = (*observation.jobs.values(), *observation.earlier_exits.values())
-    if exact := [job for job in listed if job.id == wanted]:
-        return exact[-1:]
-    task = _ARRAY_OF.fullmatch(wanted)
-    members = [job for job in listed if job.array == (task[1] if task else wanted)]
-    if task and not re.search(r"[-,]", wanted.removeprefix(task[1])):
-        return [job for job in members if job.tasks > 1]
-    return [job for job in members if job.state == "pending"] or members
 
 
 def reason_code(reason: Reason | None) -> str:

@@ -10,7 +10,8 @@ from schedwatch.model.typed_names import expand_nodes, no_such, split_names, sug
 from schedwatch.model.words import listing
 from schedwatch.query.answer import merged
 from schedwatch.query.cluster import Cluster
-from schedwatch.query.jobs import PendingList, PendingScope, WhyAnswer, split_ids
+from schedwatch.query.job_ids import split_ids
+from schedwatch.query.jobs import PendingList, PendingScope, WhyAnswer
 from schedwatch.query.nodes import BucketList, NodeAnswer, NodeList
 from schedwatch.query.queues import QueueAnswer, QueueList
 

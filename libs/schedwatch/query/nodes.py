@@ -11,7 +11,8 @@ from msgspec.structs import asdict
 from schedwatch.analysis import BUCKETS, SLACK, Analysis, Pool, bucket_edges, describe_holders, held_on, usage
 from schedwatch.model.arrays import fold_ids
 from schedwatch.model.hostlist import fold
-from schedwatch.model.observation import UNHEALTHY, Amount, Node, NodeState
+from schedwatch.model.observation import UNHEALTHY, Node, NodeState
+from schedwatch.model.records import Amount
 from schedwatch.model.snapshot import Usage
 from schedwatch.query.answer import Detailed
 

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from schedwatch.analysis import Visibility
 from schedwatch.model import words
-from schedwatch.model.observation import Amount, NodeState
+from schedwatch.model.observation import NodeState
+from schedwatch.model.records import Amount
 from schedwatch.model.snapshot import ClusterState, Usage
 from schedwatch.query import Cluster, ClusterStatus, IncidentList
 from schedwatch.report.blocks import Block, Facts, Heading, Table

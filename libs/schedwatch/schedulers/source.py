@@ -1,6 +1,7 @@
 """What a scheduler's package provides: its settings, and a source that they open."""
 
 import asyncio
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, ClassVar, Protocol, Self
 
@@ -76,6 +77,10 @@ class ClusterSettings(Settings, frozen=True, kw_only=True):
     def open(self, state: SourceState | None) -> Source:
         """A single poll has no state."""
         raise NotImplementedError
+
+    def open_for(self, jobs: Collection[str]) -> Source:
+        """For a single poll about these jobs, of which it may read more than is affordable for all."""
+        return self.open(None)
 
 
 async def observe(source: Source, cluster: ClusterSettings) -> list[Observation]:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from schedwatch.model.observation import Instant, Signed
+from schedwatch.model.records import Instant, Signed
 
 Quantities = dict[str, str | int]
 

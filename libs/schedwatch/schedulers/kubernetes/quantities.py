@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import lru_cache
 
-from schedwatch.model.observation import Amount, Resources
+from schedwatch.model.records import Amount, Resources
 from schedwatch.schedulers.kubernetes.objects import Container, Pod, Quantities
 from schedwatch.schedulers.records import LARGEST
 

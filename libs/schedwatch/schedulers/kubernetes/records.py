@@ -5,8 +5,9 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from schedwatch.model.observation import Failure, Job, JobState, Node, NodeState, Resources
+from schedwatch.model.observation import Failure, Job, JobState, Node, NodeState
 from schedwatch.model.reasons import Reason
+from schedwatch.model.records import Resources
 from schedwatch.model.times import bounded
 from schedwatch.schedulers.kubernetes.objects import KubeNode, Pod, StateDetails, condition
 from schedwatch.schedulers.kubernetes.quantities import effective_request, parse_resources

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from msgspec import Raw
 from msgspec.structs import replace
 
-from schedwatch.model.observation import ENDED, Hints, Job, Observation, Queue, Resources
+from schedwatch.model.observation import ENDED, Hints, Job, Observation, Queue
+from schedwatch.model.records import Resources
 from schedwatch.schedulers.kubernetes import records
 from schedwatch.schedulers.kubernetes.api import Api
 from schedwatch.schedulers.kubernetes.objects import KubeNode, Pod, PodSpec

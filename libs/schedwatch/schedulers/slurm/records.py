@@ -15,7 +15,6 @@ from schedwatch.model.errors import PollError
 from schedwatch.model.hostlist import expand, validate
 from schedwatch.model.observation import (
     ENDED,
-    Amount,
     Failure,
     Hints,
     Job,
@@ -27,9 +26,9 @@ from schedwatch.model.observation import (
     Queue,
     QueueState,
     Reservation,
-    Resources,
 )
 from schedwatch.model.reasons import Reason
+from schedwatch.model.records import Amount, Resources
 from schedwatch.model.times import EARLIEST, LATEST, from_epoch
 from schedwatch.schedulers.records import Refusals, checked, node_name
 from schedwatch.schedulers.slurm.reasons import parse_reason

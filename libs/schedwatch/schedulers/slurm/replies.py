@@ -13,7 +13,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from schedwatch.model.errors import PollError
-from schedwatch.model.observation import Amount, Job, Node, Queue, Reservation
+from schedwatch.model.observation import Job, Node, Queue, Reservation
+from schedwatch.model.records import Amount
 from schedwatch.schedulers.records import Refusals, Reuse, checked, decode_each, decode_reply, record_decoder
 from schedwatch.schedulers.slurm import records
 from schedwatch.schedulers.slurm.tres import parse_needs, parse_request

@@ -4,7 +4,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from schedwatch.model.observation import Amount, Job, Node, Queue, Reservation
+from schedwatch.model.observation import Job, Node, Queue, Reservation
+from schedwatch.model.records import Amount
 from schedwatch.schedulers.records import Refusals, checked
 from schedwatch.schedulers.slurm import records
 from schedwatch.schedulers.slurm.tres import ABSENT, parse_needs, parse_request

@@ -4,7 +4,8 @@ import re
 from functools import lru_cache
 
 from schedwatch.model.hostlist import validate
-from schedwatch.model.observation import Needs, Resources
+from schedwatch.model.observation import Needs
+from schedwatch.model.records import Resources
 from schedwatch.schedulers.records import checked
 
 MEBIBYTE = 2**20

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from schedwatch.model.observation import Resources, Whole
+from schedwatch.model.records import Resources, Whole
 from schedwatch.model.times import from_epoch
 from schedwatch.schedulers.kubernetes.quantities import resource_name, tidy
 from schedwatch.schedulers.records import LARGEST, node_name

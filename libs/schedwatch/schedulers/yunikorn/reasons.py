@@ -5,8 +5,9 @@ from functools import lru_cache
 
 from schedwatch.model import words
 from schedwatch.model.hostlist import fold
-from schedwatch.model.observation import Node, Resources
+from schedwatch.model.observation import Node
 from schedwatch.model.reasons import Reason, ReasonCode
+from schedwatch.model.records import Resources
 from schedwatch.schedulers.kubernetes.reasons import parse_message
 from schedwatch.schedulers.yunikorn.objects import Application, Ask, QueueUsage, UserUsage, YuniQueue, resources
 
