@@ -1,0 +1,72 @@
+"""How much a limit counts a job for. Before the job has nodes, that is known only within bounds."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache, cached_property
+from math import inf
+
+from schedwatch.model.limits import BILLING, JOBS, LICENSE, NODES
+from schedwatch.model.observation import Job, Observation
+from schedwatch.model.records import Resources
+
+
+@cache
+def least_charge(resource: str, timed: bool) -> Callable[[Job], float]:
+    """Gives what a job asks for, times its time limit in minutes if `timed`. A running job shows what it got."""
+    if timed:
+        amount = least_charge(resource, False)
+        return lambda job: amount(job) * (job.time_limit_seconds or 0) / 60
+    if resource == JOBS:
+        return lambda job: 1
+    if resource == NODES:
+        return lambda job: job.needs.nodes
+    if resource.startswith(LICENSE):
+        name = resource.removeprefix(LICENSE)
+        return lambda job: job.needs.licenses.get(name, 0)
+    return lambda job: job.request.get(resource, 0)
+
+
+class MostCharge:
+    """The most that a waiting job can come to, on any nodes of a queue."""
+
+    def __init__(self, observation: Observation) -> None:
+        self._observation = observation
+
+    def of(self, job: Job, queue: str, resource: str, timed: bool) -> float:
+        amount = self._amount(job, queue, resource)
+        if not (timed and amount):
+            return amount
+        return amount * (inf if job.time_limit_seconds is None else job.time_limit_seconds / 60)
+
+    def nodes(self, job: Job) -> float:
+        if not job.needs.may_spread:
+            return job.needs.nodes
+        return max(job.needs.nodes, job.request.get("cpu", 0) // job.needs.per_node.get("cpu", 1))
+
+    def _amount(self, job: Job, queue: str, resource: str) -> float:
+        if resource == BILLING:
+            return inf
+        if resource == NODES:
+            return self.nodes(job)
+        asked, largest = least_charge(resource, False)(job), self._largest[queue].get(resource, 0)
+        whole_nodes = max(asked, largest * self.nodes(job))
+        # To ask for no amount of memory is to ask for all of it.
+        if job.needs.exclusive or (resource == "memory" and not asked):
+            return whole_nodes
+        # One that asks for any GPU may get this kind.
+        general = resource.partition(":")[0]
+        if largest:
+            asked = max(asked, job.request.get(general, 0))
+        if general == "memory" or general in job.needs.per_node.keys() - {"cpu"}:
+            return asked * self.nodes(job) / max(job.needs.nodes, 1)
+        return asked
+
+    @cached_property
+    def _largest(self) -> dict[str, Resources]:
+        """By queue, the most of each resource that one of its nodes has."""
+        largest: dict[str, Resources] = defaultdict(dict)
+        for node in self._observation.nodes.values():
+            for queue in node.queues:
+                for resource, amount in node.capacity.items():
+                    largest[queue][resource] = max(amount, largest[queue].get(resource, 0))
+        return largest

@@ -1,0 +1,141 @@
+"""Which limits cover a job, and how much of each the running jobs leave."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cached_property
+from math import inf
+
+from schedwatch.analysis.charges import least_charge
+from schedwatch.model.evidence import Holders
+from schedwatch.model.limits import BILLING, NODES, Limit
+from schedwatch.model.observation import Job
+
+# User, account, QOS and queue: all that decides which limits cover a job.
+Key = tuple[str, str, str, str]
+
+
+class Usage:
+    """One limit, and the running jobs that share it. Each figure is a least and a most, which are often equal."""
+
+    def __init__(self, limit: Limit, allowed: float, share: str, jobs: list[Job], now: datetime, sees_all: bool):
+        """`share` is the user or the account, if each has the limit to itself."""
+        self.limit, self.allowed, self.share, self._jobs, self._now = limit, allowed, share, jobs, now
+        # No job that shares it is running.
+        self.idle = sees_all and not jobs
+        self.timed = limit.measure != "held"
+        self.charge = least_charge(limit.resource, self.timed)
+        self.least_used, self.most_used = self._used(sees_all)
+        # A job that counts for more than `room` must wait, and one that counts for more than `ceiling` waits in vain.
+        self.room, self.sure_room = self._room(self.least_used), self._room(self.most_used)
+        self.ceiling = self._room(self.spent)
+        if limit.resource == NODES and not self.timed:
+            # A node counts once, and the job may land on those that are counted already.
+            self.room = allowed
+
+    @property
+    def spent(self) -> float:
+        """The part of the use that no job gives back when it ends."""
+        return (self._told or 0) if self.limit.measure in ("spent", "spent_or_booked") else 0
+
+    @cached_property
+    def holders(self) -> Holders:
+        amount = least_charge(self.limit.resource, False)
+        return Holders.of(self.limit.resource, [(job, amount(job)) for job in self._jobs])
+
+    @property
+    def _told(self) -> float | None:
+        return None if self.limit.used is None else self.limit.used.get(self.share, 0)
+
+    def _used(self, sees_all: bool) -> tuple[float, float]:
+        if self.limit.per in ("job", "node"):
+            return 0, 0
+        told, shown = self._told, sees_all and self.limit.resource != BILLING
+        if self.limit.measure == "spent":
+            return self.spent, inf if told is None else told
+        least, most = self._of_jobs()
+        if self.limit.measure == "spent_or_booked":
+            return self.spent + least, told + most if shown and told is not None else inf
+        if shown:
+            return least, most
+        return (least, inf) if told is None else (max(least, told), max(most, told))
+
+    def _of_jobs(self) -> tuple[float, float]:
+        if not self.timed:
+            if self.limit.resource == NODES:
+                held: float = len({node for job in self._jobs for node in job.placement})
+            else:
+                held = sum(map(self.charge, self._jobs))
+            return held, held
+        # A scheduler may be slow to take the minutes that have passed off what a job has booked.
+        left = booked = 0.0
+        amount = least_charge(self.limit.resource, False)
+        for job in self._jobs:
+            if rate := amount(job) * self.limit.weights.get(job.qos, 1):
+                left += rate * max(0, ((job.ends_by or self._now) - self._now).total_seconds()) / 60
+                booked += rate * (job.time_limit_seconds or inf) / 60
+        return left, booked
+
+    def _room(self, used: float) -> float:
+        if self.limit.measure == "spent":
+            return inf if used < self.allowed else 0
+        return max(0, self.allowed - used)
+
+
+class LimitIndex:
+    """Finds the limits of a job, and the running jobs of a limit, without a walk over all of either."""
+
+    def __init__(self, limits: Sequence[Limit], placed: list[Job], now: datetime, sees_all: bool) -> None:
+        self._placed, self._now, self._sees_all = placed, now, sees_all
+        # By user and account. An empty one stands for all.
+        self._limits: dict[tuple[str, str], list[Limit]] = defaultdict(list)
+        for limit in limits:
+            for account in limit.accounts or ("",):
+                self._limits[limit.user, account].append(limit)
+        self._usage: dict[tuple[int, str], Usage] = {}
+        self._shares: dict[int, dict[str, list[Job]]] = {}
+
+    def covering(self, key: Key) -> list[Limit]:
+        """The most personal come first."""
+        user, account, qos, queue = key
+        return [
+            limit
+            for whose in dict.fromkeys([(user, account), (user, ""), ("", account), ("", "")])
+            for limit in self._limits.get(whose, ())
+            if _counts(limit, qos, queue) and not limit.waived.has(qos, queue)
+        ]
+
+    def usage(self, limit: Limit, allowed: float, key: Key) -> Usage:
+        share = _share(limit, key)
+        if (id(limit), share) not in self._usage:
+            jobs = [] if limit.per in ("job", "node") else self._sharing(limit).get(share, [])
+            self._usage[id(limit), share] = Usage(limit, allowed, share, jobs, self._now, self._sees_all)
+        return self._usage[id(limit), share]
+
+    def _sharing(self, limit: Limit) -> dict[str, list[Job]]:
+        if id(limit) not in self._shares:
+            shares = self._shares[id(limit)] = defaultdict(list)
+            for account in limit.accounts or ("",):
+                for key, jobs in self._running.get((limit.user, account), ()):
+                    if _counts(limit, *key[2:]):
+                        shares[_share(limit, key)] += jobs
+        return self._shares[id(limit)]
+
+    @cached_property
+    def _running(self) -> dict[tuple[str, str], list[tuple[Key, list[Job]]]]:
+        alike: dict[Key, list[Job]] = defaultdict(list)
+        for job in self._placed:
+            alike[job.user, job.account, job.qos, job.queue].append(job)
+        running = defaultdict(list)
+        for key, jobs in alike.items():
+            for whose in {key[:2], (key[0], ""), ("", key[1]), ("", "")}:
+                running[whose].append((key, jobs))
+        return running
+
+
+def _counts(limit: Limit, qos: str, queue: str) -> bool:
+    return (limit.only is None or limit.only.has(qos, queue)) and not limit.apart.has(qos, queue)
+
+
+def _share(limit: Limit, key: Key) -> str:
+    return key[0] if limit.per == "user" else key[1] if limit.per == "account" else ""

@@ -1,0 +1,249 @@
+"""Whether a limit holds a job back.
+
+A limit blocks a job if it does so at the least that the job and the others can count for, and lets it pass if it
+does so at the most. In between, and where the limit may not be enforced, only the scheduler's reason decides.
+"""
+
+from collections.abc import Callable
+from math import inf
+from typing import Literal, NamedTuple
+
+from schedwatch.analysis.charges import MostCharge
+from schedwatch.analysis.job_index import JobIndex
+from schedwatch.analysis.limit_usage import Key, LimitIndex, Usage
+from schedwatch.model import words
+from schedwatch.model.evidence import Fact, Holders
+from schedwatch.model.limits import JOBS, Limit, Measure, Per
+from schedwatch.model.observation import Job, Observation
+from schedwatch.model.records import Amount
+
+# "reached": the job must wait for others to end. "beyond": that will not help.
+Standing = Literal["within", "reached", "beyond"]
+Owner = Literal["user", "account", "qos", "queue"]
+
+
+class LimitReached(Fact, frozen=True, kw_only=True, tag="limit"):
+    """A limit that holds a job back. model/limits.py explains the fields that it shares with a Limit."""
+
+    name: str
+    owner: Owner
+    owner_name: str
+    per: Per
+    # The user or the account, if each has the limit to itself.
+    share: str = ""
+    resource: str
+    measure: Measure
+    allowed: Amount
+    minimum: bool = False
+    # None: the scheduler does not say.
+    used: Amount | None
+    needed: Amount
+    # The scheduler may count the job for more than `needed`.
+    needed_at_least: bool = False
+    holders: Holders = Holders()
+    # Whether the end of other jobs can make room. None: that cannot be told.
+    waiting_helps: bool | None
+
+
+class _Verdict(NamedTuple):
+    """A limit that the job does not surely pass."""
+
+    usage: Usage
+    # It blocks the job whatever the scheduler says.
+    proven: bool
+    # The scheduler's reason is one of its own.
+    named: bool
+    needed: float
+    needed_at_least: bool
+    waiting_helps: bool | None
+
+
+class _Cover(NamedTuple):
+    """The limits on the jobs of one Key."""
+
+    usages: list[Usage]
+    unread: list[Limit]
+    # For `standing`: of the limits that count a job alike, the least room and ceiling.
+    caps: list[tuple[Callable[[Job], float], float, float]]
+    # For `standing`: the limits that a job surely passes if it asks for an amount in this range.
+    ranges: list[tuple[Callable[[Job], float], float, float]]
+    # The reasons of the limits that may block a job without proof.
+    reasons: set[str]
+
+
+class Quotas:
+    """An observation's limits, with the use that its jobs make of them.
+
+    A changed copy of a job may be asked about too. The scheduler's reason is not taken to hold for it.
+    """
+
+    def __init__(self, observation: Observation, job_index: JobIndex, sees_all: bool) -> None:
+        self._jobs, self._any = observation.jobs, bool(observation.limits)
+        self._index = LimitIndex(observation.limits or (), job_index.placed, observation.at, sees_all)
+        self._most = MostCharge(observation)
+        self._covers: dict[Key, _Cover] = {}
+
+    def blocking(self, job: Job) -> LimitReached | None:
+        """A job in several queues is blocked only if it is blocked in each."""
+        found = self._blocking(job)
+        return found and _fact(job, *found)
+
+    def unsure(self, job: Job) -> str:
+        """A limit that may hold the job back although `blocking` gives none. Empty if there is none."""
+        doubt = ""
+        for queue in job.queues:
+            verdicts = self._verdicts(job, queue)
+            if _decisive(verdicts):
+                continue
+            doubted = [verdict.usage.limit for verdict in verdicts] + self._cover(job, queue).unread
+            if not doubted:
+                return ""
+            owner, name = _owner(doubted[0], job, queue)
+            doubt = doubt or f"{doubted[0].name} of {'QOS' if owner == 'qos' else owner} {words.clip(name)}"
+        return doubt
+
+    def standing(self, job: Job) -> Standing:
+        """What `blocking` comes to, fast enough to ask of every job."""
+        if not self._any:
+            return "within"
+        if not job.other_queues:
+            return self._standing(job, job.queue)
+        found = {self._standing(job, queue) for queue in job.queues}
+        return "within" if "within" in found else "reached" if "reached" in found else "beyond"
+
+    def _standing(self, job: Job, queue: str) -> Standing:
+        cover = self._covers.get((job.user, job.account, job.qos, queue)) or self._cover(job, queue)
+        reached = False
+        for charge, room, ceiling in cover.caps:
+            if (amount := charge(job)) > room:
+                if amount > ceiling:
+                    return self._exact_standing(job, queue) if _accepted(job) else "beyond"
+                reached = True
+        for charge, least, most in cover.ranges:
+            if not least <= charge(job) <= most:
+                return self._exact_standing(job, queue)
+        if not reached and job.reason and job.reason.raw in cover.reasons:
+            return self._exact_standing(job, queue)
+        return "reached" if reached else "within"
+
+    def _exact_standing(self, job: Job, queue: str) -> Standing:
+        verdict = _decisive(self._verdicts(job, queue))
+        return "within" if verdict is None else "beyond" if verdict.waiting_helps is False else "reached"
+
+    def _blocking(self, job: Job) -> tuple[str, _Verdict] | None:
+        found = []
+        for queue in job.queues:
+            verdict = _decisive(self._verdicts(job, queue))
+            if verdict is None:
+                return None
+            found.append((queue, verdict))
+        return min(found, key=lambda pair: (pair[1].waiting_helps is False, not pair[1].named))
+
+    def _verdicts(self, job: Job, queue: str) -> list[_Verdict]:
+        observed = self._jobs.get(job.id) == job
+        reason = job.reason.raw if job.reason and observed else None
+        found = []
+        for usage in self._cover(job, queue).usages:
+            limit = usage.limit
+            least, most = usage.charge(job), self._most.of(job, queue, limit.resource, usage.timed)
+            if limit.per == "node":
+                least, most = least // max(self._most.nodes(job), 1), most / max(job.needs.nodes, 1)
+            helps: bool | None
+            if limit.minimum:
+                passes, fails, helps = least >= usage.allowed, most < usage.allowed, False
+            else:
+                passes, fails = most <= usage.sure_room, least > usage.room
+                helps = _waiting_helps(usage, least, most)
+            if not passes:
+                # An administrator can let one job run for longer than the limit.
+                exempt = observed and _accepted(job) and (limit.resource, limit.per) == (JOBS, "job")
+                proven = fails and limit.enforced and not exempt
+                found.append(_Verdict(usage, proven, reason in limit.reasons, least, most > least, helps))
+        return found
+
+    def _cover(self, job: Job, queue: str) -> _Cover:
+        key = job.user, job.account, job.qos, queue
+        if key not in self._covers:
+            usages, unread = [], []
+            for limit in self._index.covering(key):
+                if limit.allowed is None or limit.altered.has(job.qos, queue):
+                    unread.append(limit)
+                else:
+                    usages.append(self._index.usage(limit, limit.allowed, key))
+            self._covers[key] = _summarise(usages, unread)
+        return self._covers[key]
+
+
+def _summarise(usages: list[Usage], unread: list[Limit]) -> _Cover:
+    caps: dict[Callable[[Job], float], tuple[float, float]] = {}
+    ranges = []
+    for usage in usages:
+        if usage.limit.minimum:
+            ranges.append((usage.charge, usage.allowed, inf))
+        elif usage.limit.per == "node":
+            ranges.append((usage.charge, 0, usage.allowed))
+        elif usage.limit.enforced:
+            room, ceiling = caps.get(usage.charge, (inf, inf))
+            caps[usage.charge] = min(room, usage.room), min(ceiling, usage.ceiling)
+    reasons = {reason for usage in usages for reason in usage.limit.reasons}
+    return _Cover(usages, unread, [(charge, *bounds) for charge, bounds in caps.items()], ranges, reasons)
+
+
+def _accepted(job: Job) -> bool:
+    """The scheduler says that only room or its turn is lacking."""
+    return job.reason is not None and job.reason.code in ("no_resource", "priority")
+
+
+def _waiting_helps(usage: Usage, least: float, most: float) -> bool | None:
+    """If this limit is what holds the job back."""
+    limit = usage.limit
+    if least > usage.ceiling or limit.per in ("job", "node") or limit.measure == "spent":
+        return False
+    if limit.measure == "spent_or_booked" and limit.used is None:
+        return False if usage.idle else None
+    return None if most > usage.ceiling else True
+
+
+def _decisive(verdicts: list[_Verdict]) -> _Verdict | None:
+    """Of proven limits, one that waiting cannot help comes first, and then the one that the scheduler names."""
+    if proven := [verdict for verdict in verdicts if verdict.proven]:
+        return min(proven, key=lambda verdict: (verdict.waiting_helps is not False, not verdict.named))
+    named = [verdict for verdict in verdicts if verdict.named]
+    by_figures = [verdict for verdict in named if verdict.needed > verdict.usage.room]
+    if by_figures:
+        return by_figures[0]
+    # Several limits can give one reason, and it does not say whose is meant.
+    limits = {(limit.user, limit.account, limit.qos, limit.resource) for limit in (each.usage.limit for each in named)}
+    return named[-1] if len(limits) == 1 else None
+
+
+def _owner(limit: Limit, job: Job, queue: str) -> tuple[Owner, str]:
+    if limit.user:
+        return "user", limit.user
+    if limit.account:
+        return "account", limit.account
+    return ("qos", limit.qos) if limit.qos and limit.qos == job.qos else ("queue", queue)
+
+
+def _fact(job: Job, queue: str, verdict: _Verdict) -> LimitReached:
+    usage, limit = verdict.usage, verdict.usage.limit
+    owner, owner_name = _owner(limit, job, queue)
+    in_vain = verdict.waiting_helps is False
+    used = usage.spent if in_vain and limit.measure == "spent_or_booked" else usage.least_used
+    unknown = limit.used is None and usage.most_used == inf
+    return LimitReached(
+        name=limit.name,
+        owner=owner,
+        owner_name=owner_name,
+        per=limit.per,
+        share=usage.share,
+        resource=limit.resource,
+        measure=limit.measure,
+        allowed=usage.allowed,
+        minimum=limit.minimum,
+        used=None if unknown else round(used),
+        needed=round(verdict.needed),
+        needed_at_least=verdict.needed_at_least and not verdict.proven,
+        holders=Holders() if in_vain else usage.holders,
+        waiting_helps=verdict.waiting_helps,
+    )

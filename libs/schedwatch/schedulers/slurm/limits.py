@@ -1,0 +1,268 @@
+"""Turns Slurm's associations and QOS into the Limits that cover the waiting jobs.
+
+For each setting and resource, the first of these that has it holds: the partition's QOS, the job's QOS, the
+associations. A job's QOS with the flag OverPartQOS goes before the partition's. Of the associations, the user's own
+holds in full, and each account above it adds its Grp limits.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache, lru_cache
+
+from msgspec.structs import replace
+
+from schedwatch.model.limits import BILLING, JOBS, LICENSE, NODES, JobClass, Limit
+from schedwatch.model.observation import Job, Queue
+from schedwatch.model.reasons import Reason
+from schedwatch.schedulers.slurm.limits_table import BURST_BUFFER, KINDS, Association, Qos, Setting
+
+_ROOT = "root"
+# The name of a Limit that stands for all those of an association or a QOS that cannot be read.
+_UNREAD = "the limits"
+# Slurm gives these reasons only where it enforces limits.
+_LIMIT_REASON = re.compile(r"(Assoc|QOS)(Grp|Max|Min)\w+|Max\w+Per(Account|User)")
+_SPELLINGS = {"cpu": ("Cpu", "CPU"), "memory": ("Mem", "Memory"), NODES: ("Node",), BILLING: ("Billing",)}
+
+# Account, user and partition.
+_Key = tuple[str, str, str]
+
+
+class LimitTable:
+    """One reading of the associations and QOS, to be kept until the next."""
+
+    def __init__(self, associations: Iterable[Association], qos: Iterable[Qos]) -> None:
+        self._associations = {(each.account, each.user, each.partition): each for each in associations}
+        self._qos = {each.name: each for each in qos}
+        self._builder: _Builder | None = None
+
+    def qos_with(self, flag: str) -> frozenset[str] | None:
+        """The QOS that have a flag. None if that cannot be read.
+
+        With PartitionTimeLimit, PartitionMaxNodes or PartitionMinNodes, a job's QOS lifts that limit of a partition.
+        """
+        if any(each.flags is None for each in self._qos.values()):
+            return None
+        return frozenset(name for name, each in self._qos.items() if flag in (each.flags or ()))
+
+    def covering(self, jobs: Iterable[Job], queues: Mapping[str, Queue], enforce: str | None) -> tuple[Limit, ...]:
+        """The limits on the waiting jobs, in any queue. `enforce` is AccountingStorageEnforce, if that is known."""
+        waiting = [job for job in jobs if job.state == "pending"]
+        if enforce is None:
+            reasons = {job.reason.raw for job in waiting if job.reason}
+            enforced, safe = any(map(_LIMIT_REASON.fullmatch, reasons)), None
+        else:
+            flags = set(re.findall(r"\w+", enforce.lower()))
+            enforced, safe = True, not flags.isdisjoint({"safe", "all"})
+            if not safe and "limits" not in flags:
+                return ()
+        queue_qos = {name: queue.qos for name, queue in queues.items() if queue.qos}
+        # A queue whose record could not be read may have any QOS.
+        unread_queues = tuple(sorted(name for name, queue in queues.items() if queue.state == "unknown"))
+        job_qos = {job.qos for job in waiting}
+        unknown_qos = tuple(sorted({*job_qos, *queue_qos.values()} - self._qos.keys()))
+        context = queue_qos, unread_queues, unknown_qos, enforced, safe
+        if self._builder is None or self._builder.context != context:
+            self._builder = _Builder(self._associations, self._qos, *context)
+        return self._builder.limits({(job.account, job.user) for job in waiting}, job_qos)
+
+
+class _Builder:
+    """Makes Limits, and keeps them for as long as what they depend on stays the same."""
+
+    def __init__(
+        self,
+        associations: dict[_Key, Association],
+        qos: dict[str, Qos],
+        queue_qos: dict[str, str],
+        unread_queues: tuple[str, ...],
+        unknown_qos: tuple[str, ...],
+        enforced: bool,
+        safe: bool | None,
+    ) -> None:
+        self.context = queue_qos, unread_queues, unknown_qos, enforced, safe
+        self._associations, self._qos, self._queue_qos, self._safe = associations, qos, queue_qos, safe
+        self._unread_queues = unread_queues
+        # Without the flags and factors, neither the order of the limits nor their size is certain.
+        self._enforced = enforced and all(each.flags is not None for each in qos.values())
+        self._children: dict[str, list[str]] = defaultdict(list)
+        self._partitions: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for each in associations.values():
+            if not each.user:
+                self._children[each.parent].append(each.account)
+            elif each.partition:
+                self._partitions[each.account, each.user].append(each.partition)
+        self._setting_in: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for name, one in qos.items():
+            for setting in one.settings:
+                self._setting_in[setting.name, setting.resource].add(name)
+        # A QOS may have these, and so waive an association's.
+        self._hidden = {setting.name for each in qos.values() for setting in each.settings if setting.allowed is None}
+        self._unknown = frozenset(unknown_qos)
+        self._scaling = frozenset(name for name, each in qos.items() if each.limit_factor not in (0, 1))
+        self._weights = {name: each.usage_factor for name, each in qos.items() if each.usage_factor != 1}
+        # The time limits of their jobs are weighed too.
+        self._retimed = frozenset(
+            name for name, weight in self._weights.items() if not weight or self._has(name, "UsageFactorSafe")
+        )
+        self._of_user, self._of_account = cache(self._user_limits), cache(self._account_limits)
+        self._of_qos, self._classes = cache(self._qos_limits), cache(self._association_classes)
+
+    def limits(self, owners: Collection[tuple[str, str]], job_qos: Collection[str]) -> tuple[Limit, ...]:
+        if not owners:
+            return ()
+        accounts = {above for account in {account for account, _ in owners} for above in self._lineage(account)}
+        found = [limit for owner in sorted(owners) for limit in self._of_user(*owner)]
+        found += [limit for account in sorted(accounts) for limit in self._of_account(account)]
+        found += [limit for name in sorted({*job_qos, *self._queue_qos.values()}) for limit in self._of_qos(name)]
+        if self._unread_queues:
+            found.append(Limit(name=_UNREAD, only=JobClass(queues=self._unread_queues)))
+        return tuple(found)
+
+    def _lineage(self, account: str) -> list[str]:
+        """The account, and those above it as far as they can be seen."""
+        found = []
+        while account and account not in found:
+            found.append(account)
+            known = self._associations.get((account, "", ""))
+            account = known.parent if known else ""
+        return found
+
+    def _user_limits(self, account: str, user: str) -> list[Limit]:
+        # In a partition where the user has an association of its own, the general one neither holds nor counts.
+        own = tuple(sorted(self._partitions.get((account, user), ())))
+        general = Limit(name=_UNREAD, user=user, account=account, accounts=(account,), apart=JobClass(queues=own))
+        found = self._association_limits(general, (account, user, ""))
+        for partition in own:
+            whose = replace(general, only=JobClass(queues=(partition,)), apart=JobClass())
+            found += self._association_limits(whose, (account, user, partition))
+        return found
+
+    def _account_limits(self, account: str) -> list[Limit]:
+        below, unvisited = set(), [] if account == _ROOT else [account]
+        while unvisited:
+            below.add(each := unvisited.pop())
+            unvisited += [child for child in self._children.get(each, ()) if child not in below]
+        whose = Limit(name=_UNREAD, account=account, accounts=tuple(sorted(below)))
+        return self._association_limits(whose, (account, "", ""))
+
+    def _association_limits(self, whose: Limit, key: _Key) -> list[Limit]:
+        known = self._associations.get(key)
+        if known is None or known.settings is None:
+            return [whose]
+        found: list[Limit] = []
+        for setting in known.settings:
+            # An account's other limits are only defaults, which its users' associations already show.
+            if whose.user or setting.name.startswith("Grp"):
+                waived, altered = self._classes(setting.name, setting.resource)
+                found += self._filled(replace(whose, waived=waived, altered=altered), "Assoc", setting)
+        return found
+
+    def _association_classes(self, name: str, resource: str) -> tuple[JobClass, JobClass]:
+        """The jobs for which a QOS waives this limit of any association, and those for which it alters it."""
+        names = ("MaxJobsPerUser", "MaxJobsPerAccount") if name == "MaxJobs" else (name,)
+        waiving = {qos for each in names for qos in self._setting_in[each, resource]}
+        scaling = self._scaling if name in ("GrpTRES", "MaxTRES") else frozenset()
+        return JobClass(qos=tuple(sorted(waiving)), queues=self._queues_of(waiving)), self._altered(name, scaling)
+
+    def _qos_limits(self, name: str) -> list[Limit]:
+        whose = Limit(name=_UNREAD, qos=name, only=JobClass(qos=(name,), queues=self._queues_of({name})))
+        if name not in self._qos:
+            return [whose]
+        found: list[Limit] = []
+        for setting in self._qos[name].settings:
+            others = self._setting_in[setting.name, setting.resource] - {name} if setting.allowed is not None else set()
+            over = tuple(sorted(other for other in others if self._has(other, "OverPartQOS")))
+            waived = JobClass(qos=over, queues=() if self._has(name, "OverPartQOS") else self._queues_of(others))
+            # A relative limit is a percentage, of the cluster or of a partition.
+            relative = {name} if self._has(name, "Relative") and "TRES" in setting.name else set()
+            altered = self._altered(setting.name, relative)
+            found += self._filled(replace(whose, waived=waived, altered=altered), "QOS", setting)
+        return found
+
+    def _altered(self, name: str, by_qos: Collection[str]) -> JobClass:
+        qos = {*by_qos, *self._unknown}
+        retimed = () if KINDS[name].measure == "held" else self._retimed
+        queues = {*self._queues_of(qos), *self._unread_queues}
+        return JobClass(qos=tuple(sorted({*qos, *retimed})), queues=tuple(sorted(queues)))
+
+    def _filled(self, whose: Limit, owner: str, setting: Setting) -> Iterator[Limit]:
+        kind = KINDS[setting.name]
+        limit = replace(
+            whose,
+            name=setting.name,
+            resource=setting.resource,
+            measure=kind.measure,
+            per=kind.per,
+            allowed=None if setting.resource.startswith(BURST_BUFFER) else setting.allowed,
+            minimum=setting.name == "MinTRES",
+            enforced=self._enforced and setting.name not in self._hidden,
+            weights={} if kind.measure == "held" or kind.per == "job" else self._weights,
+            used=None if kind.per in ("job", "node") else setting.used,
+            reasons=_reasons(owner, setting.name, setting.resource),
+        )
+        if kind.measure != "spent" or self._safe is False:
+            yield limit
+        # With "safe", a job starts only if the budget lasts to its end. GrpWall then leaves running jobs out of that.
+        elif self._safe and setting.resource != JOBS:
+            yield replace(limit, measure="spent_or_booked")
+        else:
+            yield limit
+            yield replace(limit, measure="spent_or_booked", enforced=False)
+
+    def _has(self, qos: str, flag: str) -> bool:
+        return flag in (self._qos[qos].flags or ())
+
+    def _queues_of(self, qos: Collection[str]) -> tuple[str, ...]:
+        return tuple(sorted(queue for queue, name in self._queue_qos.items() if name in qos))
+
+
+@lru_cache(maxsize=1024)
+def _reasons(owner: str, name: str, resource: str) -> tuple[str, ...]:
+    """Slurm's spelling is irregular, so this gives each that it could be."""
+    spellings = _SPELLINGS.get(resource, ("License",) if resource.startswith(LICENSE) else ("GRES",))
+    stems = dict.fromkeys(KINDS[name].reason.format(owner=owner, tres=tres) for tres in spellings)
+    return tuple(stem + end for stem in stems for end in ("", "NotSatisfied" if name == "MinTRES" else "Limit"))
+
+
+def at_own_limit(jobs: Iterable[Job], limits: Iterable[Limit]) -> list[Job]:
+    """The jobs that wait for a Grp limit of their user's own association, with their reason corrected to say so.
+
+    Slurm gives the same reason for an account's. If that has such a limit too, it is taken to be the one with less
+    left by Slurm's figures; without those, the reason stays.
+    """
+    by_owner: dict[tuple[str, str], list[Limit]] = defaultdict(list)
+    for limit in limits:
+        for account in (limit.accounts or ("",)) if limit.account else ():
+            by_owner[limit.user, account].append(limit)
+
+    @cache
+    def is_own(raw: str, user: str, account: str, qos: str, queue: str) -> bool:
+        named = [
+            limit
+            for whose in ((user, account), ("", account), ("", ""))
+            for limit in by_owner.get(whose, ())
+            if (raw in limit.reasons or limit.allowed is None)
+            and (limit.only is None or limit.only.has(qos, queue))
+            and not (limit.apart.has(qos, queue) or limit.waived.has(qos, queue))
+        ]
+        own = [limit for limit in named if limit.user and limit.allowed is not None]
+        shared = [limit for limit in named if not limit.user]
+        return bool(own) and all(any(_tighter(mine, other) for mine in own) for other in shared)
+
+    corrected = cache(lambda raw: Reason("limit_user", raw))
+    return [
+        replace(job, reason=corrected(reason.raw))
+        for job in jobs
+        if (reason := job.reason)
+        and reason.code == "limit_global"
+        and is_own(reason.raw, job.user, job.account, job.qos, job.queue)
+    ]
+
+
+def _tighter(own: Limit, shared: Limit) -> bool:
+    if own.resource != shared.resource or own.allowed is None or shared.allowed is None:
+        return False
+    if own.used is None or shared.used is None:
+        return False
+    return own.allowed - own.used.get("", 0) <= shared.allowed - shared.used.get("", 0)
