@@ -1,0 +1,91 @@
+"""Finds the records that a job id stands for."""
+
+import re
+from collections import defaultdict
+from functools import cached_property, lru_cache
+
+from schedwatch.model.observation import Job, Observation
+
+# `19_4`, `19_[3-9%2]` or `19[4]`.
+_TASKS_OF = re.compile(r"(.+?)(_[0-9]+|_\*|_?\[.*\])")
+_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
+_COMPONENT = re.compile(r"([0-9]+)\+[0-9]+")
+
+
+def whole_job(job: Job) -> str:
+    """The id of the array or the heterogeneous job that it is a part of, or else its own."""
+    component = _COMPONENT.fullmatch(job.id)
+    return job.array or (component[1] if component else job.id)
+
+
+class JobFinder:
+    """An observation's jobs, by every id that they go by."""
+
+    def __init__(self, observation: Observation) -> None:
+        self._observation = observation
+
+    def find(self, wanted: str) -> list[Job]:
+        """One record, or those of an array, of some of its tasks, or of a heterogeneous job."""
+        if job := self._observation.jobs.get(wanted):
+            return [job]
+        # The id of a whole job is also the alias of one of its parts.
+        if parts := self._parts.get(wanted):
+            return parts
+        if job := self._by_name.get(wanted):
+            return [job]
+        if not (match := _TASKS_OF.fullmatch(wanted)):
+            return []
+        array, tasks = match[1], _task_ranges(match[2])
+        if tasks is None:
+            return self._parts.get(array, [])
+        if len(tasks) == len(tasks[0]) == 1:
+            names = (f"{array}_{tasks[0][0]}", f"{array}[{tasks[0][0]}]")
+            own_record = [self._by_name[name] for name in names if name in self._by_name]
+            return own_record or [job for job in self._shared.get(array, ()) if _has_any(job, tasks)]
+        return [job for job in self._parts.get(array, ()) if _has_any(job, tasks)]
+
+    @cached_property
+    def _latest(self) -> dict[str, Job]:
+        """With the jobs that the scheduler has forgotten."""
+        return {job.id: job for job in self._observation.earlier_exits.values()} | self._observation.jobs
+
+    @cached_property
+    def _by_name(self) -> dict[str, Job]:
+        return {job.alias: job for job in self._latest.values() if job.alias} | self._latest
+
+    @cached_property
+    def _parts(self) -> dict[str, list[Job]]:
+        parts = defaultdict(list)
+        for job in self._latest.values():
+            if (whole := whole_job(job)) != job.id or job.array:
+                parts[whole].append(job)
+        return dict(parts)
+
+    @cached_property
+    def _shared(self) -> dict[str, list[Job]]:
+        """By array, the few records that are not named after one task."""
+        return {array: [job for job in parts if job.tasks > 1 or "[" in job.id] for array, parts in self._parts.items()}
+
+
+@lru_cache(maxsize=1024)
+def _task_ranges(text: str) -> tuple[range, ...] | None:
+    """Of `_4` or `_[0-90:10,95%2]`. None if it is no such list, or is cut short."""
+    ranges = []
+    for item in text.strip("_[]").partition("%")[0].split(","):
+        if not (match := _RANGE.fullmatch(item)):
+            return None
+        ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+    return tuple(ranges)
+
+
+def _has_any(job: Job, wanted: tuple[range, ...]) -> bool:
+    own = _task_ranges(job.id.removeprefix(job.array)) if job.id != job.array else None
+    # A record that does not list all of its tasks may have any.
+    return own is None or any(_overlap(one, other) for one in own for other in wanted)
+
+
+def _overlap(one: range, other: range) -> bool:
+    fine, coarse = sorted((one, other), key=lambda tasks: tasks.step)
+    skipped = max(0, -((coarse.start - fine.start) // coarse.step))
+    # After this many of its steps, it meets the same gaps again.
+    return any(task in fine for task in coarse[skipped : skipped + fine.step])
