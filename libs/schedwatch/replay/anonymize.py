@@ -13,7 +13,8 @@ from msgspec import Struct
 from msgspec.structs import fields, replace
 
 from schedwatch.model.hostlist import expand, fold
-from schedwatch.model.observation import Hints, Job, Node, Observation, Queue, Reservation
+from schedwatch.model.limits import BILLING, JOBS, LICENSE, NODES, Limit
+from schedwatch.model.observation import Dependency, Hints, Job, Node, Observation, Queue, Reservation
 from schedwatch.model.reasons import SENTENCES
 from schedwatch.model.words import listing
 from schedwatch.replay.aliases import Aliases, NameReplacer
@@ -27,8 +28,9 @@ _COMMON = frozenset({"root", "default", "schedwatch", "cpu", "gpu", "memory", "p
 # A label is what records know each other by, or one of schedwatch's own phrases. The keys of a dict are labels too.
 _LABELS = (
     *("cluster", "queue", "queues", "other_queues", "nodes_of", "qos", "allowed_qos", "features"),
-    *("hardware", "unwatched", "unseen_rules"),
+    *("hardware", "unwatched", "unseen_rules", "condition"),
 )
+_HOSTLISTS = ("required_nodes", "allowed_nodes", "excluded_nodes", "planned_nodes", (Reservation, "nodes"))
 # The number of a task or of a part, which ids keep so that an array still folds.
 _TASK = re.compile(r"(?<=[^\W_])[_\[][\d_,:%\[\]-]{1,200}$")
 
@@ -65,19 +67,23 @@ class Anonymizer:
         self._changes: dict[object, Change] = {
             **dict.fromkeys([*_LABELS, (Node, "name"), (Queue, "name")], self._label),
             **dict.fromkeys([(Hints, name) for name in Hints.__struct_fields__], self._label),
-            **dict.fromkeys(["required_nodes", "excluded_nodes", (Reservation, "nodes")], self._hostlist),
+            **dict.fromkeys(_HOSTLISTS, self._hostlist),
             **dict.fromkeys(["user", "reason_by"], user),
-            **dict.fromkeys(["account", "allowed_accounts"], account),
+            **dict.fromkeys(["account", "allowed_accounts", (Limit, "accounts"), "exclusive_label"], account),
+            (Reservation, "users"): partial(self._admitted, "user"),
+            (Reservation, "accounts"): partial(self._admitted, "account"),
             **dict.fromkeys(["reservation", (Reservation, "name")], reservation),
-            **dict.fromkeys([(Job, "id"), (Job, "array")], self._id),
+            **dict.fromkeys([(Job, "id"), (Job, "array"), (Job, "alias"), (Dependency, "job")], self._id),
             (Job, "name"): partial(self._name, "job"),
+            (Limit, "name"): self._label,
+            (Limit, "resource"): self._limited,
             "scheduler": str,
             # These quote records that could not be read, so the names in them have not been seen.
             "refusal": lambda _: "(left out of an anonymized recording)",
             "gaps": lambda gap: self._text(gap.partition(": ")[0]),
         }
         self._keys: dict[str, Change] = {
-            **dict.fromkeys(["jobs", "reason_logs"], self._id),
+            **dict.fromkeys(["jobs", "reason_logs", "priority_factors"], self._id),
             "earlier_exits": self._exit_key,
             "reservations": reservation,
         }
@@ -97,8 +103,14 @@ class Anonymizer:
             self._name("account", job.account)
             self._name("reservation", job.needs.reservation)
             self._name("job", job.name)
-            self._id(job.id)
-            self._id(job.array)
+            for job_id in (job.id, job.array, job.alias, *(each.job for each in job.dependencies)):
+                self._id(job_id)
+        for limit in observation.limits or ():
+            self._name("user", limit.user)
+            for account in (limit.account, *limit.accounts):
+                self._name("account", account)
+            for name in limit.used or ():
+                self._name(limit.per, name)
         for node in observation.nodes.values():
             self._name("user", node.reason_by)
         for name in observation.reservations or ():
@@ -141,13 +153,27 @@ class Anonymizer:
         for name in _text_fields(kind):
             if old := getattr(value, name):
                 own = self._changes.get((kind, name)) or self._changes.get(name, self._text)
-                changed[name] = self._walk(old, own, self._keys.get(name, self._label))
+                keys = self._keys.get(name, self._label)
+                if isinstance(value, Limit) and name == "used":
+                    keys = partial(self._name, value.per)
+                changed[name] = self._walk(old, own, keys)
         return replace(value, **changed) if changed else value
 
     def _label(self, label: str) -> str:
         if label not in self._labels:
             self._labels[label] = self._owners.replace(label)
         return self._labels[label]
+
+    def _limited(self, resource: str) -> str:
+        """It must stay the name by which jobs ask for the resource or the licence."""
+        if resource.startswith(LICENSE):
+            return LICENSE + self._label(resource.removeprefix(LICENSE))
+        return resource if resource in (JOBS, NODES, BILLING) else self._label(resource)
+
+    def _admitted(self, kind: str, entry: str) -> str:
+        """One of those who may use a reservation or, after a minus sign, who may not."""
+        name = entry.removeprefix("-")
+        return entry.removesuffix(name) + self._name(kind, name)
 
     def _nodes(self, hostlist: str) -> str:
         try:

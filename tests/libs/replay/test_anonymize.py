@@ -5,9 +5,14 @@ import pytest
 from msgspec.structs import replace
 from structlog.testing import capture_logs
 
+from schedwatch.analysis.job_index import JobIndex
+from schedwatch.analysis.licenses import Licenses
+from schedwatch.analysis.limits import Quotas
 from schedwatch.cli.commands.demo import RECORDING
-from schedwatch.model.observation import Job, Queue
+from schedwatch.model.limits import JobClass, License, Limit
+from schedwatch.model.observation import Dependency, Job, Queue
 from schedwatch.model.reasons import Reason
+from schedwatch.model.settings import SnapshotSettings
 from schedwatch.replay.anonymize import Anonymizer
 from schedwatch.replay.pipeline import Pipeline
 from tests.support import feeds
@@ -44,6 +49,56 @@ def test_no_name_is_left_in_any_field():
     world.run(3)
     left = written(Anonymizer().apply(world.pipeline.last_good[world.name]))
     assert re.findall("alice|acme|bob|carol|dave|globex|merger|moonshot|takeover", left) == []
+
+
+def limited():
+    """Some of its people and jobs appear only in a limit or a dependency."""
+    world = World()
+    world.add_node("alice-ws1", queues=("alice_gpu",), cpu=64)
+    owner = {"user": "alice", "account": "acme", "qos": "acme-high", "queue": "alice_gpu"}
+    world.submit(id="takeover", **owner, needs={"licenses": {"acme-cad@globex": 2}}, reason=Reason("limit_user", "Grp"))
+    plan = {"alias": "moonshot", "planned_nodes": "alice-ws1", "dependencies": (Dependency(job="takeover"),)}
+    world.submit({"cpu": 1}, id="merger", **owner | {"account": "initech"}, **plan)
+    world.submit({"cpu": 1}, id="jobs", user="billing", name="Grp", dependencies=(Dependency(job="daves-plan"),))
+    only = JobClass(qos=("acme-high",), queues=("alice_gpu",))
+    licence = "license:acme-cad@globex"
+    limits = (
+        Limit(name="Grp", user="alice", account="acme", accounts=("acme",), resource=licence, allowed=1),
+        Limit(name="Grp", account="globex", accounts=("initech", "hooli"), allowed=2, used={"": 2}),
+        Limit(name="Each", qos="acme-high", only=only, per="user", allowed=3, used={"alice": 1, "carol": 3}),
+        Limit(name="Each", qos="acme-high", only=only, per="account", allowed=3, used={"umbrella": 1}),
+        Limit(name="Cost", resource="billing", allowed=9, waived=only, weights={"acme-high": 2}),
+    )
+    licenses = {"acme-cad@globex": License(total=3, used=2)}
+    world.extras = {"limits": limits, "licenses": licenses, "priority_factors": {"merger": {"age": 5}}}
+    return world.observation()
+
+
+def test_no_name_is_left_in_limits_licences_plans_or_dependencies():
+    left = written(Anonymizer().apply(limited()))
+    names = "alice|acme|carol|dave|globex|hooli|initech|merger|moonshot|takeover|umbrella"
+    assert re.findall(names, left) == []
+
+
+def test_what_refers_to_a_job_or_a_node_still_does():
+    after = Anonymizer().apply(limited())
+    takeover, merger, _ = after.jobs.values()
+    assert merger.dependencies[0].job == takeover.id
+    assert list(after.priority_factors) == [merger.id]
+    assert after.nodes[merger.planned_nodes].capacity == {"cpu": 64}
+
+
+def test_the_same_limits_and_licences_hold_the_same_jobs_back():
+    def held_back(observation):
+        index = JobIndex(observation, SnapshotSettings())
+        quotas, licenses = Quotas(observation, index, False), Licenses(observation, index, False)
+        found = [(quotas.blocking(job), licenses.blocking(job), quotas.unsure(job)) for job in index.pending]
+        return [([(each.used, each.needed) for each in facts if each], bool(doubt)) for *facts, doubt in found]
+
+    expected = [([(0, 2), (2, 2)], False), ([(2, 1)], False), ([], True)]
+    before = limited()
+    before = replace(before, limits=tuple(replace(each, used=each.used or {}) for each in before.limits))
+    assert held_back(Anonymizer().apply(before)) == held_back(before) == expected
 
 
 def test_a_field_that_is_added_to_the_model_loses_names_too():
