@@ -1,29 +1,13 @@
-"""How much a limit counts a job for. Before the job has nodes, that is known only within bounds."""
+"""How much more than its request a limit may count a job for, once the job has nodes."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 from math import inf
 
-from schedwatch.model.limits import BILLING, JOBS, LICENSE, NODES
+from schedwatch.model.charge import least_charge
+from schedwatch.model.limits import BILLING, NODES
 from schedwatch.model.observation import Job, Observation
 from schedwatch.model.records import Resources
-
-
-@cache
-def least_charge(resource: str, timed: bool) -> Callable[[Job], float]:
-    """Gives what a job asks for, times its time limit in minutes if `timed`. A running job shows what it got."""
-    if timed:
-        amount = least_charge(resource, False)
-        return lambda job: amount(job) * (job.time_limit_seconds or 0) / 60
-    if resource == JOBS:
-        return lambda job: 1
-    if resource == NODES:
-        return lambda job: job.needs.nodes
-    if resource.startswith(LICENSE):
-        name = resource.removeprefix(LICENSE)
-        return lambda job: job.needs.licenses.get(name, 0)
-    return lambda job: job.request.get(resource, 0)
 
 
 class MostCharge:

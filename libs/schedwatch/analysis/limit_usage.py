@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from math import inf
 
-from schedwatch.analysis.charges import least_charge
+from schedwatch.model.charge import least_charge
 from schedwatch.model.evidence import Holders
 from schedwatch.model.limits import BILLING, NODES, Limit
 from schedwatch.model.observation import Job
@@ -102,7 +102,7 @@ class LimitIndex:
             limit
             for whose in dict.fromkeys([(user, account), (user, ""), ("", account), ("", "")])
             for limit in self._limits.get(whose, ())
-            if _counts(limit, qos, queue) and not limit.waived.has(qos, queue)
+            if limit.holds_for(qos, queue)
         ]
 
     def usage(self, limit: Limit, allowed: float, key: Key) -> Usage:
@@ -117,7 +117,7 @@ class LimitIndex:
             shares = self._shares[id(limit)] = defaultdict(list)
             for account in limit.accounts or ("",):
                 for key, jobs in self._running.get((limit.user, account), ()):
-                    if _counts(limit, *key[2:]):
+                    if limit.counts(*key[2:]):
                         shares[_share(limit, key)] += jobs
         return self._shares[id(limit)]
 
@@ -131,10 +131,6 @@ class LimitIndex:
             for whose in {key[:2], (key[0], ""), ("", key[1]), ("", "")}:
                 running[whose].append((key, jobs))
         return running
-
-
-def _counts(limit: Limit, qos: str, queue: str) -> bool:
-    return (limit.only is None or limit.only.has(qos, queue)) and not limit.apart.has(qos, queue)
 
 
 def _share(limit: Limit, key: Key) -> str:

@@ -67,6 +67,13 @@ class Limit(Record, frozen=True, kw_only=True):
     # What the scheduler says of a job that it holds back, as in `Reason.raw`.
     reasons: tuple[str, ...] = ()
 
+    def counts(self, qos: str, queue: str) -> bool:
+        """Whether it counts such a job, given that the job is of its user and accounts."""
+        return (self.only is None or self.only.has(qos, queue)) and not self.apart.has(qos, queue)
+
+    def holds_for(self, qos: str, queue: str) -> bool:
+        return self.counts(qos, queue) and not self.waived.has(qos, queue)
+
 
 class License(Record, frozen=True, kw_only=True):
     """A licence that the scheduler counts. The figures may be minutes old."""

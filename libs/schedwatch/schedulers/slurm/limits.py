@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from schedwatch.model.limits import BILLING, JOBS, LICENSE, NODES, JobClass, Limit
 from schedwatch.model.observation import Job, Queue
-from schedwatch.model.reasons import Reason
 from schedwatch.schedulers.slurm.limits_table import BURST_BUFFER, KINDS, Association, Qos, Setting
 
 _ROOT = "root"
@@ -196,7 +195,7 @@ class _Builder:
             per=kind.per,
             allowed=None if setting.resource.startswith(BURST_BUFFER) else setting.allowed,
             minimum=setting.name == "MinTRES",
-            enforced=self._enforced and setting.name not in self._hidden,
+            enforced=self._enforced and setting.enforced and setting.name not in self._hidden,
             weights={} if kind.measure == "held" or kind.per == "job" else self._weights,
             used=None if kind.per in ("job", "node") else setting.used,
             reasons=_reasons(owner, setting.name, setting.resource),
@@ -223,46 +222,3 @@ def _reasons(owner: str, name: str, resource: str) -> tuple[str, ...]:
     spellings = _SPELLINGS.get(resource, ("License",) if resource.startswith(LICENSE) else ("GRES",))
     stems = dict.fromkeys(KINDS[name].reason.format(owner=owner, tres=tres) for tres in spellings)
     return tuple(stem + end for stem in stems for end in ("", "NotSatisfied" if name == "MinTRES" else "Limit"))
-
-
-def at_own_limit(jobs: Iterable[Job], limits: Iterable[Limit]) -> list[Job]:
-    """The jobs that wait for a Grp limit of their user's own association, with their reason corrected to say so.
-
-    Slurm gives the same reason for an account's. If that has such a limit too, it is taken to be the one with less
-    left by Slurm's figures; without those, the reason stays.
-    """
-    by_owner: dict[tuple[str, str], list[Limit]] = defaultdict(list)
-    for limit in limits:
-        for account in (limit.accounts or ("",)) if limit.account else ():
-            by_owner[limit.user, account].append(limit)
-
-    @cache
-    def is_own(raw: str, user: str, account: str, qos: str, queue: str) -> bool:
-        named = [
-            limit
-            for whose in ((user, account), ("", account), ("", ""))
-            for limit in by_owner.get(whose, ())
-            if (raw in limit.reasons or limit.allowed is None)
-            and (limit.only is None or limit.only.has(qos, queue))
-            and not (limit.apart.has(qos, queue) or limit.waived.has(qos, queue))
-        ]
-        own = [limit for limit in named if limit.user and limit.allowed is not None]
-        shared = [limit for limit in named if not limit.user]
-        return bool(own) and all(any(_tighter(mine, other) for mine in own) for other in shared)
-
-    corrected = cache(lambda raw: Reason("limit_user", raw))
-    return [
-        replace(job, reason=corrected(reason.raw))
-        for job in jobs
-        if (reason := job.reason)
-        and reason.code == "limit_global"
-        and is_own(reason.raw, job.user, job.account, job.qos, job.queue)
-    ]
-
-
-def _tighter(own: Limit, shared: Limit) -> bool:
-    if own.resource != shared.resource or own.allowed is None or shared.allowed is None:
-        return False
-    if own.used is None or shared.used is None:
-        return False
-    return own.allowed - own.used.get("", 0) <= shared.allowed - shared.used.get("", 0)

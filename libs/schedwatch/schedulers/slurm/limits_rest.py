@@ -85,7 +85,7 @@ async def get_limits(get: Callable[[str], Awaitable[Body]], version: str, cluste
         # One that is left out counts as unknown.
         with suppress(*_ODD):
             qos.append(_qos(record))
-    return LimitTable(by_cluster[cluster.lower()], qos)
+    return LimitTable(_doubting_defaults(by_cluster[cluster.lower()]), qos)
 
 
 def content(body: Body, *keys: str) -> list[Raw]:
@@ -136,6 +136,20 @@ def _association(record: Any, spent: _Spent) -> Association:
             for each in settings
         )
     return Association(account, user, partition, parent, settings)
+
+
+def _doubting_defaults(associations: list[Association]) -> Iterator[Association]:
+    """The database shows a user with the defaults of every account above. A change to one that is two or more levels
+    up does not always reach the controller (seen on 24.11), which then does not enforce it.
+    """
+    accounts = {each.account: each for each in associations if not each.user}
+    for each in associations:
+        above = accounts.get(accounts[each.account].parent) if each.user and each.account in accounts else None
+        defaults = {one for one in (above and above.settings) or () if not one.name.startswith("Grp")}
+        if defaults and each.settings:
+            yield each._replace(settings=tuple(one._replace(enforced=one not in defaults) for one in each.settings))
+        else:
+            yield each
 
 
 def _qos(record: Any) -> Qos:

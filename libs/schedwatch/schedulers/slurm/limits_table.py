@@ -48,6 +48,7 @@ class Setting(NamedTuple):
     resource: str
     allowed: int | None
     used: dict[str, float] | None = None
+    enforced: bool = True
 
 
 class Association(NamedTuple):

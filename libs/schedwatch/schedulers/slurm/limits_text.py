@@ -91,7 +91,7 @@ def _qos_settings(line: str, users: dict[str, str]) -> tuple[Setting, ...]:
     # Old releases give a user's id in place of the name.
     for text, names in ((by_account, {}), (by_user, users)):
         for who, fields in _SHARE.findall(text):
-            for name, resource, allowed, used in _settings(fields):
+            for name, resource, allowed, used, _ in _settings(fields):
                 by_share = shared.setdefault((name, resource, allowed), {})
                 if used:
                     by_share[names.get(who, who)] = used[""]
