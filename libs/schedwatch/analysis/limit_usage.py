@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from math import inf
 
+from schedwatch.analysis.charges import least_charge_per_node
 from schedwatch.model.charge import least_charge
 from schedwatch.model.evidence import Holders
 from schedwatch.model.limits import BILLING, NODES, Limit
@@ -24,7 +25,8 @@ class Usage:
         # No job that shares it is running.
         self.idle = sees_all and not jobs
         self.timed = limit.measure != "held"
-        self.charge = least_charge(limit.resource, self.timed)
+        per_node = limit.per == "node"
+        self.charge = least_charge_per_node(limit.resource) if per_node else least_charge(limit.resource, self.timed)
         self.least_used, self.most_used = self._used(sees_all)
         # A job that counts for more than `room` must wait, and one that counts for more than `ceiling` waits in vain.
         self.room, self.sure_room = self._room(self.least_used), self._room(self.most_used)

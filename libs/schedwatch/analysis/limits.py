@@ -117,7 +117,7 @@ class Quotas:
         for charge, room, ceiling in cover.caps:
             if (amount := charge(job)) > room:
                 if amount > ceiling:
-                    return self._exact_standing(job, queue) if _accepted(job) else "beyond"
+                    return "beyond"
                 reached = True
         for charge, least, most in cover.ranges:
             if not least <= charge(job) <= most:
@@ -147,7 +147,7 @@ class Quotas:
             limit = usage.limit
             least, most = usage.charge(job), self._most.of(job, queue, limit.resource, usage.timed)
             if limit.per == "node":
-                least, most = least // max(self._most.nodes(job), 1), most / max(job.needs.nodes, 1)
+                most /= job.needs.nodes or 1
             helps: bool | None
             if limit.minimum:
                 passes, fails, helps = least >= usage.allowed, most < usage.allowed, False
@@ -156,7 +156,7 @@ class Quotas:
                 helps = _waiting_helps(usage, least, most)
             if not passes:
                 # An administrator can let one job run for longer than the limit.
-                exempt = observed and _accepted(job) and (limit.resource, limit.per) == (JOBS, "job")
+                exempt = observed and _accepted(job) and _on_run_time(limit)
                 proven = fails and limit.enforced and not exempt
                 found.append(_Verdict(usage, proven, reason in limit.reasons, least, most > least, helps))
         return found
@@ -180,13 +180,17 @@ def _summarise(usages: list[Usage], unread: list[Limit]) -> _Cover:
     for usage in usages:
         if usage.limit.minimum:
             ranges.append((usage.charge, usage.allowed, inf))
-        elif usage.limit.per == "node":
+        elif _on_run_time(usage.limit):
             ranges.append((usage.charge, 0, usage.allowed))
         elif usage.limit.enforced:
             room, ceiling = caps.get(usage.charge, (inf, inf))
             caps[usage.charge] = min(room, usage.room), min(ceiling, usage.ceiling)
     reasons = {reason for usage in usages for reason in usage.limit.reasons}
     return _Cover(usages, unread, [(charge, *bounds) for charge, bounds in caps.items()], ranges, reasons)
+
+
+def _on_run_time(limit: Limit) -> bool:
+    return limit.resource == JOBS and limit.per == "job"
 
 
 def _accepted(job: Job) -> bool:
