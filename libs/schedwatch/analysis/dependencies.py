@@ -37,6 +37,8 @@ class _Named(NamedTuple):
 
     waiting: list[Job]
     started: list[Job]
+    # Of each that waits, how many are older. The parts of one job are of one age.
+    older: dict[str, int]
 
 
 class _End(NamedTuple):
@@ -101,7 +103,7 @@ class Dependencies:
             if not target.earlier:
                 return 0, []
             latest = self._namesakes[target.user, target.name].waiting[target.earlier - 1]
-            return 2, [latest.id, target._replace(earlier=target.earlier - 1)]
+            return 2, [latest.id, _Namesakes(target.user, target.name, target.earlier - 1)]
         if isinstance(target, _Records):
             ids: list[_Target] = [job.id for job in self._finder.find(target.id)]
             return min(1, len(ids)) if target.one_is_enough else len(ids), ids
@@ -112,8 +114,7 @@ class Dependencies:
 
     def _target(self, job: Job, dependency: Dependency) -> _Target:
         if dependency.condition == "singleton":
-            waiting = self._namesakes[job.user, job.name].waiting
-            return _Namesakes(job.user, job.name, bisect_left(waiting, _age(job), key=_age))
+            return _Namesakes(job.user, job.name, self._namesakes[job.user, job.name].older[job.id])
         if dependency.condition == "aftercorr":
             # Each task waits for the task of the same number.
             same_tasks = dependency.job + job.id.removeprefix(job.array)
@@ -123,11 +124,14 @@ class Dependencies:
 
     @cached_property
     def _namesakes(self) -> dict[tuple[str, str], _Named]:
-        named: dict[tuple[str, str], _Named] = defaultdict(lambda: _Named([], []))
+        named: dict[tuple[str, str], _Named] = defaultdict(lambda: _Named([], [], {}))
         for job in sorted(self._jobs.values(), key=_age):
-            if job.state not in ENDED:
-                group = named[job.user, job.name]
-                (group.waiting if job.state == "pending" else group.started).append(job)
+            waiting, started, older = named[job.user, job.name]
+            if job.state == "pending":
+                older[job.id] = older[waiting[-1].id] if waiting and _age(waiting[-1]) == _age(job) else len(waiting)
+                waiting.append(job)
+            elif job.state not in ENDED:
+                started.append(job)
         return named
 
     def _end(self, job: Job) -> _End:
@@ -173,7 +177,7 @@ class Dependencies:
 
     def _namesake(self, target: _Namesakes) -> Job | None:
         """The first that is stuck, or else one that has started, or else the first."""
-        waiting, started = self._namesakes[target.user, target.name]
+        waiting, started, _ = self._namesakes[target.user, target.name]
         if target in self._stuck:
             counts = range(1, target.earlier + 1)
             return waiting[bisect_left(counts, True, key=lambda count: target._replace(earlier=count) in self._stuck)]
