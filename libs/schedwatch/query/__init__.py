@@ -8,6 +8,7 @@ from schedwatch.query.incidents import IncidentList
 from schedwatch.query.jobs import NotWaiting, PendingList, Waiting, WhyAnswer, reason_code
 from schedwatch.query.lookup import Answers, AnswerT, Lookup
 from schedwatch.query.nodes import BUCKET_NAMES, BucketList, NodeAnswer, NodeFills, NodeList, state_of
+from schedwatch.query.own_jobs import OwnJobs
 from schedwatch.query.own_status import OwnStatus
 from schedwatch.query.polling import ClusterCheck, check_observation, poll_once
 from schedwatch.query.query import Query

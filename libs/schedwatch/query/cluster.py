@@ -12,13 +12,14 @@ from msgspec import Struct
 from schedwatch.alerting import Decision, Incident, situations_now
 from schedwatch.analysis import Analysis, Evidence, Visibility, assess_visibility, summarise
 from schedwatch.model.errors import SchedwatchError
+from schedwatch.model.job_finder import JobFinder
 from schedwatch.model.observation import Job, Node, Observation
 from schedwatch.model.snapshot import ClusterState, Snapshot
 from schedwatch.model.typed_names import no_such
 from schedwatch.query.answer import Detailed
 from schedwatch.query.decisions import Explanation, margin_of
 from schedwatch.query.incidents import IncidentList, OpenIncident, list_incidents
-from schedwatch.query.job_ids import find_job
+from schedwatch.query.job_ids import find_jobs
 from schedwatch.query.jobs import NotWaiting, PendingList, PendingScope, Waiting, explain_job, list_pending
 from schedwatch.query.nodes import (
     BucketList,
@@ -69,6 +70,8 @@ class Cluster:
     snapshot: Snapshot | None = None
     judged_at: datetime | None = None
     judged_incidents: Sequence[Incident] = ()
+    # The jobs about which a command has just polled it. None if its observation was stored.
+    polled_for: frozenset[str] | None = None
     # Ends the message on a name that is not there.
     where: str = "now"
 
@@ -111,6 +114,11 @@ class Cluster:
     def stale(self) -> bool:
         """Whether its figures are not those of the present."""
         return self.visibility.extent == "none"
+
+    @property
+    def can_be_newer(self) -> bool:
+        """Whether it is as a watcher's last poll left it, and that poll worked."""
+        return self.analysis is not None and self.polled_for is None and not self.error
 
     @cached_property
     def state(self) -> ClusterState | None:
@@ -168,10 +176,20 @@ class Cluster:
     def pending(self, scope: PendingScope | None = None, limit: int | None = None) -> PendingList:
         return list_pending(self._analysed, scope or PendingScope((), (), self.visibility.extent == "whole"), limit)
 
+    @cached_property
+    def _finder(self) -> JobFinder:
+        return JobFinder(self.observation)
+
+    def find_jobs(self, job_id: str) -> list[list[Job]]:
+        """The records for each answer. Only a heterogeneous job has more than one answer."""
+        return find_jobs(self._finder, job_id)
+
+    def explain_job(self, records: list[Job]) -> Waiting | NotWaiting:
+        return explain_job(self._analysed, records)
+
     def why(self, job_id: str) -> Waiting | NotWaiting | None:
-        """None if there is no such job."""
-        members = find_job(self.observation, job_id)
-        return explain_job(self._analysed, members) if members else None
+        """None if there is no such job. Of a heterogeneous job, its first component."""
+        return next(map(self.explain_job, self.find_jobs(job_id)), None)
 
     def recent_exits(self, count: int) -> list[Job]:
         """Failures first."""

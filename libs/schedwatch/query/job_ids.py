@@ -1,29 +1,62 @@
-"""Finds jobs by their ids, as people type them."""
+"""Finds jobs by their ids, as people type and paste them."""
 
 import re
 from collections.abc import Container, Iterable
+from itertools import groupby
+from typing import NamedTuple
 
-from schedwatch.model.observation import Job, Observation
+from schedwatch.model.job_finder import JobFinder
+from schedwatch.model.observation import Job
 from schedwatch.model.typed_names import split_names
 
-_ARRAY_OF = re.compile(r"(.+?)(?:_\d+|_?\[.*\])")
+# What is printed around an id, and what is left of it. `@@` stands before a cluster until the ids are apart.
+_WRAPPINGS = (
+    (r"Submitted batch job ([0-9]+) on cluster (\S+)", r"\1@@\2"),
+    (r"(?:Submitted batch job|(?:salloc: )?(?:Granted|Pending) job allocation) (?=[0-9])|\bJobI[dD]=", ""),
+    (r"(?<![^\s,])([0-9]+);([A-Za-z][\w.-]*)(?![^\s,])", r"\1@@\2"),
+    # The "(+3)" that a list prints after an id is no id.
+    (r"(?<=\S) \(\+[0-9]+\)", ""),
+    # A narrow column cuts a list of tasks short.
+    (r"(_\[[0-9,:%.-]*+)(?=\s|$)(?![^\[]*\])", r"\1...]"),
+)
+# `123.0`, `19_4.batch` or `147+1.0`.
+_STEP = re.compile(r"([0-9]+(?:[_+][0-9]+)?)\.\w+(?:\+[0-9]+)?")
 
 
-def split_ids(typed: Iterable[str], known: Container[str]) -> list[str]:
-    """The "(+3)" that a list prints after an id is no id."""
-    return split_names((text if text in known else re.sub(r"(?<=\S) \(\+\d+\)", "", text) for text in typed), known)
+class TypedId(NamedTuple):
+    """A job's id, and its cluster if one was printed with it."""
+
+    id: str
+    cluster: str = ""
+
+    def may_be_on(self, cluster: str, clusters: Container[str]) -> bool:
+        """A scheduler's own name for its cluster need not be ours."""
+        return self.cluster == cluster or self.cluster not in clusters
 
 
-def find_job(observation: Observation, wanted: str) -> list[Job]:
-    """The job with this id or, for an array or a task that has no record yet, its waiting records."""
+def split_ids(typed: Iterable[str], known: Container[str] = ()) -> list[TypedId]:
+    """Each once. A sentence may have been split into words by the shell."""
+    ids: list[TypedId] = []
+    for is_known, texts in groupby(typed, known.__contains__):
+        if is_known:
+            ids += map(TypedId, texts)
+            continue
+        text = " ".join(texts)
+        for pattern, kept in _WRAPPINGS:
+            text = re.sub(pattern, kept, text)
+        ids += [TypedId(*name.split("@@", 1)) for name in split_names([text])]
+    return list(dict.fromkeys(ids))
+
+
+def job_of_step(wanted: str) -> str:
+    step = _STEP.fullmatch(wanted)
+    return step[1] if step else wanted
+
+
+def find_jobs(finder: JobFinder, wanted: str) -> list[list[Job]]:
+    """The records for each answer: of an array, those that wait, if any do; of a heterogeneous job, each by itself."""
     wanted = wanted.partition(" (+")[0]
-    if wanted in observation.jobs:
-        return [observation.jobs[wanted]]
-    listed = (*observation.jobs.values(), *observation.earlier_exits.values())
-    if exact := [job for job in listed if job.id == wanted]:
-        return exact[-1:]
-    task = _ARRAY_OF.fullmatch(wanted)
-    members = [job for job in listed if job.array == (task[1] if task else wanted)]
-    if task and not re.search(r"[-,]", wanted.removeprefix(task[1])):
-        return [job for job in members if job.tasks > 1]
-    return [job for job in members if job.state == "pending"] or members
+    records = finder.find(wanted) or finder.find(job_of_step(wanted))
+    if records and records[0].array:
+        return [[job for job in records if job.state == "pending"] or records]
+    return [[job] for job in records]

@@ -3,17 +3,19 @@
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from typing import Generic, TypeVar
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from schedwatch.model.errors import ConfigError, SchedwatchError
 from schedwatch.model.typed_names import expand_nodes, no_such, split_names, suggestion
-from schedwatch.model.words import listing
+from schedwatch.model.words import clip, listing
 from schedwatch.query.answer import merged
 from schedwatch.query.cluster import Cluster
-from schedwatch.query.job_ids import split_ids
+from schedwatch.query.job_ids import TypedId, split_ids
 from schedwatch.query.jobs import PendingList, PendingScope, WhyAnswer
 from schedwatch.query.nodes import BucketList, NodeAnswer, NodeList
+from schedwatch.query.own_jobs import OwnJobs, few_of, waiting_jobs_of
 from schedwatch.query.queues import QueueAnswer, QueueList
+from schedwatch.query.second_poll import MOST_POLLED
 
 AnswerT = TypeVar("AnswerT", bound=Struct, covariant=True)
 
@@ -84,25 +86,59 @@ class Lookup:
 
     def why(self, typed: list[str]) -> Answers[WhyAnswer]:
         ids = split_ids(typed, self._known(lambda cluster: cluster.observation.jobs))
-        found = {cluster.name: {each: job for each in ids if (job := cluster.why(each))} for cluster in self._seen}
-        self._require("job", ids, self._known(lambda cluster: found[cluster.name]), suggest=False)
+        if not ids:
+            raise ConfigError(f"{clip(' '.join(typed))} names no job")
+        names = {cluster.name for cluster in self._clusters}
+        for other in sorted({each.cluster for each in ids} - names - {""}) if self._seen else ():
+            self._warn(f"no cluster is named {clip(other)} here, so its jobs are sought {self._where}")
+        found = {
+            cluster.name: {each: cluster.find_jobs(each.id) for each in ids if each.may_be_on(cluster.name, names)}
+            for cluster in self._seen
+        }
+        if self._seen and (missing := [each for each in ids if not any(its.get(each) for its in found.values())]):
+            self._report_missing(self._no_such_jobs(missing), is_all=missing == ids)
 
         def ask(cluster: Cluster) -> WhyAnswer | None:
-            jobs = list(found[cluster.name].values())
-            return None if not jobs else WhyAnswer(jobs=jobs) if ids[1:] else WhyAnswer(job=jobs[0])
+            # Several ids can name one record.
+            distinct = {tuple(job.id for job in its): its for each in found[cluster.name].values() for its in each}
+            if not (jobs := [cluster.explain_job(records) for records in distinct.values()]):
+                return None
+            # A script that asks about one id finds `job`, even if that id stands for several.
+            return WhyAnswer(job=UNSET if ids[1:] else jobs[0], jobs=jobs if ids[1:] or jobs[1:] else UNSET)
 
         return self._answers(ask)
+
+    def own_jobs(self, user: str, *, every: bool) -> Answers[OwnJobs]:
+        """Why a user's jobs wait: every one, or only a few."""
+
+        def ask(cluster: Cluster) -> OwnJobs:
+            waiting = waiting_jobs_of(cluster.observation, user)
+            return OwnJobs([*map(cluster.explain_job, waiting if every else few_of(waiting))], len(waiting))
+
+        return self._answers(ask)
+
+    def _no_such_jobs(self, missing: list[TypedId]) -> str:
+        names = {cluster.name for cluster in self._clusters}
+        sought = [cluster for cluster in self._seen if any(each.may_be_on(cluster.name, names) for each in missing)]
+        where = f"on {listing([cluster.name for cluster in sought])}" if sought else "that can be seen"
+        problem = no_such("job", [each.id for each in missing], where, ())
+        if not any(cluster.last_poll and cluster.polled_for is None for cluster in sought):
+            return problem
+        advice = "; if it is newer, give its --cluster" if sought[MOST_POLLED:] else ""
+        return f"{problem}, as of the watcher's last poll{advice}"
 
     def _known(self, names_in: Callable[[Cluster], Iterable[str]]) -> set[str]:
         return {name for cluster in self._seen for name in names_in(cluster)}
 
-    def _require(self, what: str, names: list[str], known: Collection[str], *, suggest: bool = True) -> None:
+    def _require(self, what: str, names: list[str], known: Collection[str]) -> None:
         if self._seen and (missing := [name for name in names if name not in known]):
-            problem = no_such(what, missing, self._where, known if suggest else ())
-            if missing == names:
-                raise SchedwatchError(problem)
-            self._warn(problem)
-            self._names_missing = True
+            self._report_missing(no_such(what, missing, self._where, known), is_all=missing == names)
+
+    def _report_missing(self, problem: str, *, is_all: bool) -> None:
+        if is_all:
+            raise SchedwatchError(problem)
+        self._warn(problem)
+        self._names_missing = True
 
     def _queues(self, typed: list[str]) -> list[str]:
         known = self._known(Cluster.queue_names) if typed else set()

@@ -1,7 +1,7 @@
 """One poll of some clusters, with no bus and no store, and what `check` makes of it."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -39,12 +39,16 @@ class ClusterCheck(Struct):
     situations: list[Finding]
 
 
-async def poll_once(clusters: Sequence[ClusterSettings]) -> list[Observation]:
+async def poll_once(
+    clusters: Sequence[ClusterSettings], about: Mapping[str, Collection[str]] | None = None
+) -> list[Observation]:
+    """`about` has, by cluster, the jobs that were asked about."""
     turns = asyncio.Semaphore(_AT_ONCE)
 
     async def poll(cluster: ClusterSettings) -> Observation:
         async with turns:
-            source = cluster.open(None)
+            jobs = about and about.get(cluster.name)
+            source = cluster.open_for(jobs) if jobs else cluster.open(None)
             try:
                 return (await observe(source, cluster))[-1]
             finally:

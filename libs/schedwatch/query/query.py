@@ -1,20 +1,24 @@
 """The one way to read clusters, and schedwatch itself."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from schedwatch.alerting import self_health
 from schedwatch.analysis import Analysis, assess_visibility, with_job_history
 from schedwatch.config import Config
 from schedwatch.model.errors import OutageError
-from schedwatch.model.observation import Observation
+from schedwatch.model.observation import Job, Observation
 from schedwatch.model.privacy import Privacy
 from schedwatch.query.analysis_cache import AnalysisCache
 from schedwatch.query.cluster import Cluster, evidence_of
 from schedwatch.query.fleet import ClusterTrend, Fleet, list_fleet
 from schedwatch.query.incidents import IncidentTimeline, TimelineEntry
+from schedwatch.query.job_ids import job_of_step, split_ids
+from schedwatch.query.own_jobs import few_of, waiting_jobs_of
 from schedwatch.query.own_status import OwnStatus, read_own_status
 from schedwatch.query.polling import poll_once
+from schedwatch.query.second_poll import MOST_POLLED, lacks_details, likeliest_for
 from schedwatch.schedulers import ClusterSettings
 from schedwatch.state import ESSENTIAL, LastJudged, StoredCluster, polls, reading, visibility_now
 from schedwatch.store import Store
@@ -36,8 +40,13 @@ class Query:
         warn: Callable[[str], None] = lambda _: None,
         clusters: Sequence[str] = (),
         frozen_at: datetime | None = None,
+        store_error: str = "",
     ) -> None:
-        """`clusters` and `frozen_at` stand in for the configured clusters and the clock, for the demo."""
+        """`clusters` and `frozen_at` stand in for the configured clusters and the clock, for the demo.
+
+        `store_error` says why a store that may exist cannot be read.
+        """
+        self.store_error = store_error
         self.config, self._store, self._may_poll, self.warn, self.frozen_at = config, store, may_poll, warn, frozen_at
         self.names = clusters or [each.name for each in config.select()]
         self.receivers = [receiver.name for receiver in config.receivers_or_terminal()]
@@ -47,7 +56,7 @@ class Query:
     @property
     def store(self) -> Store:
         if self._store is None:
-            raise OutageError("no watcher has stored anything")
+            raise OutageError(self.store_error or "no watcher has stored anything")
         return self._store
 
     def now(self) -> datetime:
@@ -59,12 +68,74 @@ class Query:
     async def clusters(self, only: str | None = None) -> list[Cluster]:
         """The one that is named, or all."""
         if self._may_poll:
-            return await self._latest(self.config.select(only))
+            return await self._latest(self.config.select(only), {})
         clusters = await self.overview([only] if only else self.names)
         for cluster in clusters:
             if cluster.at:
                 cluster.analysis = await self._analyses.get(self.store, cluster.name, cluster.at)
         return clusters
+
+    async def clusters_for_jobs(self, only: str | None, typed: Sequence[str]) -> list[Cluster]:
+        """For a command. It polls again where that may find a new job, or read more of one that is known."""
+        settings, typed_ids = self.config.select(only), split_ids(typed)
+        names = {each.name for each in settings}
+        about = {name: [job_of_step(each.id) for each in typed_ids if each.may_be_on(name, names)] for name in names}
+        clusters = await self._latest(settings, about)
+        seen = [cluster for cluster in clusters if cluster.analysis]
+        ids = split_ids(typed, {job for cluster in seen for job in cluster.observation.jobs})
+        found = {
+            (cluster.name, each): [job for records in cluster.find_jobs(each.id) for job in records]
+            for cluster in seen
+            for each in ids
+            if each.may_be_on(cluster.name, names)
+        }
+        missing = [each for each in ids if not any(found.get((cluster.name, each)) for cluster in seen)]
+        stored = [cluster for cluster in seen if cluster.can_be_newer]
+        sought = {cluster.name: about[cluster.name] for cluster in likeliest_for(missing, stored, names)}
+        asked = {cluster.name: [job for each in ids for job in found.get((cluster.name, each), ())] for cluster in seen}
+        return await self._polled_again(clusters, asked, sought)
+
+    async def clusters_for_user(self, only: str | None, user: str) -> list[Cluster]:
+        """For a command. The user may have submitted a job a moment ago, so a few clusters are always polled."""
+
+        def first_jobs(clusters: list[Cluster]) -> dict[str, list[Job]]:
+            seen = (cluster for cluster in clusters if cluster.analysis)
+            return {each.name: [its[0] for its in few_of(waiting_jobs_of(each.observation, user))] for each in seen}
+
+        asked = first_jobs(clusters := await self.clusters(only))
+        stored = [cluster.name for cluster in clusters if cluster.can_be_newer]
+        if stored and not stored[MOST_POLLED:]:
+            clusters = await self._polled_again(
+                clusters, asked, {name: [job.id for job in asked[name]] for name in stored}
+            )
+            # A job that only this poll has found may lack details in turn.
+            asked = first_jobs([cluster for cluster in clusters if not cluster.can_be_newer])
+        return await self._polled_again(clusters, asked, {})
+
+    async def _polled_again(
+        self, clusters: list[Cluster], asked: Mapping[str, list[Job]], sought: Mapping[str, list[str]]
+    ) -> list[Cluster]:
+        """By cluster, `asked` has the jobs that it lists, and `sought` the ids to poll it for in any case."""
+        by_name, about = {cluster.name: cluster for cluster in clusters}, dict(sought)
+        for name, jobs in asked.items():
+            cluster = by_name[name]
+            read = {job.id for each in cluster.polled_for or () for its in cluster.find_jobs(each) for job in its}
+            if not cluster.error and any(
+                job.id not in read and lacks_details(job, cluster.observation) for job in jobs
+            ):
+                about.setdefault(name, [job.id for job in jobs])
+        for polled in await poll_once([each for each in self.config.select() if each.name in about], about):
+            cluster, rules = by_name[polled.cluster], self.config.rules_of(polled.cluster).snapshot
+            observation = with_job_history(cluster.observation, polled, rules.exit_window)
+            if observation.error:
+                continue
+            analysis = Analysis(observation, rules)
+            seen, ids = assess_visibility(analysis.evidence), frozenset(about[cluster.name])
+            newer = replace(cluster, now=self.now(), analysis=analysis, visibility=seen, polled_for=ids)
+            # The scheduler may show this user less than it shows the watcher.
+            if all(newer.find_jobs(job.id) for job in asked[cluster.name]):
+                by_name[cluster.name] = newer
+        return list(by_name.values())
 
     async def overview(self, names: Sequence[str]) -> list[Cluster]:
         """As detect last judged them. It loads no observation, so these have no answers about nodes and jobs."""
@@ -84,21 +155,28 @@ class Query:
             for name, (last_poll, judged, record, snapshot) in zip(names, found, strict=True)
         ]
 
-    async def _latest(self, clusters: Sequence[ClusterSettings]) -> list[Cluster]:
-        found: dict[str, tuple[Observation | None, str | None, StoredCluster]] = {}
+    async def _latest(self, clusters: Sequence[ClusterSettings], about: Mapping[str, Collection[str]]) -> list[Cluster]:
+        found: dict[str, Cluster] = {}
         try:
             for name in [cluster.name for cluster in clusters if self._store]:
                 if await reading.is_watched(self.store, name, self.now()):
                     (stored,) = await reading.read_clusters(self.store, [name])
                     error = stored.last_poll.error if stored.last_poll else None
-                    found[name] = await polls.read_observation(self.store, name), error, stored
+                    found[name] = self._observed(name, await polls.read_observation(self.store, name), error, stored)
         except OutageError as outage:
-            self.warn(f"the store cannot be read, so this is from one poll: {outage}")
-        for polled in await poll_once([cluster for cluster in clusters if cluster.name not in found]):
-            window = self.config.rules_of(polled.cluster).snapshot.exit_window
-            observation = None if polled.error else with_job_history(None, polled, window)
-            found[polled.cluster] = observation, polled.error, StoredCluster()
-        return [self._observed(cluster.name, *found[cluster.name]) for cluster in clusters]
+            self.store_error = str(outage)
+        if self.store_error:
+            self.warn(f"the store cannot be read, so this is from one poll: {self.store_error}")
+        for polled in await poll_once([cluster for cluster in clusters if cluster.name not in found], about):
+            name = polled.cluster
+            observation = (
+                None
+                if polled.error
+                else with_job_history(None, polled, self.config.rules_of(name).snapshot.exit_window)
+            )
+            found[name] = self._observed(name, observation, polled.error, StoredCluster())
+            found[name].polled_for = frozenset(about.get(name, ()))
+        return [found[cluster.name] for cluster in clusters]
 
     def _observed(
         self, name: str, observation: Observation | None, error: str | None, stored: StoredCluster
@@ -154,6 +232,8 @@ class Query:
     async def own_status(
         self, services: Sequence[str] = ESSENTIAL, receivers: Sequence[str] | None = None
     ) -> OwnStatus:
+        if self.store_error:
+            return OwnStatus()
         if self._store is None:
             return OwnStatus(services={}, receivers=[])
         return await read_own_status(self._store, services, self.receivers if receivers is None else receivers)

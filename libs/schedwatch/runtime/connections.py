@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,9 +26,16 @@ def _state_files(config: Config) -> StateFiles:
 
 def state_file(config: Config) -> Path:
     """Configurations that name the same state_dir mean to share it."""
-    if config.site.state_dir:
-        return config.state_dir / f"{config.site.namespace}.sqlite3"
-    return _state_files(config).find()
+    try:
+        named = config.state_dir / f"{config.site.namespace}.sqlite3"
+        # It fails if the folder is closed to this user, as would all that follows.
+        with suppress(FileNotFoundError, NotADirectoryError):
+            named.stat()
+        return named if config.site.state_dir else _state_files(config).find()
+    except OSError as error:
+        raise ConfigError(
+            f"cannot open {config.state_dir} ({error.strerror}); set state_dir to a folder you can write"
+        ) from None
 
 
 def open_store(config: Config, *, watching: bool = False) -> Store:

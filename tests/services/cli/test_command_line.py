@@ -53,7 +53,7 @@ def test_a_value_stays_as_typed(text):
     [
         ("stauts", 'Did you mean "status"?'),
         ("[red]x[/red]", '"[red]x[/red]"'),
-        ("why", "see schedwatch why --help"),
+        ("backtest", "see schedwatch backtest --help"),
         ("why 1 --jsno", "Did you mean --json?"),
         ("serve nothing", "ingest"),
         ("--log-level loud status", "warning"),

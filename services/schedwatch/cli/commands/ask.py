@@ -41,24 +41,24 @@ def check(url: p.Url = None, /, *, cluster: p.Cluster = None, json: p.Json = Fal
     return max((RANK[found.severity] for result in results for found in result.situations), default=0)
 
 
-def status(*, cluster: p.Cluster = None, json: p.Json = False, config: p.Config) -> int:
+def status(*, cluster: p.Cluster = None, json: p.Json = False, config_file: p.ConfigAsTyped) -> int:
     """Show each cluster in brief, and schedwatch's own health.
 
     Example: schedwatch status --cluster alpha
     """
-    from schedwatch.cli.asking import print_status, read_clusters
+    from schedwatch.cli.asking import print_status
 
-    return print_status(config, read_clusters(config, cluster), json=json)
+    return print_status(config_file, cluster, json=json)
 
 
-def incidents(*, cluster: p.Cluster = None, json: p.Json = False, config: p.Config) -> int:
+def incidents(*, cluster: p.Cluster = None, json: p.Json = False, config_file: p.ConfigAsTyped) -> int:
     """List the incidents that are open now.
 
     Example: schedwatch incidents --json
     """
-    from schedwatch.cli.asking import print_incidents, read_clusters
+    from schedwatch.cli.asking import print_incidents
 
-    return print_incidents(read_clusters(config, cluster), json=json)
+    return print_incidents(config_file, cluster, json=json)
 
 
 def nodes(
@@ -69,7 +69,7 @@ def nodes(
     buckets: bool = False,
     cluster: p.Cluster = None,
     json: p.Json = False,
-    config: p.Config,
+    config_file: p.ConfigAsTyped,
 ) -> int:
     """List nodes by state, or show one node and its jobs.
 
@@ -82,10 +82,12 @@ def nodes(
     from schedwatch.cli.asking import lookup, print_answers
     from schedwatch.report import describe_nodes
 
-    return print_answers(lookup(config, cluster).nodes(names, queue, buckets=buckets), describe_nodes, json=json)
+    return print_answers(lookup(config_file, cluster).nodes(names, queue, buckets=buckets), describe_nodes, json=json)
 
 
-def queues(names: p.Names = [], /, *, cluster: p.Cluster = None, json: p.Json = False, config: p.Config) -> int:
+def queues(
+    names: p.Names = [], /, *, cluster: p.Cluster = None, json: p.Json = False, config_file: p.ConfigAsTyped
+) -> int:
     """List the queues, or show one in full.
 
     Example: schedwatch queues gpu
@@ -96,7 +98,7 @@ def queues(names: p.Names = [], /, *, cluster: p.Cluster = None, json: p.Json = 
     from schedwatch.cli.asking import lookup, print_answers
     from schedwatch.report import describe_queues
 
-    return print_answers(lookup(config, cluster).queues(names), describe_queues, json=json)
+    return print_answers(lookup(config_file, cluster).queues(names), describe_queues, json=json)
 
 
 def pending(
@@ -106,7 +108,7 @@ def pending(
     limit: p.Count = None,
     cluster: p.Cluster = None,
     json: p.Json = False,
-    config: p.Config,
+    config_file: p.ConfigAsTyped,
 ) -> int:
     """List waiting jobs with their causes, longest first.
 
@@ -120,18 +122,17 @@ def pending(
     from schedwatch.report import describe_pending
 
     limit = limit or (_ROWS_ON_A_TERMINAL if sys.stdout.isatty() and not json else None)
-    return print_answers(lookup(config, cluster).pending(queue, user, limit), describe_pending, json=json)
+    return print_answers(lookup(config_file, cluster).pending(queue, user, limit), describe_pending, json=json)
 
 
-def why(jobs: p.Names, /, *, cluster: p.Cluster = None, json: p.Json = False, config: p.Config) -> int:
+def why(jobs: p.Names = [], /, *, cluster: p.Cluster = None, json: p.Json = False, config_file: p.ConfigAsTyped) -> int:
     """Say why a job waits, and what to do.
 
     Example: schedwatch why 4182
 
     Args:
-        jobs: One or more ids.
+        jobs: One or more ids, as the scheduler prints them. Default: your own waiting jobs.
     """
-    from schedwatch.cli.asking import lookup, print_answers
-    from schedwatch.report import describe_why
+    from schedwatch.cli.asking import print_own_jobs, print_why
 
-    return print_answers(lookup(config, cluster).why(jobs), describe_why, json=json)
+    return print_why(config_file, cluster, jobs, json=json) if jobs else print_own_jobs(config_file, cluster, json=json)
