@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable
 from itertools import groupby
 from typing import NamedTuple
 
+from schedwatch.model.arrays import id_order
 from schedwatch.model.job_finder import JobFinder
 from schedwatch.model.observation import Job
 from schedwatch.model.typed_names import split_names
@@ -59,4 +60,4 @@ def find_jobs(finder: JobFinder, wanted: str) -> list[list[Job]]:
     records = finder.find(wanted) or finder.find(job_of_step(wanted))
     if records and records[0].array:
         return [[job for job in records if job.state == "pending"] or records]
-    return [[job] for job in records]
+    return [[job] for job in sorted(records, key=lambda job: id_order(job.id))]

@@ -234,7 +234,7 @@ def test_a_singleton_behind_a_job_that_never_starts_never_starts():
     first, last = waits("6", "singleton"), waits("11", "singleton")
     jobs = [last, job("5"), first, waits("7", "afterok:1!"), waits("8", "afterok:1!"), job("9"), runs("3")]
     assert (doomed(*jobs), chain_of(*jobs).first.on) == ("11 7 8", "7")
-    assert chain_of(last, waits("10", "afterok:1!")).first.on == "10"
+    assert chain_of(last, job("8"), job("9"), waits("10", "afterok:1!")).first.on == "10"
 
 
 def test_a_task_is_as_old_as_its_own_number_and_a_component_as_its_job():

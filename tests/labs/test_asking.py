@@ -1,0 +1,178 @@
+"""Questions from an ordinary user, and chains, lines and requeues, on a live cluster."""
+
+import asyncio
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from schedwatch.analysis.line import Lines
+from schedwatch.model.order import SET_BY_HAND
+from schedwatch.query.polling import poll_once
+from schedwatch.schedulers.slurm.commands import Commands
+from schedwatch.schedulers.slurm.priority import read_priority_factors
+from tests.support.processes import environment, error_line, schedwatch, wait_until
+from tests.support.slurm_lab import Lab, as_user
+from tests.support.watching import LISTEN
+from tests.support.world import configure
+
+CONF = """
+PriorityType=priority/multifactor
+PriorityWeightTRES=CPU=9600
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+PartitionName=urgent Nodes=cpu1 PriorityTier=5
+"""
+# Python and the project may be in root's home, so the user gets them in another place, for one command.
+MOUNT = 'mount --bind "$1" "$0/python" && mount --bind "$2" "$0/packages" && mount --bind "$3" "$0/project" && shift 3 && exec "$@"'
+
+
+@pytest.fixture(scope="module")
+def running_lab():
+    with Lab(CONF) as lab:
+        yield lab
+
+
+@pytest.fixture
+def lab(running_lab, monkeypatch):
+    running_lab.reset()
+    for name, value in running_lab.env.items():
+        monkeypatch.setenv(name, value)
+    return running_lab
+
+
+@pytest.fixture
+def shared():
+    """A folder that every user can read."""
+    folder = Path(tempfile.mkdtemp())
+    folder.chmod(0o755)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def as_games(lab, shared):
+    for name in ("python", "packages", "project", "home"):
+        (shared / name).mkdir()
+    (shared / "home").chmod(0o777)
+    sources = (sys.base_prefix, sysconfig.get_path("purelib"), Path(__file__).parents[2])
+    python = shared / "python" / Path(sys.executable).resolve().relative_to(Path(sys.base_prefix).resolve())
+    own = {
+        "PYTHONHOME": f"{shared}/python",
+        "LD_LIBRARY_PATH": f"{shared}/python/lib" if sys.base_prefix != "/usr" else "",
+        "PYTHONPATH": ":".join(f"{shared}/{each}" for each in ("packages", "project/libs", "project/services")),
+        "SLURM_CONF": lab.env["SLURM_CONF"],
+        "XDG_STATE_HOME": "",
+        "HOME": f"{shared}/home",
+        "USER": "root",
+    }
+
+    def ask(*arguments, **env):
+        main = "import sys; from schedwatch.cli.main import main; sys.exit(main())"
+        command = ["unshare", "--mount", "sh", "-c", MOUNT, shared, *sources, *as_user("games"), python, "-c", main]
+        done = subprocess.run(
+            [*command, *arguments], env=environment(own | env), capture_output=True, text=True, cwd="/"
+        )
+        assert [path for path in shared.rglob("*") if path.owner() == "games"] == []
+        return done
+
+    return ask
+
+
+def seen(lab):
+    """Through the commands, and through slurmrestd."""
+    return asyncio.run(poll_once(configure(lab.cluster_toml("text", "a") + lab.cluster_toml("rest", "b")).clusters))
+
+
+def until_reason(lab, job, reason):
+    wait_until(lambda: lab.field(job, "%r") == reason, f"job {job} to wait for {reason}")
+
+
+def explained(done):
+    assert done.returncode == 0, done
+    return [[job["id"] for job in each.get("jobs") or [each["job"]]] for each in json.loads(done.stdout)["clusters"]]
+
+
+def test_a_user_with_no_set_up_and_no_home_learns_of_their_own_jobs(lab, as_games):
+    lab.submit("-H")
+    assert as_games("why").stdout == "No job of games is waiting.\n"
+    job = lab.submit("-H", user="games")
+    for home in ("/root", "/nonexistent"):
+        done = as_games("why", "--json", HOME=home)
+        assert (explained(done), done.stderr) == ([[job]], "")
+
+
+def test_a_new_job_is_found_by_a_user_who_cannot_read_what_the_watcher_has(lab, shared, as_games, launch):
+    token, config, state = shared / "token", shared / "site.toml", shared / "state"
+    token.write_text(lab.env["LAB_TOKEN"])
+    config.write_text(LISTEN + lab.cluster_toml(extra=f'poll = "1h"\nurl = "{lab.url}"\ntoken_file = "token"'))
+    watcher = launch("run", "-c", config)
+    wait_until(lambda: watcher.get("/api/cluster/lab/node/cpu1")[0] == 200, "the watcher's poll")
+    job = lab.submit("-H", user="games")
+    assert explained(schedwatch("why", job, "--json", "-c", config)) == [[job]]
+
+    def ask(said, *command):
+        done = as_games(*command or ("why", job), "--json", SCHEDWATCH_CONFIG=str(config))
+        assert (done.returncode, said in done.stderr, "Traceback" in done.stderr) == (0, True, False), done
+        return done
+
+    assert explained(ask("cannot open the state")) == [[job]]
+    for command in ("status", "incidents", "nodes", "queues", "pending"):
+        assert len(ask("cannot open the state", command).stderr.splitlines()) == 1
+    assert "cannot open" in error_line(as_games("silence", "list", "-c", config))
+    state.chmod(0o777)
+    assert explained(ask("cannot open the state")) == [[job]]
+    watcher.stop()
+    for file in state.iterdir():
+        file.chmod(0o644)
+    assert explained(ask("cannot open the state")) == [[job]]
+    token.chmod(0o600)
+    assert explained(ask(f"cannot read {token}")) == [[job]]
+    config.chmod(0o600)
+    assert explained(ask(f"cannot read {config}")) == [[job]]
+
+
+def test_a_user_who_cannot_read_the_stores_address_polls(lab, shared, as_games):
+    (shared / "redis").touch(0o600)
+    (config := shared / "site.toml").write_text(
+        f'nats_url_file = "redis"\nredis_url_file = "redis"\n{lab.cluster_toml()}'
+    )
+    job = lab.submit("-H")
+    assert explained(as_games("why", job, "--json", "-c", config)) == [[job]]
+
+
+def test_the_line_is_in_slurms_order_and_names_the_factor(lab, monkeypatch):
+    lab.start("-N6 --exclusive")
+    small, array, large, later = (lab.submit(options) for options in ("-n1", "-n8 --array=0-9", "-n9", "-n1"))
+    by_hand, nice = lab.submit(), lab.submit("--nice=30")
+    lab.submit("-n16 -H")
+    lab.update(f"jobid={by_hand} priority=5000")
+    wait_until(lambda: len(lab.run("sprio", "-h").splitlines()) == 6, "the jobs to be eligible")
+    monkeypatch.setenv("SPRIO_FORMAT", "%u")
+    monkeypatch.setenv("SPRIO_SIBLING", "1")
+    observation = seen(lab)[0]
+    factors = asyncio.run(read_priority_factors(Commands(()).run, observation))
+    assert [factors[job] for job in (by_hand, array, nice)] == [
+        {SET_BY_HAND: 5000},
+        {"resources": 800},
+        {"resources": 100, "nice": -30},
+    ]
+    lines = Lines(replace(observation, priority_factors=factors))
+    places = {job.array or job.id: place for job in observation.jobs.values() if (place := lines.place(job))}
+    assert sorted(places, key=lambda job: places[job].place) == [by_hand, large, array, small, later, nice]
+    assert (places[small].factor, places[small].points, places[small].points_ahead) == ("resources", 100, 800)
+    assert places[small].tasks_ahead == 12
+
+
+def test_priorities_without_factors_are_no_error(monkeypatch):
+    with Lab("PriorityType=priority/basic") as basic:
+        basic.submit("-H")
+        for name, value in basic.env.items():
+            monkeypatch.setenv(name, value)
+        assert asyncio.run(read_priority_factors(Commands(()).run, seen(basic)[0])) == {}
