@@ -67,8 +67,8 @@ class _Cover(NamedTuple):
     caps: list[tuple[Callable[[Job], float], float, float]]
     # For `standing`: the limits that a job surely passes if it asks for an amount in this range.
     ranges: list[tuple[Callable[[Job], float], float, float]]
-    # The reasons of the limits that may block a job without proof.
-    reasons: set[str]
+    # For `standing`: the limits that give each reason.
+    by_reason: dict[str, list[Usage]]
 
 
 class Quotas:
@@ -92,10 +92,11 @@ class Quotas:
         """A limit that may hold the job back although `blocking` gives none. Empty if there is none."""
         doubt = ""
         for queue in job.queues:
-            verdicts = self._verdicts(job, queue)
+            cover = self._cover(job, queue)
+            verdicts = self._verdicts(job, queue, cover.usages)
             if _decisive(verdicts):
                 continue
-            doubted = [verdict.usage.limit for verdict in verdicts] + self._cover(job, queue).unread
+            doubted = [verdict.usage.limit for verdict in verdicts] + cover.unread
             if not doubted:
                 return ""
             owner, name = _owner(doubted[0], job, queue)
@@ -121,29 +122,29 @@ class Quotas:
                 reached = True
         for charge, least, most in cover.ranges:
             if not least <= charge(job) <= most:
-                return self._exact_standing(job, queue)
-        if not reached and job.reason and job.reason.raw in cover.reasons:
-            return self._exact_standing(job, queue)
+                return self._exact_standing(job, queue, cover.usages)
+        if not reached and job.reason and (named := cover.by_reason.get(job.reason.raw)):
+            return self._exact_standing(job, queue, named)
         return "reached" if reached else "within"
 
-    def _exact_standing(self, job: Job, queue: str) -> Standing:
-        verdict = _decisive(self._verdicts(job, queue))
+    def _exact_standing(self, job: Job, queue: str, usages: list[Usage]) -> Standing:
+        verdict = _decisive(self._verdicts(job, queue, usages))
         return "within" if verdict is None else "beyond" if verdict.waiting_helps is False else "reached"
 
     def _blocking(self, job: Job) -> tuple[str, _Verdict] | None:
         found = []
         for queue in job.queues:
-            verdict = _decisive(self._verdicts(job, queue))
+            verdict = _decisive(self._verdicts(job, queue, self._cover(job, queue).usages))
             if verdict is None:
                 return None
             found.append((queue, verdict))
         return min(found, key=lambda pair: (pair[1].waiting_helps is False, not pair[1].named))
 
-    def _verdicts(self, job: Job, queue: str) -> list[_Verdict]:
+    def _verdicts(self, job: Job, queue: str, usages: list[Usage]) -> list[_Verdict]:
         observed = self._jobs.get(job.id) == job
         reason = job.reason.raw if job.reason and observed else None
         found = []
-        for usage in self._cover(job, queue).usages:
+        for usage in usages:
             limit = usage.limit
             least, most = usage.charge(job), self._most.of(job, queue, limit.resource, usage.timed)
             if limit.per == "node":
@@ -177,7 +178,10 @@ class Quotas:
 def _summarise(usages: list[Usage], unread: list[Limit]) -> _Cover:
     caps: dict[Callable[[Job], float], tuple[float, float]] = {}
     ranges = []
+    by_reason: dict[str, list[Usage]] = {}
     for usage in usages:
+        for reason in usage.limit.reasons:
+            by_reason.setdefault(reason, []).append(usage)
         if usage.limit.minimum:
             ranges.append((usage.charge, usage.allowed, inf))
         elif _on_run_time(usage.limit):
@@ -185,8 +189,7 @@ def _summarise(usages: list[Usage], unread: list[Limit]) -> _Cover:
         elif usage.limit.enforced:
             room, ceiling = caps.get(usage.charge, (inf, inf))
             caps[usage.charge] = min(room, usage.room), min(ceiling, usage.ceiling)
-    reasons = {reason for usage in usages for reason in usage.limit.reasons}
-    return _Cover(usages, unread, [(charge, *bounds) for charge, bounds in caps.items()], ranges, reasons)
+    return _Cover(usages, unread, [(charge, *bounds) for charge, bounds in caps.items()], ranges, by_reason)
 
 
 def _on_run_time(limit: Limit) -> bool:
@@ -210,6 +213,8 @@ def _waiting_helps(usage: Usage, least: float, most: float) -> bool | None:
 
 def _decisive(verdicts: list[_Verdict]) -> _Verdict | None:
     """Of proven limits, one that waiting cannot help comes first, and then the one that the scheduler names."""
+    if not verdicts:
+        return None
     if proven := [verdict for verdict in verdicts if verdict.proven]:
         return min(proven, key=lambda verdict: (verdict.waiting_helps is not False, not verdict.named))
     named = [verdict for verdict in verdicts if verdict.named]
