@@ -280,9 +280,13 @@ async def test_an_old_slurmrestd_shows_neither_what_is_spent_nor_the_budget_of_a
 @pytest.mark.parametrize(("minutes", "enforced"), [(30, False), (60, True)])
 async def test_a_default_from_far_above_may_not_have_reached_the_controller(minutes, enforced):
     associations = database(plain)
-    associations["associations"][0]["max"]["jobs"]["per"]["wall_clock"] = minutes
-    read = await get_limits(server(associations=associations, qos={"qos": [rest_qos(plain, total=[])]}), "v0.0.42")
-    found = read.covering([job()], {}, "limits")[0]
+    root, optics, ada = (each["max"] for each in associations["associations"])
+    root["jobs"]["per"]["wall_clock"], ada["tres"] = minutes, optics["tres"]
+    share = {"name": "ada", "parent": "optics", "partition": "", "type": ["USER"], "tres": {"usage": []}}
+    replies = {"qos": {"qos": [rest_qos(plain, total=[])]}, "shares": {"shares": {"shares": [share]}}}
+    read = await get_limits(server(associations=associations, **replies), "v0.0.42")
+    budget, found, *_ = read.covering([job()], {}, "limits")
+    assert (budget.user, budget.used, budget.enforced) == ("ada", {"": 0}, True)
     assert (found.name, found.allowed, found.enforced) == ("MaxWall", 30, enforced)
 
 

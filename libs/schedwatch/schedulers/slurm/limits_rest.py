@@ -145,7 +145,7 @@ def _doubting_defaults(associations: list[Association]) -> Iterator[Association]
     accounts = {each.account: each for each in associations if not each.user}
     for each in associations:
         above = accounts.get(accounts[each.account].parent) if each.user and each.account in accounts else None
-        defaults = {one for one in (above and above.settings) or () if not one.name.startswith("Grp")}
+        defaults = [one for one in (above and above.settings) or () if not one.name.startswith("Grp")]
         if defaults and each.settings:
             yield each._replace(settings=tuple(one._replace(enforced=one not in defaults) for one in each.settings))
         else:
