@@ -17,7 +17,7 @@ from tests.support import captures
 
 CAPTURES = captures.corpus() / "captures/slurm"
 READERS = {
-    "jobs": replies.read_jobs,
+    "jobs": lambda *arguments: next(replies.job_readers(shows_exclusive=True))(*arguments),
     "nodes": replies.read_nodes,
     "partitions": replies.read_partitions,
     "reservations": replies.read_reservations,
@@ -80,7 +80,7 @@ def test_public_sample_reads(file, document, key):
         return
     found = READERS[key](file.read_bytes(), refusals)
     assert refusals.first == ""
-    assert len(found) == (7 if key == "statistics" else len(document[key]))
+    assert len(found) == (9 if key == "statistics" else len(document[key]))
     if "job-gpus" in file.name:
         assert all(job.request["gpu"] > 0 for job in found)
 

@@ -120,7 +120,7 @@ def assert_gives_its_figures(folder):
         assert state.pending.tasks == expect["pending"]["tasks"] - 59 + 19
     else:
         assert state.pending.tasks == expect["pending"]["tasks"]
-    pending = {job.array or job.id: job for job in observation.jobs.values() if job.state == "pending"}
+    pending = {job.array or job.alias or job.id: job for job in observation.jobs.values() if job.state == "pending"}
     assert {key: job.reason.raw if job.reason else "None" for key, job in pending.items()} == expect["pending"][
         "reason_by_job_id"
     ]

@@ -86,8 +86,10 @@ def merge(kind: type[RecordT], old: RecordT | None, patch: Patch, notes: list[st
                 intern(node): _resources(exact, *share.items()) for node, share in new.placement.items()
             }
         if "needs" in patch:
-            hostlist.validate(new.needs.required_nodes)
-            hostlist.validate(new.needs.excluded_nodes)
+            for nodes in (new.needs.required_nodes, new.needs.allowed_nodes, new.needs.excluded_nodes):
+                hostlist.validate(nodes)
+        if new.planned_nodes:
+            hostlist.validate(new.planned_nodes)
     elif isinstance(new, Node) and new.load is not None and not math.isfinite(new.load):
         changes["load"] = _no_load(new.load, notes)
     if old is None:
@@ -166,24 +168,26 @@ def _read_reason(value: object, notes: list[str]) -> Reason | None:
         with suppress(ValueError, RecursionError):
             value = msgspec.json.decode(value)
     elif isinstance(value, str):
-        return None if _keyword(value) in ("", "none", "null") else _reason(value, value, False, False, "")
+        return None if _keyword(value) in ("", "none", "null") else _reason(value, value, False, False, "", "")
     if not isinstance(value, dict) or not isinstance(name := value.get("main_reason_name"), str):
         if value:
             notes.append(
                 "a job's pending_reason is neither a word nor an object with `main_reason_name`; it is ignored"
             )
         return None
-    raw, detail = value.get("raw"), value.get("detail")
     flags = (value.get("inferred") is True, value.get("maintenance") is True)
-    raw, detail = raw if isinstance(raw, str) else name, detail if isinstance(detail, str) else ""
-    return _reason(name, raw, *flags, detail) if name else None
+    texts = {key: text for key, text in value.items() if isinstance(text, str)}
+    return (
+        _reason(name, texts.get("raw", name), *flags, texts.get("detail", ""), texts.get("nodes", "")) if name else None
+    )
 
 
 @lru_cache(maxsize=1024)
-def _reason(name: str, raw: str, inferred: bool, maintenance: bool, detail: str) -> Reason:
+def _reason(name: str, raw: str, inferred: bool, maintenance: bool, detail: str, nodes: str) -> Reason:
+    hostlist.validate(nodes)
     if (code := _keyword(name)) in SENTENCES:
-        return Reason(code, code if raw == name else raw, inferred, maintenance, detail)
-    return Reason("unknown", raw, inferred, maintenance, detail)
+        return Reason(code, code if raw == name else raw, inferred, maintenance, detail, nodes)
+    return Reason("unknown", raw, inferred, maintenance, detail, nodes)
 
 
 def read_reservations(records: list[Any], notes: list[str]) -> dict[str, Reservation]:

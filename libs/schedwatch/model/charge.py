@@ -9,10 +9,10 @@ from schedwatch.model.observation import Job
 
 @lru_cache(maxsize=1024)
 def least_charge(resource: str, timed: bool) -> Callable[[Job], float]:
-    """Gives what a job asks for, times its time limit in minutes if `timed`. A running job shows what it got."""
+    """Gives what a job asks for, times its least time limit in minutes if `timed`. A running job shows what it got."""
     if timed:
         amount = least_charge(resource, False)
-        return lambda job: amount(job) * (job.time_limit_seconds or 0) / 60
+        return lambda job: amount(job) * (job.needs.min_seconds or job.time_limit_seconds or 0) / 60
     if resource == JOBS:
         return lambda job: 1
     if resource == NODES:

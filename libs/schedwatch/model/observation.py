@@ -19,6 +19,8 @@ JobState = Literal["pending", "running", "suspended", "completed", "failed", "ca
 ENDED: frozenset[JobState] = frozenset({"completed", "failed", "cancelled", "timed_out", "preempted"})
 
 QueueState = Literal["open", "draining", "closed", "unknown"]
+MemoryUnit = Literal["node", "cpu", "gpu"]
+Unread = Literal["max_nodes", "memory_per", "memory", "exclusive", "excluded_nodes"]
 Failure = Literal["node_failure", "out_of_memory"]
 
 
@@ -35,7 +37,16 @@ class Node(Record, frozen=True, kw_only=True):
     allocated: Resources = {}
     # Held by work that this scheduler did not place. It is not part of `allocated`.
     foreign: Resources = {}
+    # The part of its capacity that is kept for the system, so that no job can ever have it.
+    overhead: Resources = {}
+    # Not allocated, but of no use for now: a GPU of which a job holds a slice, for example.
+    blocked: Resources = {}
+    # What may be in either of those, though the scheduler does not show it.
+    uncertain: Resources = {}
     load: float | None = None
+    # CPUs in each core, and in each socket. 0 is not known.
+    cpus_per_core: Whole = 1
+    cpus_per_socket: Whole = 0
     features: tuple[str, ...] = ()
     hardware: str = ""
     # Up, but not free: a reservation has it, or the scheduler keeps it for a job that is to come.
@@ -49,8 +60,12 @@ class Queue(Record, frozen=True, kw_only=True):
     name: str
     state: QueueState = "open"
     max_seconds: Whole | None = None
+    min_nodes: Whole = 0
     max_nodes: Whole | None = None
+    # For all its jobs together.
     max_cpus_per_node: Whole | None = None
+    # It gives every job whole nodes.
+    exclusive: bool = False
     quota: Resources = {}
     # The queue whose nodes it runs on, if it has none of its own.
     nodes_of: str = ""
@@ -58,27 +73,62 @@ class Queue(Record, frozen=True, kw_only=True):
     # Empty lets everyone in.
     allowed_qos: tuple[str, ...] = ()
     allowed_accounts: tuple[str, ...] = ()
+    # It has further conditions, so a job of another queue might be refused there, or be given other amounts.
+    restricted: bool = False
     # Whether the site lets its nodes hold more than they have. None: the policy cannot be read.
     oversubscribe: bool | None = False
     # The jobs of a higher tier go first, whatever their priority.
     tier: Signed = 0
 
+    def admits(self, job: "Job") -> bool:
+        """By its lists alone. An account may also be let in as a part of one that is listed."""
+        return job.qos in (self.allowed_qos or (job.qos,)) and job.account in (self.allowed_accounts or (job.account,))
+
 
 class Needs(Record, frozen=True, kw_only=True):
     """How a job's request must be laid out on nodes."""
 
+    # The fewest nodes. If it may spread, it takes up to `max_nodes`, or any number.
     nodes: Whole = 1
     may_spread: bool = False
+    max_nodes: Whole | None = None
+    # The processes that share its CPUs equally, none of which can span nodes. 0: the scheduler does not say.
+    ranks: Whole = 0
+    # Each node must have room for this many, and takes no more.
+    ranks_per_node: Whole = 0
+    # The least on each node, and for each rank. What neither names may come from any of its nodes.
     per_node: Resources = {}
+    per_rank: Resources = {}
+    # It can use a GPU only with this many CPUs, and this much memory, on the same node.
+    cpus_per_gpu: Whole = 0
+    memory_per_gpu: Whole = 0
+    # Its CPUs and GPUs on a node come from one socket.
+    one_socket: bool = False
+    # What its memory grows with, if it is given more nodes, CPUs or GPUs than it asks for.
+    memory_per: MemoryUnit | None = None
+    all_memory: bool = False
+    # No two ranks share a core. With `one_cpu_per_core`, each CPU that it asks for takes a core.
+    rank_per_core: bool = False
+    one_cpu_per_core: bool = False
     exclusive: bool = False
+    # It shares nodes only with its owner's jobs, or only with jobs that name the same label.
+    user_exclusive: bool = False
+    exclusive_label: str = ""
+    # It needs all of these, may use only these, and may not use these.
     required_nodes: str = ""
+    allowed_nodes: str = ""
     excluded_nodes: str = ""
-    # A node qualifies if it has all the features of any one entry.
+    # A node qualifies if it has all the features of any one entry. With `same_features`, all must match one entry.
     features: tuple[tuple[str, ...], ...] = ()
+    same_features: bool = False
+    # The scheduler may cut its time limit down to this, to start it sooner.
+    min_seconds: Whole | None = None
     reservation: str = ""
     licenses: Resources = {}
     # A further condition that this model cannot express, in words.
     unmodelled: str = ""
+    # The fields above that the scheduler did not show clearly.
+    unread: tuple[Unread, ...] = ()
 
 
 class Dependency(Record, frozen=True, kw_only=True):
@@ -168,6 +218,26 @@ class Reservation(Record, frozen=True, kw_only=True):
     starts_at: Instant
     ends_at: Instant
     maintenance: bool = False
+    # Who may use it, in the scheduler's spelling.
+    users: tuple[str, ...] = ()
+    accounts: tuple[str, ...] = ()
+
+
+class Policy(Record, frozen=True, kw_only=True):
+    """How a scheduler gives out its nodes."""
+
+    # The least that a job is given. None: a CPU or a core, but it cannot be read which.
+    unit: Literal["cpu", "core", "socket"] | None = "cpu"
+    # If not, a job needs only nodes that have as much memory as it asks for, whatever else runs there.
+    counts_memory: bool = True
+    # It shows on which nodes it plans to start the first jobs in line, and lets others start until then.
+    backfills: bool = False
+    # It may keep a job to its fewest nodes, though the job would let it spread.
+    shuns_spreading: bool = False
+    # A job that asks for more memory than this for each CPU is given more CPUs. 0 is no limit, and None is not known.
+    max_memory_per_cpu: Whole | None = 0
+    # The QOS whose jobs may pass their queue's limits. None: any may.
+    exempt_qos: tuple[str, ...] | None = None
 
 
 class ReasonEntry(Struct, frozen=True, array_like=True, gc=False):
@@ -242,8 +312,11 @@ class Observation(Struct, frozen=True, kw_only=True, gc=False):
     nodes_complete: bool = False
     # Placement rules that the scheduler may apply and its reader cannot see.
     unseen_rules: tuple[str, ...] = ()
+    policy: Policy = Policy()
     # Whether the scheduler hides its users' jobs from each other, or may do so.
     private: bool = False
+    # How many jobs the scheduler counts as waiting or running, if that is far more than it lists.
+    counted_jobs: Whole = 0
 
     # Carried forward by ingest. `look` numbers the good polls; recordings store it by that name.
     look: int = 0

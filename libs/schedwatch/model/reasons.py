@@ -61,6 +61,8 @@ class Reason(Struct, frozen=True, omit_defaults=True, gc=False):
     maintenance: bool = False
     # What an inference rests on.
     detail: str = ""
+    # The nodes that it calls unavailable.
+    nodes: str = ""
 
     def describe(self) -> str:
         notes = [f'"{self.raw}"'] if self.raw and self.raw != self.code else []
@@ -86,8 +88,10 @@ Cause = Literal[
     "quota",
     "license",
     "time_window",
+    "powered_off",
     "cannot_tell",
     "maintenance",
+    "requeued",
     "chosen",
 ]
 

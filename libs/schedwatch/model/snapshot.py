@@ -181,10 +181,13 @@ class Overcommit(Part, frozen=True, kw_only=True):
 
 
 class HiddenJobs(Part, frozen=True, kw_only=True):
-    """The sign that jobs are hidden: nodes hold more CPUs than the visible jobs explain."""
+    """The sign that jobs are hidden: nodes hold more CPUs than the visible jobs explain, or far more are counted."""
 
     allocated_cpu: Total
     explained_cpu: Total
+    # How many jobs the scheduler counts, and how many it lists.
+    counted: int = 0
+    listed: int = 0
 
 
 class ClusterState(Part, frozen=True, kw_only=True):

@@ -54,8 +54,9 @@ def duration(span: timedelta | float) -> str:
     return " ".join(filter(None, parts[:2]))
 
 
-def moment(at: datetime) -> str:
-    return at.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+def moment(at: datetime, zone: tzinfo | None = UTC) -> str:
+    """A zone of None is this machine's."""
+    return at.astimezone(zone).strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
 class Clock(NamedTuple):

@@ -15,7 +15,7 @@ from msgspec.structs import fields, replace
 from schedwatch.model.hostlist import expand, fold
 from schedwatch.model.limits import BILLING, JOBS, LICENSE, NODES, Limit
 from schedwatch.model.observation import Dependency, Hints, Job, Node, Observation, Queue, Reservation
-from schedwatch.model.reasons import SENTENCES
+from schedwatch.model.reasons import SENTENCES, Reason
 from schedwatch.model.words import listing
 from schedwatch.replay.aliases import Aliases, NameReplacer
 
@@ -30,7 +30,14 @@ _LABELS = (
     *("cluster", "queue", "queues", "other_queues", "nodes_of", "qos", "allowed_qos", "features"),
     *("hardware", "unwatched", "unseen_rules", "condition"),
 )
-_HOSTLISTS = ("required_nodes", "allowed_nodes", "excluded_nodes", "planned_nodes", (Reservation, "nodes"))
+_HOSTLISTS = (
+    "required_nodes",
+    "allowed_nodes",
+    "excluded_nodes",
+    "planned_nodes",
+    (Reservation, "nodes"),
+    (Reason, "nodes"),
+)
 # The number of a task or of a part, which ids keep so that an array still folds.
 _TASK = re.compile(r"(?<=[^\W_])[_\[][\d_,:%\[\]-]{1,200}$")
 
@@ -113,8 +120,11 @@ class Anonymizer:
                 self._name(limit.per, name)
         for node in observation.nodes.values():
             self._name("user", node.reason_by)
-        for name in observation.reservations or ():
+        for name, reservation in (observation.reservations or {}).items():
             self._name("reservation", name)
+            for kind, entries in (("user", reservation.users), ("account", reservation.accounts)):
+                for entry in entries:
+                    self._admitted(kind, entry)
         for queue in observation.queues.values():
             for account in queue.allowed_accounts:
                 self._name("account", account)

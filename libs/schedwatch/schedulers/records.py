@@ -77,6 +77,10 @@ class Reuse(Generic[RawT, RecordT]):
         self._known = dict(zip(keys, records, strict=True))
         return unless_all_failed(self._what, list(filter(None, records)), problem)
 
+    def forget(self, outdated: Callable[[RecordT], object]) -> None:
+        """These are converted again, as something else that they depend on has changed."""
+        self._known = {key: record for key, record in self._known.items() if record and not outdated(record)}
+
 
 def unless_all_failed(what: str, records: list[RecordT], problem: str) -> list[RecordT]:
     """Without its jobs, a cluster's nodes can still be judged, and the only job may be the bad one."""

@@ -143,7 +143,7 @@ def test_any_value_in_any_field_of_slurms_text(state):
     def lines(*records):
         return [text.FIELD_END.join(record.values()).encode(errors="surrogatepass") for record in records]
 
-    job, nothing = JOB | {"State": state}, OptionalReply(None, whole=False)
+    job, nothing = JOB | {"State": state}, OptionalReply(None, "not read")
     for value in (*map(str, NUMBERS), *WORDS, "9" * 30 + "-00:00:00", "9" * 400):
         pairs = [*((job | {key: value}, NODE) for key in job), *((job, NODE | {key: value}) for key in NODE)]
         for odd_job, odd_node in pairs:

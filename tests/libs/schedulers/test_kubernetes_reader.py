@@ -112,7 +112,7 @@ def test_selectors_and_taints_decide_which_nodes_count(spec, cause):
         kube.node("n2", labels={"pool": "gpu"}, taints=[{"key": "gpu", "effect": "NoSchedule"}]),
     ]
     seen = read(nodes, [kube.pod("p", status=NO_MATCH, **spec)])
-    assert Analysis(seen, configure().default_rules.snapshot).diagnoser.diagnose(seen.jobs["default/p"]).cause == cause
+    assert Analysis(seen, configure().default_rules.snapshot).diagnose(seen.jobs["default/p"]).cause == cause
 
 
 def test_a_pod_that_is_deleted_has_not_failed():

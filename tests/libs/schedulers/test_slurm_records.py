@@ -8,7 +8,7 @@ from schedwatch.schedulers.slurm.tres import parse_gres
 JOB = dict.fromkeys(text.JOB_FIELDS, "N/A") | {
     **{"JobID": "7", "ArrayJobID": "7", "State": "PENDING", "Partition": "gpu", "UserName": "ada", "PriorityLong": "9"},
     **{"SubmitTime": "1798782026", "TimeLimit": "1-02:00:00", "NumNodes": "2", "NumTasks": "8", "Sockets": "*"},
-    **{"MinCPUs": "1", "tres-alloc": "cpu=8,mem=62.50G,node=1,billing=8", "OverSubscribe": "OK", "exit_code": "0"},
+    **{"MinCPUs": "1", "tres-alloc": "cpu=8,mem=62.50G,node=2,billing=8", "OverSubscribe": "OK", "exit_code": "0"},
     **{"Reason": "Resources", "Name": "train", "NodeList": "", "ReqNodes": ""},
 }
 
@@ -32,7 +32,11 @@ def job(**fields):
         ("gres:gpu", {"gpu": 1}),
         ("cpu=4,gres/gpu=2", {"gpu": 2}),
         ("gres/gpu:a100", {"gpu": 1, "gpu:a100": 1}),
-        ("scratch:2G,bandwidth:lustre:no_consume:4G", {"scratch": 2**31}),
+        (
+            "scratch:2G,bandwidth:lustre:no_consume:4G",
+            {"scratch": 2**31, "bandwidth": 2**32, "bandwidth:lustre": 2**32},
+        ),
+        ("gres:tmp:80g,gres:a:2GB,gres:b:2GiB,gres:c:1k", {"tmp": 80 * 2**30, "a": 2 * 10**9, "b": 2**31, "c": 1024}),
     ],
 )
 def test_gres(gres, parsed):

@@ -54,10 +54,7 @@ def test_a_taint_on_the_one_node_with_room_is_not_the_cause():
     )
     spare = {"nodeID": "control-plane", "schedulable": True, "capacity": {"vcore": 4000, "memory": 2**34, "pods": 9}}
     seen = yunikorn.read(replies | {path: [*json.loads(replies[path]), spare]})
-    assert (
-        Analysis(seen, configure().default_rules.snapshot).diagnoser.diagnose(seen.jobs["spark-1013-task-1"]).cause
-        == "full"
-    )
+    assert Analysis(seen, configure().default_rules.snapshot).diagnose(seen.jobs["spark-1013-task-1"]).cause == "full"
 
 
 def test_kubernetes_supplies_readiness_and_exits(write):

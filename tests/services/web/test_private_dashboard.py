@@ -18,7 +18,7 @@ from playwright.sync_api import expect
 from schedwatch.model.settings import Duration
 from schedwatch.query.query import Query
 from schedwatch.runtime.connections import scratch_store
-from schedwatch.schedulers.slurm import privacy, text
+from schedwatch.schedulers import slow_facts, text
 from schedwatch.schedulers.slurm.settings import SlurmSettings
 from schedwatch.schedulers.source import observe
 from schedwatch.state import keys
@@ -209,7 +209,7 @@ def saying(private_data, name="lab", host="localhost"):
     return f"echo 'ClusterName  = {name}\nPrivateData  = {private_data}\nSlurmctldHost[0]  = {host}(127.0.0.1)'"
 
 
-def test_scontrol_is_asked_once_an_hour_and_not_sooner_if_it_fails(commands):
+def test_scontrol_is_asked_every_few_minutes_and_not_sooner_if_it_fails(commands):
     assert polls(commands, saying("accounts,jobs"), saying("none")) == [True, True]
     assert polls(commands, "exit 1", saying("none")) == [True, True]
     assert (commands / "asked").read_text().count("\n") == 2
@@ -217,8 +217,8 @@ def test_scontrol_is_asked_once_an_hour_and_not_sooner_if_it_fails(commands):
 
 @pytest.mark.parametrize("restart", [False, True])
 def test_a_failing_scontrol_keeps_the_last_answer_and_without_one_means_private(commands, monkeypatch, restart):
-    monkeypatch.setattr(privacy, "_ASK_EVERY_SECONDS", 0)
-    monkeypatch.setattr(privacy, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(slow_facts, "_FRESH_SECONDS", 0)
+    monkeypatch.setattr(slow_facts, "_KEEP_SECONDS", 0)
     answers = ("exit 1", "echo no such line", "exit 1", saying("jobs"), "exit 1", saying("usage"))
     assert polls(commands, *answers, restart=restart) == [True, False, False, True, True, False]
 

@@ -71,7 +71,7 @@ async def read_priority_factors(
     ):
         with suppress(ValueError):
             found[row.job.array if _number(row.job) == row.job.array else row.job.id] = _factors(row)
-    return {key: factors for key, factors in found.items() if factors}
+    return found
 
 
 def _number(job: Job) -> str:

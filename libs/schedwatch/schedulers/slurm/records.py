@@ -1,7 +1,6 @@
 """Slurm's facts as model records. Both transports come through here, so that they cannot disagree."""
 
 import re
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from datetime import datetime
 from functools import lru_cache
@@ -9,7 +8,6 @@ from math import isfinite
 from typing import Generic, NamedTuple, TypeVar
 
 import structlog
-from msgspec.structs import replace
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.hostlist import expand, validate
@@ -19,7 +17,6 @@ from schedwatch.model.observation import (
     Hints,
     Job,
     JobState,
-    Needs,
     Node,
     NodeState,
     Observation,
@@ -27,12 +24,13 @@ from schedwatch.model.observation import (
     QueueState,
     Reservation,
 )
-from schedwatch.model.reasons import Reason
 from schedwatch.model.records import Amount, Resources
 from schedwatch.model.times import EARLIEST, LATEST, from_epoch
 from schedwatch.schedulers.records import Refusals, checked, node_name
+from schedwatch.schedulers.slurm.dependencies import parse_dependencies
 from schedwatch.schedulers.slurm.reasons import parse_reason
-from schedwatch.schedulers.slurm.tres import MEBIBYTE, parse_gres
+from schedwatch.schedulers.slurm.requests import Options, parse_request
+from schedwatch.schedulers.slurm.tres import MEBIBYTE, parse_gres, taken_by_shards
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -66,7 +64,6 @@ JOB_STATES: dict[str, JobState] = {
 ENDING_STATES = ("COMPLETING", "STAGE_OUT")
 
 _TASK_RANGE = re.compile(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?")
-_PER_USER_LIMIT = re.compile(r"QOSMax(Cpu|GRES|Memory|Node)PerUser(Limit)?")
 _NOT_REPORTING = ("down", "unresponsive", "powered_off")
 
 
@@ -106,6 +103,7 @@ def build_job(
     job_id: str,
     array_id: str,
     array_tasks: str,
+    component: str,
     state_name: str,
     partition: str,
     name: str,
@@ -117,26 +115,39 @@ def build_job(
     eligible: int | None,
     start: int | None,
     end: int | None,
+    preempted: int | None,
+    restarts: int,
     time_limit_seconds: int | None,
-    request: Resources,
-    needs: Needs,
+    tres: str,
+    megabytes: int | None,
+    options: Options,
     reason: str,
     description: str,
+    dependency: str,
     node_list: str,
+    planned_nodes: str,
     exit_status: tuple[int, int],
 ) -> Job:
+    """`component` is the id of a part of a heterogeneous job, such as `22+1`."""
     state = JOB_STATES.get(state_name)
     if state is None:
         raise ValueError(f"job {job_id} has the unknown state {state_name!r}")
+    printed_id = component or job_id
     if array_tasks:
-        job_id = f"{array_id}_{array_tasks}" if array_tasks.isdigit() else f"{array_id}_[{array_tasks}]"
+        printed_id = f"{array_id}_{array_tasks}" if array_tasks.isdigit() else f"{array_id}_[{array_tasks}]"
+    if component:
+        options = options._replace(unmodelled="the other components of its heterogeneous job")
     queue, *other_queues = partition.split(",")
     pending, ended = state == "pending", state in ENDED
+    request, needs = parse_request(tres, megabytes, options, pending)
+    validate(planned_nodes)
+    dependencies, any_dependency = parse_dependencies(dependency) if pending and dependency else ((), False)
     hosts = () if pending else expand(node_list)
     share_known = len(hosts) == 1 and state == "running" and state_name not in ENDING_STATES
     return Job(
-        id=job_id,
+        id=printed_id,
         state=state,
+        alias="" if printed_id == job_id else job_id,
         queue=queue,
         other_queues=tuple(other_queues),
         name=name,
@@ -150,12 +161,17 @@ def build_job(
         submitted_at=instant(submitted),
         eligible_at=instant(eligible),
         planned_at=instant(start) if pending else None,
+        planned_nodes=planned_nodes if pending else "",
         started_at=None if pending else instant(start),
         ended_at=instant(end) if ended else None,
         time_limit_seconds=time_limit_seconds,
         request=request,
         needs=needs,
         reason=parse_reason(reason, description, has_account=bool(account)) if pending else None,
+        dependencies=dependencies,
+        any_dependency=any_dependency,
+        restarts=checked(restarts, "the number of restarts"),
+        preempted_at=instant(preempted),
         placement=dict.fromkeys(hosts, request if share_known else {}),
         exit_code=checked(exit_status[0], "the exit code", -(2**32)) if ended else None,
         signal=(checked(exit_status[1], "the signal") or None) if ended else None,
@@ -198,6 +214,20 @@ def _node_resources(cpus: int, memory_mb: int, gres: str) -> Resources:
     return {name: checked(value, name) for name, value in held.items() if value}
 
 
+class Overhead(NamedTuple):
+    """What a node keeps for the system: CoreSpecCount and MemSpecLimit."""
+
+    usable_cpus: int | None = None
+    memory_mb: int = 0
+
+    def of(self, cpus: int) -> Resources:
+        return _node_resources(max(0, cpus - (self.usable_cpus or cpus)), self.memory_mb, "")
+
+
+def _possible_overhead(memory_mb: int) -> Resources:
+    return _node_resources(0, min(memory_mb // 4, 16 * 1024), "")
+
+
 def build_node(
     *,
     name: str,
@@ -207,6 +237,7 @@ def build_node(
     cpus_allocated: int,
     memory_mb: int,
     memory_allocated_mb: int,
+    overhead: Overhead | None,
     gres: str,
     gres_used: str,
     load: float | None,
@@ -216,10 +247,12 @@ def build_node(
     reason_by: str,
     reason_at: int | None,
 ) -> Node | None:
-    """None for a FUTURE node, which is a placeholder and no machine."""
+    """None for a FUTURE node, which is a placeholder and no machine. An `overhead` of None cannot be read."""
     if "FUTURE" in flags:
         return None
     state, reserved, planned = _status(flags, cpus_allocated > 0)
+    shards = taken_by_shards(gres, gres_used)
+    capacity, (sockets, cores, _) = _node_resources(cpus, memory_mb, gres), layout
     return Node(
         name=node_name(name),
         state=state,
@@ -227,8 +260,14 @@ def build_node(
         reason_by=reason_by if reason else "",
         reason_at=instant(reason_at) if reason else None,
         queues=tuple(sorted(partitions)),
-        capacity=_node_resources(cpus, memory_mb, gres),
+        capacity=capacity,
         allocated=_node_resources(cpus_allocated, memory_allocated_mb, gres_used),
+        overhead=overhead.of(cpus) if overhead else {},
+        # An exclusive job has its block of the topology.
+        blocked=capacity if "BLOCKED" in flags else shards.blocked,
+        uncertain=shards.uncertain if overhead else shards.uncertain | _possible_overhead(memory_mb),
+        cpus_per_core=checked(cpus // max(1, sockets * cores) or 1, "the CPUs of a core"),
+        cpus_per_socket=checked(cpus // max(1, sockets), "the CPUs of a socket"),
         # The last load stays on a node that has stopped reporting.
         load=load if load is not None and isfinite(load) and state not in _NOT_REPORTING else None,
         features=names(features),
@@ -238,20 +277,35 @@ def build_node(
     )
 
 
-def build_reservation(name: str, nodes: str, start: int | None, end: int | None, flags: Collection[str]) -> Reservation:
+def build_reservation(
+    name: str, nodes: str, start: int | None, end: int | None, flags: Collection[str], users: str, accounts: str
+) -> Reservation:
     if not start or not end:
         raise ValueError(f"reservation {name} has no start or end time")
     # One that lasts "for ever" still holds its nodes.
     starts_at, ends_at = (instant(at) or (LATEST if at > EARLIEST.timestamp() else EARLIEST) for at in (start, end))
     validate(nodes)
-    return Reservation(name=name, nodes=nodes, starts_at=starts_at, ends_at=ends_at, maintenance="MAINT" in flags)
+    return Reservation(
+        name=name,
+        nodes=nodes,
+        starts_at=starts_at,
+        ends_at=ends_at,
+        maintenance="MAINT" in flags,
+        users=names(users),
+        accounts=names(accounts),
+    )
 
 
 class OptionalReply(NamedTuple, Generic[T]):
     """A reply that a poll can do without."""
 
     found: T | None
-    whole: bool
+    # What is missing from it, if anything.
+    error: str
+
+    @property
+    def whole(self) -> bool:
+        return not self.error
 
 
 async def read_optional(what: str, read: Callable[[Refusals], Awaitable[T]]) -> OptionalReply[T]:
@@ -262,7 +316,7 @@ async def read_optional(what: str, read: Callable[[Refusals], Awaitable[T]]) -> 
         refusals.add(str(error))
     if refusals.count:
         log.debug("optional reply is missing", reply=what, error=refusals.first)
-    return OptionalReply(found, whole=not refusals.count)
+    return OptionalReply(found, refusals.first)
 
 
 def build_observation(
@@ -282,8 +336,10 @@ def build_observation(
     for listed in {node.queues for node in by_name.values()}:
         for name in listed:
             by_queue.setdefault(name, Queue(name=name, state="unknown", oversubscribe=None))
-    by_id = {job.id: job for job in jobs}
-    by_id.update({job.id: job for job in _over_quota_alone(jobs)})
+    figures = dict(diagnostics.found or {})
+    counted = int(figures.pop("jobs_pending", 0) + figures.pop("jobs_running", 0))
+    # Slurm counts only twice a minute. Jobs that have ended since are still listed.
+    unlisted = counted > 2 * len(jobs) and counted > 2 * sum([job.tasks for job in jobs])
     whole = {"partitions": queues.whole, "reservations": reservations.whole, "scheduler diagnostics": diagnostics.whole}
     return Observation(
         cluster=cluster,
@@ -291,31 +347,14 @@ def build_observation(
         scheduler="slurm",
         nodes=by_name,
         queues=by_queue,
-        jobs=by_id,
+        jobs={job.id: job for job in jobs},
         # With one missing, its nodes would look free.
         reservations={item.name: item for item in reservations.found or ()} if reservations.whole else None,
-        diagnostics=diagnostics.found or {},
+        diagnostics=figures,
         hints=HINTS,
         refused=refusals.count,
         refused_jobs=refusals.jobs,
         refusal=refusals.first,
         gaps=tuple(f"{what} cannot be read" for what, is_whole in whole.items() if not is_whole),
-        unseen_rules=("topology", "socket and core layout", "excluded nodes"),
+        counted_jobs=checked(counted, "the number of jobs") if unlisted else 0,
     )
-
-
-def _over_quota_alone(jobs: list[Job]) -> Iterable[Job]:
-    """A job at its owner's limit, though the owner holds nothing, is over that limit by itself."""
-    at_limit = [job.reason for job in jobs if job.reason is not None and job.reason.code == "limit_user"]
-    by_size = {raw for raw in {reason.raw for reason in at_limit} if _PER_USER_LIMIT.fullmatch(raw)}
-    if not by_size:
-        return
-    held: dict[str, set[str]] = defaultdict(set)
-    for job in jobs:
-        # Jobs that have just ended count too: the reason may not have caught up with them.
-        if job.placement:
-            held[job.user].update(job.request)
-    for job, raw in [(job, job.reason.raw) for job in jobs if job.reason and job.reason.raw in by_size]:
-        counted = job.request.keys() - {"cpu", "memory"} if "GRES" in raw else {"cpu"}
-        if counted and counted.isdisjoint(held[job.user]):
-            yield replace(job, reason=Reason("bad_resreq", raw, inferred=True))

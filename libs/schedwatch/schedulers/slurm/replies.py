@@ -4,9 +4,10 @@ A field without a default is one that we cannot do without: if a release drops i
 type, the error names it, and it never reads as zero.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from itertools import repeat
 from typing import Any, TypeVar
 
 import msgspec
@@ -17,12 +18,14 @@ from schedwatch.model.observation import Job, Node, Queue, Reservation
 from schedwatch.model.records import Amount
 from schedwatch.schedulers.records import Refusals, Reuse, checked, decode_each, decode_reply, record_decoder
 from schedwatch.schedulers.slurm import records
-from schedwatch.schedulers.slurm.tres import parse_needs, parse_request
+from schedwatch.schedulers.slurm.configuration import KEYS, Configuration, build_configuration
+from schedwatch.schedulers.slurm.requests import DISK, SOCKETS, TOPOLOGY, Options, least_nodes
 from schedwatch.schedulers.spool import Body
 
 RecordT = TypeVar("RecordT")
 
 _UNSET_32 = 0xFFFFFFFE
+_UNSET_16 = (0xFFFE, 0xFFFF)
 _SHARES_FORCED = 0x8000
 
 
@@ -95,6 +98,7 @@ class WireJob(Wire, kw_only=True):
     array_task_id: Number = None
     array_task_string: str | None = None
     het_job_id: Number = None
+    het_job_offset: Number = None
     name: str | None = None
     user_name: str | None = None
     user_id: int | None = None
@@ -102,7 +106,29 @@ class WireJob(Wire, kw_only=True):
     qos: str | None = None
     priority: Number = None
     time_limit: Number = None
+    time_minimum: Number = None
+    preempt_time: Number = None
+    restart_cnt: Number = None
+    dependency: str | None = None
+    scheduled_nodes: str | None = None
+    max_nodes: Number = None
+    cpus: Number = None
     tasks: Number = None
+    tasks_per_node: Number = None
+    tasks_per_core: Number = None
+    tasks_per_socket: Number = None
+    threads_per_core: Number = None
+    cores_per_socket: Number = None
+    core_spec: Number = None
+    contiguous: bool | None = None
+    required_switches: Number = None
+    minimum_tmp_disk_per_node: Number = None
+    memory_per_node: Number = msgspec.field(default_factory=lambda: NoVal(set=False))
+    memory_per_cpu: Number = None
+    memory_per_tres: str | None = None
+    cpus_per_tres: str | None = None
+    mcs_label: str | None = None
+    licenses: str | None = None
     sockets_per_node: Number = None
     minimum_cpus_per_node: Number = None
     tres_alloc_str: str | None = None
@@ -133,18 +159,67 @@ def _state_name(state: Words) -> str:
     return next((flag for flag in records.ENDING_STATES if flag in state), state[0] if state else "")
 
 
-def _job(wire: WireJob) -> Job:
-    nodes = _value(wire.node_count) or 1
-    task = _limit(wire.array_task_id)
-    tres = wire.tres_alloc_str or wire.tres_req_str or ""
-    per_job, per_node = wire.tres_per_job or "", wire.tres_per_node or ""
-    per_socket, per_task = wire.tres_per_socket or "", wire.tres_per_task or ""
-    sockets, tasks = _value(wire.sockets_per_node) or 1, _value(wire.tasks) or 1
+def _count(number: Number) -> int:
+    """0 if it is not set."""
+    value = _value(number) or 0
+    return value if 0 < value < _UNSET_32 and value not in _UNSET_16 else 0
+
+
+def _options(wire: WireJob, nodes: int, shows_exclusive: bool) -> Options:
+    unmodelled = {
+        SOCKETS: any(map(_count, (wire.tasks_per_socket, wire.cores_per_socket, wire.core_spec))),
+        TOPOLOGY: wire.contiguous or _count(wire.required_switches),
+        DISK: _count(wire.minimum_tmp_disk_per_node),
+    }
+    shared = "".join(_list(wire.shared)[:1])
+    return Options(
+        nodes=nodes,
+        max_nodes=_count(wire.max_nodes),
+        cpus=_count(wire.cpus),
+        tasks=_count(wire.tasks) or 1,
+        tasks_per_node=_count(wire.tasks_per_node),
+        tasks_per_core=_count(wire.tasks_per_core),
+        threads_per_core=_count(wire.threads_per_core),
+        sockets_per_node=_count(wire.sockets_per_node),
+        min_cpus=_count(wire.minimum_cpus_per_node),
+        gres_per_job=wire.tres_per_job or "",
+        gres_per_node=wire.tres_per_node or "",
+        gres_per_socket=wire.tres_per_socket or "",
+        gres_per_task=wire.tres_per_task or "",
+        cpus_per_gres=wire.cpus_per_tres or "",
+        memory_per_gres=wire.memory_per_tres or "",
+        exclusive="node" if shared == "none" else shared,
+        label=wire.mcs_label or "",
+        required_nodes=wire.required_nodes or "",
+        excluded_nodes=wire.excluded_nodes or "",
+        constraint=wire.features or "",
+        reservation=wire.resv_name or "",
+        licenses=wire.licenses or "",
+        min_seconds=_minutes(wire.time_minimum) or 0,
+        unmodelled=next((words for words, asked_for in unmodelled.items() if asked_for), ""),
+        unread=() if shows_exclusive or shared else ("exclusive",),
+    )
+
+
+def _job(wire: WireJob, shows_exclusive: bool) -> Job:
+    task, state, het_id = _limit(wire.array_task_id), _state_name(wire.job_state), _value(wire.het_job_id)
+    waiting, nodes = records.JOB_STATES.get(state) == "pending", _value(wire.node_count) or 1
+    tres, megabytes = (not waiting and wire.tres_alloc_str) or wire.tres_req_str or "", None
+    options = _options(wire, nodes, shows_exclusive or not waiting)
+    if waiting:
+        options = options._replace(nodes=least_nodes(tres, options))
+    if waiting and (per_cpu := _value(wire.memory_per_cpu)) is not None:
+        options, megabytes = options._replace(memory_per="cpu" if per_cpu else "node"), per_cpu
+    elif waiting:
+        # Up to v0.0.38, --mem=0 is a null.
+        megabytes = 0 if wire.memory_per_node is None else _value(wire.memory_per_node)
+        options = options._replace(memory_per=None if megabytes is None else "node")
     return records.build_job(
         job_id=str(wire.job_id),
         array_id=str(_value(wire.array_job_id) or wire.job_id),
         array_tasks=wire.array_task_string or ("" if task is None else str(task)),
-        state_name=_state_name(wire.job_state),
+        component=f"{het_id}+{_value(wire.het_job_offset) or 0}" if het_id else "",
+        state_name=state,
         partition=wire.partition,
         name=wire.name or "",
         user=wire.user_name or ("" if wire.user_id is None else str(wire.user_id)),
@@ -155,22 +230,17 @@ def _job(wire: WireJob) -> Job:
         eligible=_value(wire.eligible_time),
         start=_value(wire.start_time),
         end=_value(wire.end_time),
+        preempted=_value(wire.preempt_time),
+        restarts=_count(wire.restart_cnt),
         time_limit_seconds=_minutes(wire.time_limit),
-        request=parse_request(tres, per_job, per_node, per_socket, per_task, nodes, sockets, tasks),
-        needs=parse_needs(
-            nodes,
-            _value(wire.minimum_cpus_per_node) or 1,
-            per_node,
-            bool(wire.shared) and _list(wire.shared)[0] in ("none", "user", "mcs", "topo"),
-            wire.required_nodes or "",
-            wire.excluded_nodes or "",
-            wire.features or "",
-            wire.resv_name or "",
-            bool(_value(wire.het_job_id)),
-        ),
+        tres=tres,
+        megabytes=megabytes,
+        options=options,
         reason=wire.state_reason,
         description=wire.state_description or "",
+        dependency=wire.dependency or "",
         node_list=wire.nodes or "",
+        planned_nodes=wire.scheduled_nodes or "",
         exit_status=_exit_status(wire.exit_code),
     )
 
@@ -186,6 +256,9 @@ class WireNode(Wire, kw_only=True):
     gres_used: str | None
     state_flags: list[str] = []
     partitions: list[str] | None = None
+    # From v0.0.39.
+    effective_cpus: Number = None
+    specialized_memory: Number = None
     cpu_load: Number = None
     features: Words | None = None
     sockets: int = 1
@@ -197,7 +270,7 @@ class WireNode(Wire, kw_only=True):
 
 
 def _node(wire: WireNode) -> Node | None:
-    load = _limit(wire.cpu_load)
+    load, kept = _limit(wire.cpu_load), _value(wire.specialized_memory)
     return records.build_node(
         name=wire.name,
         flags=frozenset(map(str.upper, _list(wire.state) + wire.state_flags)),
@@ -206,6 +279,7 @@ def _node(wire: WireNode) -> Node | None:
         cpus_allocated=_required(wire.alloc_cpus, "alloc_cpus"),
         memory_mb=_required(wire.real_memory, "real_memory"),
         memory_allocated_mb=_required(wire.alloc_memory, "alloc_memory"),
+        overhead=None if kept is None else records.Overhead(_value(wire.effective_cpus), kept),
         gres=wire.gres or "",
         gres_used=wire.gres_used or "",
         load=None if load is None else load / 100,
@@ -219,6 +293,7 @@ def _node(wire: WireNode) -> Node | None:
 
 class Access(Wire):
     allowed: str = ""
+    deny: str = ""
     assigned: str = ""
 
 
@@ -227,11 +302,22 @@ class Maximums(Wire):
     nodes: Number = None
     cpus_per_node: Number = None
     shares: int | None = None
+    memory_per_cpu: Number = None
+
+
+class Settings(Wire):
+    """What we need of a partition's other groups of settings."""
+
+    nodes: Number = None
+    tier: Number = None
+    memory_per_cpu: Number = None
+    job: str | None = None
 
 
 class PartitionStatus(Wire):
     state: Words = ""
     oversubscribe: str | None = None
+    exclusive: Words = ""
 
 
 class WirePartition(Wire, kw_only=True):
@@ -243,17 +329,40 @@ class WirePartition(Wire, kw_only=True):
     maximum_cpus_per_node: Number = None
     allowed_qos: str = ""
     allowed_accounts: str = ""
+    allowed_groups: str = ""
+    denied_accounts: str = ""
+    denied_qos: str = ""
+    priority_tier: Number = None
+    min_nodes: Number = msgspec.field(name="min nodes per job", default=None)
+    default_memory_per_cpu: Number = None
+    default_memory_per_node: Number = None
+    maximum_memory_per_cpu: Number = None
+    maximum_memory_per_node: Number = None
+    flags: list[str] = []
     # From v0.0.39, which has no state at all.
     partition: PartitionStatus | None = None
     maximums: Maximums | None = None
+    minimums: Settings | None = None
+    priority: Settings | None = None
+    defaults: Settings | None = None
     accounts: Access | None = None
+    groups: Access | None = None
     qos: str | Access = ""
 
 
 def _queue(wire: WirePartition) -> Queue:
     status = wire.partition or PartitionStatus(wire.state)
     most = wire.maximums or Maximums(wire.max_time_limit, wire.maximum_nodes_per_job, wire.maximum_cpus_per_node)
-    qos = Access(wire.allowed_qos, wire.qos) if isinstance(wire.qos, str) else wire.qos
+    qos = Access(wire.allowed_qos, wire.denied_qos, wire.qos) if isinstance(wire.qos, str) else wire.qos
+    accounts = wire.accounts or Access(wire.allowed_accounts, wire.denied_accounts)
+    defaults, exclusive = wire.defaults or Settings(), "".join(_list(status.exclusive))
+    memory = (wire.default_memory_per_cpu, wire.default_memory_per_node, defaults.memory_per_cpu, most.memory_per_cpu)
+    restrictions = (
+        *(wire.groups.allowed if wire.groups else wire.allowed_groups, qos.deny, accounts.deny, defaults.job),
+        *map(_value, (*memory, wire.maximum_memory_per_cpu, wire.maximum_memory_per_node)),
+        {flag.lower() for flag in wire.flags} - {"default"},
+        exclusive not in ("", "NO"),
+    )
     oversubscribe = records.shares_nodes(status.oversubscribe)
     if oversubscribe is None and most.shares is not None:
         oversubscribe = most.shares > 1 or bool(most.shares & _SHARES_FORCED)
@@ -261,12 +370,16 @@ def _queue(wire: WirePartition) -> Queue:
         name=wire.name,
         state=records.QUEUE_STATES.get("".join(_list(status.state)), "unknown"),
         max_seconds=_minutes(most.time),
+        min_nodes=_count(wire.minimums.nodes if wire.minimums else wire.min_nodes),
         max_nodes=_limit(most.nodes),
         max_cpus_per_node=_limit(most.cpus_per_node),
+        exclusive=exclusive == "NODE" if exclusive else most.shares == 0,
         qos=qos.assigned,
         allowed_qos=records.names(qos.allowed),
-        allowed_accounts=records.names(wire.accounts.allowed if wire.accounts else wire.allowed_accounts),
+        allowed_accounts=records.names(accounts.allowed),
+        restricted=any(restrictions),
         oversubscribe=oversubscribe,
+        tier=_count(wire.priority.tier if wire.priority else wire.priority_tier),
     )
 
 
@@ -276,14 +389,20 @@ class WireReservation(Wire, kw_only=True):
     end_time: Number
     node_list: str | None = None
     flags: list[str] = []
+    users: str | None = None
+    accounts: str | None = None
 
 
 def _reservation(wire: WireReservation) -> Reservation:
     start, end = _value(wire.start_time), _value(wire.end_time)
-    return records.build_reservation(wire.name, wire.node_list or "", start, end, wire.flags)
+    return records.build_reservation(
+        wire.name, wire.node_list or "", start, end, wire.flags, wire.users or "", wire.accounts or ""
+    )
 
 
 class Statistics(Wire):
+    jobs_pending: int | None = None
+    jobs_running: int | None = None
     server_threads: int | None = msgspec.field(name="server_thread_count", default=None)
     agent_queue: int | None = msgspec.field(name="agent_queue_size", default=None)
     accounting_queue: int | None = msgspec.field(name="dbd_agent_queue_size", default=None)
@@ -343,17 +462,17 @@ def _raws(body: Body, what: str) -> list[Raw]:
     return raws
 
 
-read_jobs = _reader("job", WireJob, _job)
 read_nodes = _reader("node", WireNode, _node)
 read_partitions = _reader("partition", WirePartition, _queue)
 read_reservations = _reader("reservation", WireReservation, _reservation)
 
 
-def job_rereader() -> Callable[[Body, Refusals], list[Job]]:
-    """For poll after poll. It is slower than `read_jobs` once, and then decodes only the jobs that have changed."""
-    decode = record_decoder(WireJob)
-    jobs = Reuse[Raw, Job]("job", lambda raw: _job(decode(raw)), key=lambda raw: hash(bytes(raw)))
-    return lambda body, refusals: jobs.convert(_raws(body, "job"), refusals)
+def job_readers(shows_exclusive: bool) -> Iterator[Callable[[Body, Refusals], list[Job]]]:
+    """One for each poll. The second is slower than the first, and the later ones decode only the jobs that changed."""
+    convert, decode = partial(_job, shows_exclusive=shows_exclusive), record_decoder(WireJob)
+    yield _reader("job", WireJob, convert)
+    jobs = Reuse[Raw, Job]("job", lambda raw: convert(decode(raw)), key=lambda raw: hash(bytes(raw)))
+    yield from repeat(lambda body, refusals: jobs.convert(_raws(body, "job"), refusals))
 
 
 def read_diagnostics(body: Body, refusals: Refusals) -> dict[str, Amount]:
@@ -361,12 +480,10 @@ def read_diagnostics(body: Body, refusals: Refusals) -> dict[str, Amount]:
     return {name: checked(value, name) for name, value in figures.items() if value is not None}
 
 
-class Configuration(Wire):
-    private_data: Words = msgspec.field(name="PrivateData", default="")
-
-
-def read_hides_jobs(body: Body, refusals: Refusals) -> bool:
-    return "jobs" in _list(_content(body, "slurm_conf", Configuration).private_data)
+def read_configuration(body: Body, refusals: Refusals) -> Configuration:
+    settings = _content(body, "slurm_conf", dict[str, Raw])
+    listed = {key: _list(msgspec.json.decode(settings[key], type=Words | None)) for key in KEYS if key in settings}
+    return build_configuration({key: ",".join(words) for key, words in listed.items()})
 
 
 class SlurmMeta(Wire):

@@ -1,29 +1,36 @@
 import base64
 import json
 import shutil
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from itertools import chain, cycle, repeat
+from itertools import cycle
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from schedwatch.model.errors import PollError
-from schedwatch.model.observation import Node, Observation
+from schedwatch.model.limits import License
+from schedwatch.model.observation import Job, Node, Observation
 from schedwatch.model.settings import Secret
 from schedwatch.schedulers.http import HttpClient
 from schedwatch.schedulers.records import Refusals
+from schedwatch.schedulers.slow_facts import SlowFact
 from schedwatch.schedulers.slurm import replies
 from schedwatch.schedulers.slurm.commands import Commands
-from schedwatch.schedulers.slurm.privacy import PrivacyCheck
-from schedwatch.schedulers.slurm.records import OptionalReply, build_observation, read_optional
+from schedwatch.schedulers.slurm.configuration import Configuration
+from schedwatch.schedulers.slurm.licenses import get_licenses
+from schedwatch.schedulers.slurm.limits import LimitTable
+from schedwatch.schedulers.slurm.limits_rest import get_limits
+from schedwatch.schedulers.slurm.records import OptionalReply, Overhead, build_observation, read_optional
+from schedwatch.schedulers.slurm.rules import Rules
 from schedwatch.schedulers.spool import Body
 
 T = TypeVar("T")
 
 
-_FIRST_WITH_CONF = "v0.0.45"
+_FIRST_WITH_OVERHEAD, _LAST_WITH_EXCLUSIVE, _FIRST_WITH_CONF = "v0.0.39", "v0.0.44", "v0.0.45"
 
 
 class NotServedError(PollError):
@@ -38,26 +45,35 @@ class RestSource:
     """Reads Slurm through slurmrestd, by the newest API version that it serves."""
 
     def __init__(
-        self, http: HttpClient, versions: Sequence[str], token: Secret | None, user: str, privacy: PrivacyCheck
+        self, http: HttpClient, versions: Sequence[str], token: Secret | None, user: str, rules: Rules
     ) -> None:
         """`versions` are those to try, newest first."""
-        self._http, self._token, self._user, self._privacy = http, token, user, privacy
+        self._http, self._token, self._user, self._rules = http, token, user, rules
         self._versions, self._version = versions, versions[0]
         # Set while no version is served.
         self._next_to_try: Iterator[str] | None = None
         self._cluster_name: str | None = None
-        self._job_readers = chain([replies.read_jobs], repeat(replies.job_rereader()))
+        self._job_readers = {shows: replies.job_readers(shows) for shows in (True, False)}
+        self._older_jobs_served = _LAST_WITH_EXCLUSIVE in versions
+        self._local = SlowFact[Commands]("local commands")
+        self._overheads = SlowFact[dict[str, Overhead]]("node overheads")
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
-        refusals, started = Refusals(), time.monotonic()
+        refusals, spare = Refusals(), self._rules.spare_time()
         # Nodes come first: a job that ends in between is still listed, and explains what they held.
         nodes = await self._nodes_by_newest_version(refusals)
-        jobs = await self._get("jobs", next(self._job_readers), refusals)
+        jobs = await self._jobs(refusals)
         queues = await self._optional("partitions", replies.read_partitions)
         reservations = await self._optional("reservations", replies.read_reservations)
         diagnostics = await self._optional("diag", replies.read_diagnostics)
         observation = build_observation(cluster, at, nodes, jobs, queues, reservations, diagnostics, refusals)
-        return [await self._privacy.marked(observation, started, self._hides_jobs)]
+        await self._local.refresh(self._find_commands, spare)
+        if self._version < _FIRST_WITH_OVERHEAD and self._local.value and any(job.state == "pending" for job in jobs):
+            await self._overheads.refresh(self._local.value.overheads, spare)
+        if self._overheads.value is not None:
+            known = {name: _with_overhead(node, self._overheads.value) for name, node in observation.nodes.items()}
+            observation = replace(observation, nodes=known)
+        return [await self._rules.added_to(observation, self, spare)]
 
     async def close(self) -> None:
         await self._http.close()
@@ -81,35 +97,68 @@ class RestSource:
             "give slurmrestd's address, without /slurm"
         )
 
+    async def _jobs(self, refusals: Refusals) -> list[Job]:
+        """v0.0.45 does not show whether a job is exclusive. Its servers also have the version before, which does."""
+        if self._version > _LAST_WITH_EXCLUSIVE and self._older_jobs_served:
+            with suppress(NotServedError):
+                body = await self._body(f"/slurm/{_LAST_WITH_EXCLUSIVE}/jobs")
+                return next(self._job_readers[True])(body, refusals)
+            self._older_jobs_served = False
+        return await self._get("jobs", next(self._job_readers[self._version <= _LAST_WITH_EXCLUSIVE]), refusals)
+
     def _read_nodes(self, body: Body, refusals: Refusals) -> list[Node | None]:
         nodes = replies.read_nodes(body, refusals)
         if self._cluster_name is None:
             self._cluster_name = replies.read_cluster_name(body)
         return nodes
 
-    async def _hides_jobs(self) -> bool | None:
+    async def _find_commands(self) -> Commands | None:
+        """They show what slurmrestd does not. They may be installed, and belong to no cluster or to another."""
+        if not shutil.which("scontrol"):
+            return None
+        commands = Commands(())
+        with suppress(PollError):
+            local = await commands.configuration()
+            if self._cluster_name:
+                return commands if local.cluster.lower() == self._cluster_name.lower() else None
+            return (
+                commands if local.controllers & await self._get("ping", replies.read_controllers, Refusals()) else None
+            )
+        return None
+
+    async def configuration(self) -> Configuration | None:
         if self._version >= _FIRST_WITH_CONF:
             with suppress(NotServedError, ForbiddenError):
-                return await self._get("conf", replies.read_hides_jobs, Refusals())
-        if shutil.which("scontrol"):
-            # It may be installed, and belong to no cluster or to another.
-            with suppress(PollError):
-                local = await Commands(()).configuration()
-                if self._cluster_name:
-                    same = local.cluster.lower() == self._cluster_name.lower()
-                else:
-                    same = bool(local.controllers & await self._get("ping", replies.read_controllers, Refusals()))
-                return local.hides_jobs if same else None
-        return None
+                return await self._get("conf", replies.read_configuration, Refusals())
+        if self._local.error:
+            raise PollError(self._local.error)
+        return await self._local.value.configuration() if self._local.value else None
+
+    async def limits(self) -> LimitTable | None:
+        # Only the commands show how much of each limit is used.
+        if self._local.value:
+            return await self._local.value.limits()
+        return await get_limits(self._body, self._version, self._cluster_name or "")
+
+    async def licenses(self) -> dict[str, License] | None:
+        return await get_licenses(self._body, self._version)
+
+    async def priority_factors(
+        self, observation: Observation, asked: Collection[str]
+    ) -> dict[str, dict[str, int]] | None:
+        return await self._local.value.priority_factors(observation, asked) if self._local.value else None
 
     async def _optional(self, route: str, read: Callable[[Body, Refusals], T]) -> OptionalReply[T]:
         return await read_optional(route, partial(self._get, route, read))
 
     async def _get(self, route: str, read: Callable[[Body, Refusals], T], refusals: Refusals) -> T:
-        status, body = await self._http.get(f"/slurm/{self._version}/{route}", self._headers())
+        return read(await self._body(f"/slurm/{self._version}/{route}"), refusals)
+
+    async def _body(self, path: str) -> Body:
+        status, body = await self._http.get(path, self._headers())
         if status == 200:
-            return read(body, refusals)
-        error = replies.read_error(body)
+            return body
+        error, route = replies.read_error(body), path.rpartition("/")[2]
         problem = f"{self._http.url} answered {status} for {route}" + (f" ({error})" if error else "")
         if status == 404:
             raise NotServedError(f"{problem}; check the URL")
@@ -134,6 +183,13 @@ class RestSource:
         # 22.05 refuses a token that comes without its user's name.
         user = self._user or _user_of(token)
         return {"X-SLURM-USER-TOKEN": token} | ({"X-SLURM-USER-NAME": user} if user else {})
+
+
+def _with_overhead(node: Node, overheads: Mapping[str, Overhead]) -> Node:
+    overhead = overheads.get(node.name, Overhead()).of(int(node.capacity.get("cpu", 0)))
+    return replace(
+        node, overhead=overhead, uncertain={name: each for name, each in node.uncertain.items() if name != "memory"}
+    )
 
 
 def _user_of(token: str) -> str:

@@ -14,9 +14,9 @@ from schedwatch.model.reasons import Reason
 from schedwatch.model.times import bounded
 from schedwatch.model.words import clip, listing, plural
 from schedwatch.schedulers.slurm.records import FAILURES, JOB_STATES, count_tasks
+from schedwatch.schedulers.slurm.requests import Options, parse_allocation
 from schedwatch.schedulers.slurm.sacct_cells import DateOrder, read_count, read_exit_status, read_time
 from schedwatch.schedulers.slurm.sacct_table import EXPORT, Row, Table
-from schedwatch.schedulers.slurm.tres import parse_request
 
 T = TypeVar("T")
 
@@ -146,7 +146,7 @@ class _Reader:
             row |= {column.lower(): "" for column in cut if column in ("NodeList", "ReqTRES")}
         placed: tuple[str, ...] = self._optional(row, "NodeList", _hosts, ()) if started else ()
         nodes = self._optional(row, "NNodes", read_count, 0) or 1
-        request = self._optional(row, "ReqTRES", lambda text: parse_request(text, "", "", "", "", nodes, 1, 1), None)
+        request = self._optional(row, "ReqTRES", lambda text: parse_allocation(text, Options(nodes)), None)
         cpus = 0 if request else self._optional(row, "ReqCPUS", read_count, 0)
         exit_code, signal = self._optional(row, "ExitCode", read_exit_status, None) or (None, None)
         return Job(

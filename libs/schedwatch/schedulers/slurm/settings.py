@@ -1,5 +1,6 @@
 import os
 import shlex
+from collections.abc import Collection
 from pathlib import Path
 from typing import ClassVar, Self
 from urllib.parse import urlsplit
@@ -40,20 +41,29 @@ class SlurmSettings(ClusterSettings, frozen=True, kw_only=True):
     def unconfigured(cls, url: str) -> Self:
         """The cluster of `schedwatch check [URL]`."""
         if not url:
+            # The user's own squeue shows the cluster that this names.
+            if other := os.getenv("SLURM_CLUSTERS"):
+                return cls(name=other, scheduler="slurm", command_prefix=shlex.join(["env", f"SLURM_CLUSTERS={other}"]))
             return cls(name=os.getenv("SLURM_CLUSTER_NAME") or "local", scheduler="slurm")
         token = Secret("token", env="SLURM_JWT") if os.getenv("SLURM_JWT") else None
         return cls(name=urlsplit(url).hostname or "remote", scheduler="slurm", url=url, token=token)
 
     def open(self, state: SourceState | None) -> Source:
-        from schedwatch.schedulers.slurm.commands import CommandSource
-        from schedwatch.schedulers.slurm.privacy import PrivacyCheck
+        return self._open(state, ())
 
-        privacy = PrivacyCheck(self.timeout, state)
+    def open_for(self, jobs: Collection[str]) -> Source:
+        return self._open(None, jobs)
+
+    def _open(self, state: SourceState | None, asked: Collection[str]) -> Source:
+        from schedwatch.schedulers.slurm.commands import CommandSource
+        from schedwatch.schedulers.slurm.rules import Rules
+
+        rules = Rules(self.timeout, state, asked)
         if not self.url:
-            return CommandSource(shlex.split(self.command_prefix), privacy)
+            return CommandSource(shlex.split(self.command_prefix), rules)
         # Imported here, so that a site without slurmrestd never loads an HTTP client.
         from schedwatch.schedulers.http import HttpClient
         from schedwatch.schedulers.slurm.rest import RestSource
 
         versions = (self.api_version,) if self.api_version else API_VERSIONS
-        return RestSource(HttpClient(self.url, self.ca_file), versions, self.token, self.user, privacy)
+        return RestSource(HttpClient(self.url, self.ca_file), versions, self.token, self.user, rules)

@@ -1,24 +1,52 @@
 """Parses what squeue, sinfo, scontrol and sdiag print."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import NamedTuple
 
 from schedwatch.model.observation import Job, Node, Queue, Reservation
 from schedwatch.model.records import Amount
 from schedwatch.schedulers.records import Refusals, checked
 from schedwatch.schedulers.slurm import records
-from schedwatch.schedulers.slurm.tres import ABSENT, parse_needs, parse_request
+from schedwatch.schedulers.slurm.details import NO_DETAILS, Details
+from schedwatch.schedulers.slurm.records import Overhead
+from schedwatch.schedulers.slurm.requests import DISK, SOCKETS, TOPOLOGY, Options
+from schedwatch.schedulers.slurm.tres import ABSENT, MEBIBYTE, parse_size
 
 FIELD_END = "\x1f"
-# Fields that users type come last, where a stray separator cannot shift the others.
-JOB_FIELDS = (
-    *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "State", "Partition", "UserName", "PriorityLong"),
-    *("SubmitTime", "EligibleTime", "StartTime", "EndTime", "TimeLimit", "NumNodes", "NumTasks", "Sockets"),
-    *("MinCPUs", "tres-alloc", "tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task"),
-    *("OverSubscribe", "ReqNodes", "NodeList", "exit_code", "Reason", "Reservation", "Feature", "QOS"),
-    *("Account", "Name"),
+# A release that lacks a field leaves it empty. Fields that users type come last, where a stray separator cannot
+# shift the others.
+_OWN_FIELDS = (
+    *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "State", "Partition", "UserName"),
+    *("PriorityLong", "SubmitTime", "EligibleTime", "StartTime", "EndTime", "PreemptTime", "RestartCnt", "TimeLimit"),
+    *("tres-alloc", "MinMemory", "NodeList", "SchedNodes", "exit_code", "Dependency", "Reason"),
 )
+# Many jobs have the same of all these.
+_OPTION_FIELDS = (
+    *(
+        "NumNodes",
+        "MaxNodes",
+        "NumCPUs",
+        "NumTasks",
+        "NTPerNode",
+        "NTPerCore",
+        "Threads",
+        "Sockets",
+        "MinCPUs",
+        "MinTime",
+    ),
+    *("tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task", "cpus-per-tres", "mem-per-tres"),
+    *("OverSubscribe", "Exclusive", "MCSLabel", "ReqNodes", "ExcNodes", "Reservation", "Licenses", "Feature"),
+)
+_UNMODELLED_FIELDS = {
+    "NTPerSocket": SOCKETS,
+    "Cores": SOCKETS,
+    "CoreSpec": SOCKETS,
+    "Contiguous": TOPOLOGY,
+    "ReqSwitch": TOPOLOGY,
+    "MinTmpDisk": DISK,
+}
+JOB_FIELDS = (*_OWN_FIELDS, *_OPTION_FIELDS, *_UNMODELLED_FIELDS, "QOS", "Account", "Name")
 NODE_FIELDS = (
     *("Partition", "NodeList", "StateComplete", "CPUsState", "Memory", "AllocMem", "CPUsLoad", "Gres"),
     *("GresUsed", "Sockets", "Cores", "Threads", "User", "TimeStamp", "Features", "Reason"),
@@ -28,7 +56,14 @@ _NO_TIME = frozenset({"N/A", "NONE", "None", "Unknown", ""})
 _NO_LIMIT = frozenset({"UNLIMITED", "INFINITE", "NOT_SET", "INVALID", "Partition_Limit", "NONE", ""})
 _ELAPSED = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)")
 _SETTING = re.compile(r"(?:^| )(\w+)=(\S*)")
+_RESTRICTIONS = (
+    *("AllowGroups", "AllocNodes", "DenyAccounts", "DenyQos", "Hidden", "RootOnly", "ReqResv", "ExclusiveUser"),
+    *("Exclusive", "JobDefaults", "DefMemPerCPU", "DefMemPerNode", "MaxMemPerCPU", "MaxMemPerNode"),
+)
+_UNRESTRICTED = frozenset({"", "ALL", "NO", "UNLIMITED", "(null)"})
 _DIAGNOSTICS = {
+    "jobs_pending": r"^Jobs pending: +(\d+)",
+    "jobs_running": r"^Jobs running: +(\d+)",
     "server_threads": r"^Server thread count: +(\d+)",
     "agent_queue": r"^Agent queue size: +(\d+)",
     "accounting_queue": r"^DBD Agent queue size: +(\d+)",
@@ -81,21 +116,22 @@ def _split(line: bytes, fields: int) -> list[str]:
     return values
 
 
-def parse_job(line: bytes) -> Job:
+def parse_job(line: bytes, details: Details = NO_DETAILS) -> Job:
+    values = _split(line, len(JOB_FIELDS))
     (
-        job_id, array_id, array_tasks, het_id, state, partition, user, priority,
-        submitted, eligible, start, end, time_limit, node_count, tasks, sockets,
-        min_cpus, tres, per_job, per_node, per_socket, per_task,
-        oversubscribe, required, node_list, exit_code, reason, reservation, constraint, qos,
-        account, name,
-    ) = _split(line, len(JOB_FIELDS))  # fmt: skip
-    nodes = max(1, _whole(node_count, "NumNodes"))
-    exclusive, heterogeneous = oversubscribe in ("NO", "USER", "MCS", "TOPO"), het_id not in ("N/A", "0")
-    required, constraint, reservation = _given(required), _given(constraint), _given(reservation)
+        job_id, array_id, array_tasks, het_id, het_offset, state, partition, user,
+        priority, submitted, eligible, start, end, preempted, restarts, time_limit,
+        tres, memory, node_list, planned_nodes, exit_code, dependency, reason,
+    ) = values[: len(_OWN_FIELDS)]  # fmt: skip
+    qos, account, name = values[-3:]
+    options, megabytes = _options(*values[len(_OWN_FIELDS) : -3]), _megabytes(memory)
+    if waiting := records.JOB_STATES.get(state) == "pending":
+        options = details.completed(options, job_id, array_id, tres, megabytes)
     return records.build_job(
         job_id=job_id,
         array_id=array_id,
         array_tasks=_given(array_tasks),
+        component=f"{het_id}+{het_offset}" if _count(het_id) else "",
         state_name=state,
         partition=partition,
         name=name,
@@ -107,24 +143,72 @@ def parse_job(line: bytes) -> Job:
         eligible=_epoch(eligible, "EligibleTime"),
         start=_epoch(start, "StartTime"),
         end=_epoch(end, "EndTime"),
+        preempted=_epoch(preempted, "PreemptTime"),
+        restarts=_count(restarts),
         time_limit_seconds=parse_time_limit(time_limit),
-        request=parse_request(tres, per_job, per_node, per_socket, per_task, nodes, _count(sockets), _count(tasks)),
-        needs=parse_needs(
-            nodes, _count(min_cpus), per_node, exclusive, required, "", constraint, reservation, heterogeneous
-        ),
+        tres=tres,
+        megabytes=megabytes if waiting else None,
+        options=options,
         reason=reason,
         description="",
+        dependency=_given(dependency),
         node_list=_given(node_list),
+        planned_nodes=_given(planned_nodes),
         exit_status=parse_exit_status(exit_code),
+    )
+
+
+@lru_cache(maxsize=16384)
+def _options(*values: str) -> Options:
+    (
+        nodes, max_nodes, cpus, tasks, tasks_per_node, tasks_per_core, threads, sockets, min_cpus, min_time,
+        per_job, per_node, per_socket, per_task, cpus_per_gres, memory_per_gres,
+        oversubscribe, exclusive, label, required, excluded, reservation, licenses, constraint,
+        *unmodelled,
+    ) = map(_given, values)  # fmt: skip
+    # From 26.05, OverSubscribe is NO for an ordinary job, and exclusivity has a field of its own.
+    sharing = exclusive or {"NO": "NODE"}.get(oversubscribe, oversubscribe)
+    asked_for = (
+        words for words, value in zip(_UNMODELLED_FIELDS.values(), unmodelled, strict=True) if value.strip("0*")
+    )
+    return Options(
+        nodes=max(1, _whole(nodes, "NumNodes")),
+        max_nodes=_count(max_nodes),
+        cpus=_count(cpus),
+        tasks=_count(tasks) or 1,
+        tasks_per_node=_count(tasks_per_node),
+        tasks_per_core=_count(tasks_per_core),
+        threads_per_core=_count(threads),
+        sockets_per_node=_count(sockets),
+        min_cpus=_count(min_cpus),
+        gres_per_job=per_job,
+        gres_per_node=per_node,
+        gres_per_socket=per_socket,
+        gres_per_task=per_task,
+        cpus_per_gres=cpus_per_gres,
+        memory_per_gres=memory_per_gres,
+        exclusive=sharing.lower(),
+        label=label,
+        required_nodes=required,
+        excluded_nodes=excluded,
+        constraint=constraint,
+        reservation=reservation,
+        licenses=licenses,
+        min_seconds=parse_time_limit(min_time) or 0,
+        unmodelled=next(asked_for, ""),
     )
 
 
 @lru_cache(maxsize=4096)
 def _count(text: str) -> int:
-    """A count that a job may leave unset. squeue abbreviates large ones, as `2K`."""
-    if text in ("*", "N/A", "0", ""):
-        return 1
+    """A count that a job may leave unset, which gives 0. squeue abbreviates large ones, as `2K`."""
+    if text in ("*", "N/A", ""):
+        return 0
     return _whole(text[:-1], "a count") * 1024 if text.endswith("K") else _whole(text, "a count")
+
+
+def _megabytes(text: str) -> int | None:
+    return None if text in ABSENT else parse_size(text, bare_unit="M") // MEBIBYTE
 
 
 def group_node_lines(lines: list[bytes]) -> list[tuple[bytes, ...]]:
@@ -138,11 +222,13 @@ def group_node_lines(lines: list[bytes]) -> list[tuple[bytes, ...]]:
     return list(nodes.values())
 
 
-def parse_node(grouped: tuple[bytes, ...]) -> Node | None:
+def parse_node(grouped: tuple[bytes, ...], overheads: Mapping[str, Overhead] | None = None) -> Node | None:
     (
         name, state, cpus, memory, memory_allocated, load, gres,
         gres_used, sockets, cores, threads, user, stamp, features, reason,
     ) = _split(grouped[0], len(NODE_FIELDS) - 1)  # fmt: skip
+    if not state:
+        raise ValueError("sinfo gives no StateComplete, which came with Slurm 21.08")
     allocated, *_, total = cpus.split("/")
     return records.build_node(
         name=name,
@@ -152,6 +238,7 @@ def parse_node(grouped: tuple[bytes, ...]) -> Node | None:
         cpus_allocated=_whole(allocated, "CPUsState"),
         memory_mb=_whole(memory, "Memory"),
         memory_allocated_mb=_whole(memory_allocated, "AllocMem"),
+        overhead=None if overheads is None else overheads.get(name, Overhead()),
         gres=gres,
         gres_used=gres_used,
         load=None if load in ABSENT else float(load),
@@ -169,6 +256,17 @@ def _settings(text: str, first_key: str) -> list[dict[str, str]]:
     return [dict(reversed(_SETTING.findall(line))) for line in lines]
 
 
+def parse_overheads(text: str) -> dict[str, Overhead]:
+    """From `scontrol -o show node`, for the nodes that keep CPUs or memory for the system."""
+    found = {}
+    for name, line in re.findall(r"^NodeName=(\S+)(.*)", text, re.MULTILINE):
+        cpus, memory = re.search(r" CPUEfctv=(\d+) CPUTot=(\d+)", line), re.search(r" MemSpecLimit=(\d+)", line)
+        usable_cpus = int(cpus[1]) if cpus and cpus[1] != cpus[2] else None
+        if usable_cpus is not None or (memory and int(memory[1])):
+            found[name] = Overhead(usable_cpus, int(memory[1]) if memory else 0)
+    return found
+
+
 def _limit(text: str, field: str) -> int | None:
     return None if text in _NO_LIMIT else checked(_whole(text, field), field)
 
@@ -178,19 +276,24 @@ def _queue(found: dict[str, str]) -> Queue:
         name=found["PartitionName"],
         state=records.QUEUE_STATES.get(found.get("State", ""), "unknown"),
         max_seconds=parse_time_limit(found.get("MaxTime", "")),
+        min_nodes=_limit(found.get("MinNodes", ""), "MinNodes") or 0,
         max_nodes=_limit(found.get("MaxNodes", ""), "MaxNodes"),
         max_cpus_per_node=_limit(found.get("MaxCPUsPerNode", ""), "MaxCPUsPerNode"),
+        exclusive=found.get("OverSubscribe") == "EXCLUSIVE" or found.get("Exclusive") == "NODE",
         qos=_given(found.get("QoS", "")),
         allowed_qos=records.names(found.get("AllowQos", "")),
         allowed_accounts=records.names(found.get("AllowAccounts", "")),
         oversubscribe=records.shares_nodes(found.get("OverSubscribe")),
+        restricted=any(found.get(key, "") not in _UNRESTRICTED for key in _RESTRICTIONS),
+        tier=_limit(found.get("PriorityTier", ""), "PriorityTier") or 0,
     )
 
 
 def _reservation(found: dict[str, str]) -> Reservation:
     start, end = (_epoch(found.get(field, ""), field) for field in ("StartTime", "EndTime"))
     nodes, flags = _given(found.get("Nodes", "")), found.get("Flags", "").split(",")
-    return records.build_reservation(found["ReservationName"], nodes, start, end, flags)
+    users, accounts = found.get("Users", ""), found.get("Accounts", "")
+    return records.build_reservation(found["ReservationName"], nodes, start, end, flags, users, accounts)
 
 
 def parse_partitions(text: str, refusals: Refusals) -> list[Queue]:
@@ -204,22 +307,3 @@ def parse_reservations(text: str, refusals: Refusals) -> list[Reservation]:
 def parse_diagnostics(text: str, refusals: Refusals) -> dict[str, Amount]:
     matches = {name: re.search(pattern, text, re.MULTILINE) for name, pattern in _DIAGNOSTICS.items()}
     return {name: checked(int(match[1]), name) for name, match in matches.items() if match}
-
-
-class Configuration(NamedTuple):
-    """What we need of `scontrol show config`."""
-
-    cluster: str
-    controllers: frozenset[str]
-    hides_jobs: bool
-
-
-def parse_configuration(text: str) -> Configuration:
-    def values(key: str) -> list[str]:
-        return [value.strip() for value in re.findall(rf"^{key} *=(.*)", text, re.MULTILINE)]
-
-    return Configuration(
-        cluster="".join(values("ClusterName")[:1]),
-        controllers=frozenset(host.partition("(")[0] for host in values(r"SlurmctldHost\[\d+\]")),
-        hides_jobs=any(re.search(r"\bjobs\b", value, re.IGNORECASE) for value in values("PrivateData")),
-    )

@@ -1,26 +1,29 @@
-"""Slurm's spellings of resources and constraints."""
+"""Slurm's spellings of resources."""
 
 import re
+from collections import Counter
 from functools import lru_cache
+from typing import NamedTuple
 
-from schedwatch.model.hostlist import validate
-from schedwatch.model.observation import Needs
+from schedwatch.model.hostlist import count
 from schedwatch.model.records import Resources
-from schedwatch.schedulers.records import checked
 
 MEBIBYTE = 2**20
 ABSENT = frozenset({"", "N/A", "(null)", "n/a"})
 
-_SIZE = re.compile(r"(\d+(?:\.\d+)?)([KMGTP]?)")
-_SCALE = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40, "P": 2**50}
+# A request is shown as it was typed: 80g and 80GiB count in powers of 1,024, and 80GB in powers of 1,000.
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)(?:([KMGTP])(i?B)?)?", re.IGNORECASE)
+_SHARDS_USED = re.compile(r"\bshard:(?:([^:,(]+):|\(null\):)?\d+\(([^)]*)\)")
 _BINDING = re.compile(r"\([^)]*\)")
 
 
-def _size(text: str, bare_unit: str = "") -> int:
+def parse_size(text: str, bare_unit: str = "") -> int:
     match = _SIZE.fullmatch(text)
     if not match:
         raise ValueError(f"{text!r} is not an amount")
-    return round(float(match[1]) * _SCALE[match[2] or bare_unit])
+    base = 1000 if (match[3] or "").upper() == "B" else 1024
+    power = "KMGTP".find((match[2] or bare_unit or "-").upper()) + 1
+    return round(float(match[1]) * int(base**power))
 
 
 @lru_cache(maxsize=4096)
@@ -31,73 +34,56 @@ def parse_gres(text: str) -> Resources:
         return found
     for item in _BINDING.sub("", text).split(","):
         name, *rest = item.removeprefix("gres:").removeprefix("gres/").replace("=", ":").split(":")
-        # Task CPUs and licences share this field with GRES; a no_consume GRES is a mere label.
-        if name == "cpu" or name.startswith("license") or "no_consume" in rest:
+        # Task CPUs and licences share this field with GRES.
+        if name == "cpu" or name.startswith("license"):
             continue
-        count = _size(rest.pop()) if rest and _SIZE.fullmatch(rest[-1]) else 1
+        # Slurm never counts such a GRES as used, so a job needs only a node that has enough.
+        rest = [word for word in rest if word != "no_consume"]
+        amount = parse_size(rest.pop()) if rest and _SIZE.fullmatch(rest[-1]) else 1
         for key in (name, f"{name}:{rest[0]}") if rest and rest[0] else (name,):
-            if count:
-                found[key] = found.get(key, 0) + count
+            if amount:
+                found[key] = found.get(key, 0) + amount
     return found
 
 
-def _parse_tres(text: str) -> Resources:
+def parse_tres(text: str) -> Resources:
     """`cpu=4,mem=62.50G,node=1,billing=4,gres/gpu=2,gres/gpu:a100=2`."""
     found: Resources = {}
     for name, _, value in (item.partition("=") for item in text.split(",")):
         if name == "mem":
-            found["memory"] = _size(value, bare_unit="M")
+            found["memory"] = parse_size(value, bare_unit="M")
         elif name in ("cpu", "node") or name.startswith("gres/"):
-            found[name.removeprefix("gres/")] = _size(value)
+            found[name.removeprefix("gres/")] = parse_size(value)
     return found
 
 
-@lru_cache(maxsize=65536)
-def parse_request(
-    tres: str, per_job: str, per_node: str, per_socket: str, per_task: str, nodes: int, sockets: int, tasks: int
-) -> Resources:
-    """A job's total. Without accounting `tres` lacks the GPUs, which then come from the other four."""
-    total = _parse_tres(tres)
-    total.pop("node", None)
-    if "cpu" in total:
-        total["cpu"] = max(total["cpu"], nodes)
-    for text, times in ((per_job, 1), (per_node, nodes), (per_socket, nodes * sockets), (per_task, tasks)):
-        for name, count in parse_gres(text).items():
-            total[name] = max(total.get(name, 0), count * times)
-    return {name: checked(value, name) for name, value in total.items() if value}
+class Shards(NamedTuple):
+    """What a node's shards take from it, for `Node.blocked` and `Node.uncertain`."""
+
+    blocked: Resources
+    uncertain: Resources
 
 
-@lru_cache(maxsize=65536)
-def parse_needs(
-    nodes: int,
-    min_cpus: int,
-    per_node: str,
-    exclusive: bool,
-    required: str,
-    excluded: str,
-    constraint: str,
-    reservation: str,
-    heterogeneous: bool,
-) -> Needs:
-    plain = not re.search(r"[\[\]()*]", constraint) and not ("|" in constraint and "&" in constraint)
-    unmodelled = "the other components of its heterogeneous job" if heterogeneous else ""
-    options = constraint.replace(",", "&").split("|") if constraint and plain else []
-    on_each = parse_gres(per_node) | ({"cpu": min_cpus} if min_cpus > 1 else {})
-    try:
-        validate(required)
-        validate(excluded)
-    except ValueError:
-        # Its owner wrote them, and must not be able to make the cluster look unreadable.
-        required, excluded, unmodelled = "", "", "the nodes that it names"
-    return Needs(
-        nodes=checked(nodes, "the number of nodes"),
-        # squeue cannot tell `-N 1` from no -N at all.
-        may_spread=True,
-        per_node={name: checked(amount, name) for name, amount in on_each.items()},
-        exclusive=exclusive,
-        required_nodes=required,
-        excluded_nodes=excluded,
-        features=tuple(tuple(option.split("&")) for option in options),
-        reservation=reservation,
-        unmodelled=unmodelled if plain else f"its constraint {constraint}",
-    )
+@lru_cache(maxsize=1024)
+def taken_by_shards(gres: str, used: str) -> Shards:
+    """A GPU with a shard in use cannot be given whole, and all of a job's shards on a node come from one GPU."""
+    has, taken = parse_gres(gres), parse_gres(used)
+    if "shard" not in has or "gpu" not in has:
+        return Shards({}, {})
+    shared, left, only_listed = Counter[str](), [0], False
+    for kind, devices in _SHARDS_USED.findall(used):
+        if only_listed := devices.startswith("IDX:"):
+            in_use = 0 if devices == "IDX:N/A" else count(f"gpu[{devices[4:]}]")
+        else:
+            left += (parts := [int(of) - int(part) for part, of in re.findall(r"(\d+)/(\d+)", devices) if int(part)])
+            in_use = len(parts)
+        shared += Counter({name: in_use for name in ("gpu", f"gpu:{kind}") if name in has})
+    any_whole = taken.get("gpu", 0) + shared["gpu"] < has["gpu"]
+    on_one_gpu = has["shard"] // has["gpu"]
+    # 22.05 lists the shared GPUs, and not how much of each is left. It may also give one away whole.
+    in_doubt = only_listed and bool(shared)
+    most_free = on_one_gpu if any_whole else on_one_gpu - 1 if in_doubt else max(left)
+    shards = [name for name in has if name.startswith("shard")]
+    blocked = {name: amount for name in shards if (amount := has[name] - taken.get(name, 0) - most_free) > 0}
+    uncertain = dict.fromkeys(shards, 1 if any_whole else most_free) if in_doubt else {}
+    return Shards(blocked, uncertain | shared) if in_doubt and any_whole else Shards(blocked | shared, uncertain)
