@@ -7,10 +7,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from schedwatch.analysis.analysis import Analysis
+from schedwatch.analysis.explain.diagnosis import describe_cause
 from schedwatch.analysis.snapshot import build_snapshot
 from schedwatch.config.loading import parse_config
 from schedwatch.model.observation import Job, Needs, Node, Observation, Queue, Reservation
 from schedwatch.model.reasons import Reason
+from schedwatch.model.words import Clock
 from schedwatch.replay.pipeline import Pipeline
 
 START = datetime(2026, 9, 11, 6, tzinfo=UTC)
@@ -109,8 +111,8 @@ class World:
         return build_snapshot(self.observation(), self.pipeline.rules_of(self.name).snapshot).state
 
     def diagnose(self, job_id):
-        found = self.analysis().diagnoser.diagnose(self.jobs[job_id])
-        return found.cause, found.why(self.jobs[job_id]), found.proven
+        found = self.analysis().diagnose(self.jobs[job_id])
+        return found.cause, describe_cause(found, Clock(minute(self.now))), found.proven
 
     def run(self, minutes=1, every=1):
         """Polls for this long, and returns the notices that it gave."""

@@ -89,7 +89,7 @@ def assert_gives_its_figures(folder):
         for cause, asks in truth["pending_by_cause"].items():
             for ask in asks:
                 job = observation.jobs[ask["ask"]]
-                assert (job.reason.code, analysis.diagnoser.diagnose(job).cause) == CAUSES[cause], ask
+                assert (job.reason.code, analysis.diagnose(job).cause) == CAUSES[cause], ask
                 assert (job.request, job.user, analysis.waited_seconds(job)) == (
                     in_our_units(ask["resource"]),
                     ask["user"],

@@ -2,9 +2,10 @@
 
 from schedwatch.analysis.analysis import Analysis
 from schedwatch.analysis.exits import summarise_exits
+from schedwatch.analysis.explain.diagnosis import advise, describe_cause, describe_holding, describe_suggestion
+from schedwatch.analysis.explain.order import describe_ahead, describe_place
 from schedwatch.analysis.job_history import with_job_history
-from schedwatch.analysis.node_index import SLACK
 from schedwatch.analysis.overcommit import describe_holders, held_on
-from schedwatch.analysis.pools import BUCKETS, Pool, bucket_edges, usage
+from schedwatch.analysis.pools import BUCKETS, SLACK, Pool, bucket_edges, usage
 from schedwatch.analysis.snapshot import build_snapshot, summarise, summarise_queue
 from schedwatch.analysis.visibility import NOT_JUDGED, Evidence, Extent, Visibility, assess_visibility

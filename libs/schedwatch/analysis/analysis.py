@@ -1,16 +1,24 @@
 """An observation, worked out once, for the snapshot and for the commands that answer questions."""
 
-from collections import defaultdict
+from collections.abc import Collection
 from datetime import timedelta
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from schedwatch.analysis.diagnosis import Diagnoser, Diagnosis
+from msgspec.structs import replace
+
 from schedwatch.analysis.job_index import JobIndex
+from schedwatch.analysis.line import Lines
 from schedwatch.analysis.pools import Pools, count_states, usage
 from schedwatch.analysis.visibility import Evidence
+from schedwatch.model.diagnosis import Diagnosis, Suggestion
 from schedwatch.model.observation import Job, Observation
 from schedwatch.model.settings import SnapshotSettings
 from schedwatch.model.snapshot import HiddenJobs
+from schedwatch.model.times import LATEST
+
+if TYPE_CHECKING:
+    from schedwatch.analysis.verdicts import Verdict, Verdicts
 
 # Nodes and jobs are read at different instants, so a few CPUs or a job that has just ended prove nothing.
 _LEAST_UNEXPLAINED_CPU = 4
@@ -26,8 +34,29 @@ class Analysis:
         self.job_index = JobIndex(observation, settings)
         self.usage = usage(self.pools.all)
         self.hidden_jobs = self._hidden_jobs()
-        sees_all = self.hidden_jobs is None and not observation.refused
-        self.diagnoser = Diagnoser(observation, settings, self.pools, self.job_index, sees_all)
+        self.sees_all = self.hidden_jobs is None and not observation.refused
+        self.lines = Lines(observation)
+
+    @cached_property
+    def verdicts(self) -> "Verdicts":
+        # numpy is slow to import, and is needed only if a waiting job is to be judged.
+        from schedwatch.analysis.verdicts import Verdicts
+
+        return Verdicts(self.observation, self.pools, self.job_index, self.sees_all)
+
+    def causes(self, jobs: Collection[Job]) -> "dict[str, Verdict]":
+        """By id. Ask for many at once: that is far cheaper than one by one."""
+        return self.verdicts.of(jobs) if jobs else {}
+
+    def diagnose(self, job: Job, *, in_full: bool = False) -> Diagnosis:
+        from schedwatch.analysis.diagnosis import diagnose
+
+        return diagnose(self.verdicts, job, in_full=in_full)
+
+    def suggest(self, job: Job, diagnosis: Diagnosis) -> list[Suggestion]:
+        from schedwatch.analysis.suggestions import suggest
+
+        return suggest(self.verdicts, job, diagnosis)
 
     @property
     def evidence(self) -> Evidence:
@@ -45,17 +74,19 @@ class Analysis:
         return sorted({*self.observation.queues, *self.pools.queues, *job_index.pending_in, *job_index.placed_count})
 
     @cached_property
-    def stalled(self) -> dict[str, list[tuple[Job, Diagnosis]]]:
+    def stalled(self) -> "dict[str, list[tuple[Job, Verdict]]]":
         """By queue, the jobs that are past its threshold and whose wait nobody chose."""
-        expected, diagnose = self.settings.expected_waits, self.diagnoser.diagnose
-        found: dict[str, list[tuple[Job, Diagnosis]]] = defaultdict(list)
+        expected, late = self.settings.expected_waits, {}
         for queue, jobs in self.job_index.pending_in.items():
             cutoff = self.observation.at - self.settings.stall_threshold(queue)
-            for job in jobs:
-                since = job.eligible_at or job.submitted_at
-                if since and since <= cutoff and not (job.reason and job.reason.code in expected):
-                    found[queue].append((job, diagnose(job)))
-        return found
+            late[queue] = [
+                job
+                for job in jobs
+                if (job.eligible_at or job.submitted_at or LATEST) <= cutoff
+                and not (job.reason and job.reason.code in expected)
+            ]
+        found = self.causes([job for jobs in late.values() for job in jobs])
+        return {queue: [(job, found[job.id]) for job in jobs] for queue, jobs in late.items() if jobs}
 
     @cached_property
     def longest_waiting(self) -> Job | None:
@@ -75,14 +106,18 @@ class Analysis:
 
     def _hidden_jobs(self) -> HiddenJobs | None:
         allocated = self.usage["cpu"].allocated if "cpu" in self.usage else 0
+        counted = self.observation.counted_jobs
         enough = min(allocated / 2, allocated - _LEAST_UNEXPLAINED_CPU + 0.01)
         # Nearly always enough, and far cheaper than what follows.
-        if sum([job.request.get("cpu", 0) for job in self.job_index.placed]) >= enough:
+        if sum([job.request.get("cpu", 0) for job in self.job_index.placed]) >= enough and not counted:
             return None
         recent = [job for job in self.job_index.ended_since(self.observation.at - _JUST_ENDED) if job.placement]
         bound = [job for job in self.job_index.pending if job.placement]
         explained = sum(map(_cpu_held, self.job_index.placed + recent + bound))
-        return None if explained >= enough else HiddenJobs(allocated_cpu=allocated, explained_cpu=round(explained, 2))
+        hidden = HiddenJobs(allocated_cpu=allocated, explained_cpu=round(explained, 2))
+        if explained < enough:
+            return hidden
+        return replace(hidden, counted=counted, listed=len(self.observation.jobs)) if counted else None
 
 
 def _cpu_held(job: Job) -> float:

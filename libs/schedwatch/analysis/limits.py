@@ -88,8 +88,11 @@ class Quotas:
         found = self._blocking(job)
         return found and _fact(job, *found)
 
-    def unsure(self, job: Job) -> str:
-        """A limit that may hold the job back although `blocking` gives none. Empty if there is none."""
+    def unsure(self, job: Job, *, unread_too: bool = True) -> str:
+        """A limit that may hold the job back although `blocking` gives none. Empty if there is none.
+
+        An unread limit is one that may not even exist.
+        """
         doubt = ""
         for queue in job.queues:
             cover = self._cover(job, queue)
@@ -97,6 +100,7 @@ class Quotas:
             if _decisive(verdicts):
                 continue
             doubted = [verdict.usage.limit for verdict in verdicts] + cover.unread
+            doubted = [limit for limit in doubted if unread_too or limit.allowed is not None]
             if not doubted:
                 return ""
             owner, name = _owner(doubted[0], job, queue)

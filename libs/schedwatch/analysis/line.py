@@ -86,13 +86,14 @@ class Lines:
         if typical.priority == job.priority:
             return replace(found, behind_by="submission")
         shown = (line.jobs[position] for position in line.with_factors[: bisect_left(line.with_factors, ahead)])
-        higher = [self._factors(other) for other in shown if other.priority > job.priority]
+        higher = [self._factors(other) or {} for other in shown if other.priority > job.priority]
         return _with_factor(replace(found, behind_by="priority"), self._factors(job), higher)
 
-    def _factors(self, job: Job) -> dict[str, int]:
+    def _factors(self, job: Job) -> dict[str, int] | None:
+        """None if they have not been read. A job with no points has none."""
         known = self._observation.priority_factors
         # A task may have left its array's record since they were read.
-        return known.get(job.id) or known.get(job.array, {})
+        return known.get(job.id, known.get(job.array))
 
     def _line(self, queue: str) -> _Line:
         if queue not in self._lines:
@@ -114,9 +115,9 @@ class Lines:
         return self._lines[queue]
 
 
-def _with_factor(found: PlaceInLine, own: dict[str, int], ahead: list[dict[str, int]]) -> PlaceInLine:
+def _with_factor(found: PlaceInLine, own: dict[str, int] | None, ahead: list[dict[str, int]]) -> PlaceInLine:
     # A priority that was set by hand has no factors to be behind in.
-    if not own or not ahead or SET_BY_HAND in own:
+    if own is None or not ahead or SET_BY_HAND in own:
         return found
     names = sorted({name for factors in (own, *ahead) for name in factors})
     theirs = {name: median_high(factors.get(name, 0) for factors in ahead) for name in names}

@@ -4,7 +4,7 @@ from collections import defaultdict
 from itertools import filterfalse
 
 from schedwatch.analysis.analysis import Analysis
-from schedwatch.analysis.node_index import SLACK
+from schedwatch.analysis.pools import SLACK
 from schedwatch.model import words
 from schedwatch.model.arrays import by_array, fold_tasks
 from schedwatch.model.hostlist import fold

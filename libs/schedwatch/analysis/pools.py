@@ -14,9 +14,14 @@ from schedwatch.model.records import Amount, Resources
 from schedwatch.model.settings import SnapshotSettings
 from schedwatch.model.snapshot import Usage
 
+# Sums of fractional CPUs are not exact.
+SLACK = 1e-6
 BUCKETS = 10
 # A percentage is cut to a whole number first, so 10.9% is still in the lowest bucket.
 _BUCKET_STARTS = range(11, 100, 10)
+_kind = attrgetter(
+    *("capacity", "overhead", "state", "queues", "features", "reserved", "planned", "cpus_per_core", "cpus_per_socket")
+)
 
 
 def bucket_edges(capacity: Amount) -> list[float]:
@@ -62,15 +67,14 @@ class Pools:
 
     def __init__(self, observation: Observation, settings: SnapshotSettings) -> None:
         alike: dict[object, list[Node]] = defaultdict(list)
-        kind, capacity, members = None, None, list[Node]()
+        kind, members = None, list[Node]()
         for node in observation.nodes.values():
             if node.reason and node.state in UNHEALTHY and _is_expected(node.reason, settings):
                 node = replace(node, state="maintenance")
             # Neighbours are usually alike, and comparing is cheaper than hashing.
-            this_kind = (node.state, node.queues, node.features, node.reserved, node.planned)
-            if this_kind != kind or node.capacity != capacity:
-                kind, capacity = this_kind, node.capacity
-                members = alike[kind, *capacity.items()]
+            if (this_kind := _kind(node)) != kind:
+                kind = this_kind
+                members = alike[*kind[2:], *node.capacity.items(), None, *node.overhead.items()]
             members.append(node)
         self.all = [Pool.of(nodes) for nodes in alike.values()]
         self._owners = {name: queue.nodes_of for name, queue in observation.queues.items() if queue.nodes_of}

@@ -57,13 +57,16 @@ def _overloaded_and_idle(pools: list[Pool]) -> tuple[list[str], list[str]]:
 
 
 def _work_waits(analysis: Analysis, jobs: Iterable[Job]) -> bool:
-    for job in jobs:
-        if job.reason is None or job.reason.code in ("no_resource", "priority"):
-            cause = analysis.diagnoser.diagnose(job).cause
-            # Nodes stand idle while a wide job gathers them, and that is no fault.
-            if cause == "not_started" or (cause in ("full", "fragmented") and job.needs.nodes == 1):
-                return True
-    return False
+    waiting = [job for job in jobs if job.reason is None or job.reason.code in ("no_resource", "priority")]
+    verdicts = analysis.causes(waiting)
+    # Nodes stand idle while a wide job gathers them, and that is no fault. Nor is it if the job shuns them.
+    plain = {
+        job.id for job in waiting if job.needs.nodes == 1 and not (job.needs.excluded_nodes or job.needs.allowed_nodes)
+    }
+    return any(
+        found.cause == "not_started" or (found.cause in ("full", "fragmented") and job in plain)
+        for job, found in verdicts.items()
+    )
 
 
 def _skew(measure: str, hot: list[str], cold: list[str], count: int, share: float) -> Skew | None:

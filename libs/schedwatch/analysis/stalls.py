@@ -4,21 +4,25 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from heapq import nsmallest
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from schedwatch.analysis.analysis import Analysis
-from schedwatch.analysis.diagnosis import Diagnosis
+from schedwatch.analysis.explain.diagnosis import describe_cause
 from schedwatch.model import words
 from schedwatch.model.arrays import fold_tasks
 from schedwatch.model.hashing import set_digest
-from schedwatch.model.hostlist import abridge
+from schedwatch.model.hostlist import abridge, expand
 from schedwatch.model.observation import Job
 from schedwatch.model.reasons import Cause, severity_of
 from schedwatch.model.severity import RANK
 from schedwatch.model.snapshot import Pending, Stall, StarvedJob
 
-Stalled = tuple[Job, Diagnosis]
+if TYPE_CHECKING:
+    from schedwatch.analysis.verdicts import Verdict
+
+Stalled = tuple[Job, "Verdict"]
 
 
 def _seniority(stalled: Stalled) -> tuple[datetime | None, int, str]:
@@ -65,7 +69,7 @@ def most_starved(analysis: Analysis, stalled: Iterable[Stalled], limit: int) -> 
 
 
 def _starved(analysis: Analysis, first: Stalled, members: list[Job]) -> StarvedJob:
-    job, diagnosis = first
+    job, verdict = first
     reason = job.reason
     return StarvedJob(
         id=words.clip(fold_tasks(members)),
@@ -75,7 +79,7 @@ def _starved(analysis: Analysis, first: Stalled, members: list[Job]) -> StarvedJ
         request=words.clip(words.request(job)),
         waited_seconds=analysis.waited_seconds(job),
         reason=reason and replace(reason, raw=words.clip(reason.raw, 160), detail=words.clip(reason.detail)),
-        cause=diagnosis.cause,
+        cause=verdict.cause,
     )
 
 
@@ -99,14 +103,18 @@ def stalls_by_cause(analysis: Analysis, stalled: list[Stalled], explained: int) 
         key=lambda pair: (-RANK[severity_of(pair[0].cause, proven=pair[0].proven)], -pair[0].tasks, pair[0].cause)
     )
     return tuple(
-        _explained(analysis, stall, *example) if place < explained else stall
+        _explained(analysis, stall, example[0]) if place < explained else stall
         for place, (stall, example) in enumerate(found)
     )
 
 
-def _explained(analysis: Analysis, stall: Stall, job: Job, diagnosis: Diagnosis) -> Stall:
-    blamed = abridge(analysis.diagnoser.node_index.names(diagnosis.blamed), 80) if diagnosis.blamed else ""
-    return replace(stall, why=words.clip(diagnosis.why(job), 300), nodes=blamed)
+def _explained(analysis: Analysis, stall: Stall, job: Job) -> Stall:
+    diagnosis = analysis.diagnose(job)
+    why = describe_cause(diagnosis, words.Clock(analysis.observation.at))
+    doubts = (
+        f" Not considered: {words.clip(', '.join(diagnosis.not_considered), 140)}." if diagnosis.not_considered else ""
+    )
+    return replace(stall, why=words.clip(why + doubts, 300), nodes=abridge(expand(diagnosis.nodes), 80))
 
 
 def stall_hash(stalled: list[Stalled]) -> str:

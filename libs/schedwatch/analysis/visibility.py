@@ -80,10 +80,11 @@ def assess_visibility(
         why = evidence.refusal or "The scheduler or its feed gives no state for them, so a failure would not show."
         return Visibility("partial", "nodes_unknown", since, "critical", summary, why)
     if hidden := evidence.hidden_jobs:
-        why = (
-            f"Nodes hold {words.amount('cpu', hidden.allocated_cpu)}, and the visible jobs explain "
-            f"{words.number(hidden.explained_cpu)}. Read the cluster as a user who may see every job."
-        )
+        held, explained = words.amount("cpu", hidden.allocated_cpu), words.number(hidden.explained_cpu)
+        sign = f"Nodes hold {held}, and the visible jobs explain {explained}."
+        if hidden.counted:
+            sign = f"The scheduler counts {words.plural(hidden.counted, 'job')}, and lists {hidden.listed:,}."
+        why = f"{sign} Read the cluster as a user who may see every job."
         return Visibility("partial", "jobs_hidden", since, "critical", "jobs are hidden, so only nodes are judged", why)
     # Last, so that it never hides a critical cause.
     if evidence.refused:

@@ -119,7 +119,8 @@ def load_config(path: Path | None) -> Config:
     if path is None and os.getenv("SCHEDWATCH_CONFIG"):
         path = Path(os.environ["SCHEDWATCH_CONFIG"])
     if path is None:
-        state_home = Path(os.getenv("XDG_STATE_HOME") or Path.home() / ".local/state")
+        # Path.home() fails for a user who has no home, as in a container.
+        state_home = Path(os.getenv("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))  # noqa: PTH111
         return parse_config({}, Path(), state_home / "schedwatch")
     document = read_toml(path)
     try:

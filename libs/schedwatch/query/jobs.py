@@ -8,32 +8,17 @@ from typing import NamedTuple
 from msgspec import UNSET, Struct, UnsetType
 
 from schedwatch.alerting import next_step
-from schedwatch.analysis import Analysis
+from schedwatch.analysis import Analysis, advise, describe_cause, describe_holding
 from schedwatch.model.arrays import fold_tasks, id_order
+from schedwatch.model.diagnosis import Diagnosis, Suggestion
+from schedwatch.model.evidence import Fact
 from schedwatch.model.hostlist import fold
 from schedwatch.model.observation import Job, JobState, Needs
+from schedwatch.model.order import PlaceInLine
 from schedwatch.model.reasons import Cause, Reason
 from schedwatch.model.records import Resources
+from schedwatch.model.words import Clock
 from schedwatch.query.answer import Detailed
-
-_ADVICE: dict[Cause, str] = {
-    "not_started": "Check that the scheduler is running its cycles.",
-    "nodes_unhealthy": "Repair or resume the nodes.",
-    "no_nodes": "Add nodes, or find out why the scheduler has lost them.",
-    "queue_closed": "Open the queue, or move the job to another.",
-    "never_fits": "Its owner must change the request or the queue.",
-    "bad_request": "Its owner must change or cancel it.",
-    "fragmented": "Wait for jobs to end, or ask for less on each node.",
-    "full": "Wait for running jobs to end.",
-    "backfill": "Wait. A shorter time limit may let it start in the gap.",
-    "reserved": "Wait for the reservation, or shorten the job's time limit.",
-    "quota": "Wait for other jobs under the quota to end, or raise it.",
-    "license": "Wait for a licence to come free.",
-    "time_window": "Wait for the window to open.",
-    "cannot_tell": "Ask the scheduler itself about this job.",
-    "maintenance": "Wait for the maintenance to end, or shorten the job's time limit.",
-    "chosen": "Nothing is wrong; someone chose this wait.",
-}
 
 
 class PendingJob(Detailed[Job]):
@@ -82,15 +67,21 @@ class NotWaiting(_JobFacts):
     nodes: str
     exit_code: int | None
     signal: int | None
+    # Those of its nodes that are still being powered up.
+    starting_nodes: str
     diagnosis: None = None
 
 
-class JobDiagnosis(Struct):
+class JobDiagnosis(Detailed[tuple[Diagnosis, datetime]]):
+    """`why` has the cause in words, with times in UTC. Its detail is the diagnosis, and when it was made."""
+
     cause: Cause
     why: str
     proven: bool
     nodes: str
     not_considered: list[str]
+    evidence: Sequence[Fact]
+    suggestions: list[Suggestion]
 
 
 class LoggedReason(Struct):
@@ -107,6 +98,8 @@ class Waiting(_JobFacts):
     stalled: bool
     reason: Reason | None
     diagnosis: JobDiagnosis
+    place: PlaceInLine | None
+    planned_at: datetime | None
     reason_log: list[LoggedReason]
     next: str
 
@@ -147,36 +140,44 @@ def list_pending(analysis: Analysis, scope: PendingScope, limit: int | None) -> 
     ordered = sorted(
         ((min(members, key=seniority), members) for members in groups.values()), key=lambda pair: seniority(pair[0])
     )
-    return PendingList([_pending_job(analysis, *each) for each in ordered[:limit]], len(ordered)).with_detail(scope)
+    verdicts = analysis.causes([job for job, _ in ordered[:limit]])
+    listed = [_pending_job(analysis, job, members, verdicts[job.id].cause) for job, members in ordered[:limit]]
+    return PendingList(listed, len(ordered)).with_detail(scope)
 
 
-def _pending_job(analysis: Analysis, job: Job, members: list[Job]) -> PendingJob:
-    cause, waited = analysis.diagnoser.diagnose(job).cause, analysis.waited_seconds(job)
+def _pending_job(analysis: Analysis, job: Job, members: list[Job], cause: Cause) -> PendingJob:
+    waited = analysis.waited_seconds(job)
     label, tasks, stalled = fold_tasks(members), sum(each.tasks for each in members), _is_stalled(analysis, job, cause)
     found = PendingJob(label, job.queue, job.user, tasks, waited, job.request, job.reason, cause, stalled)
     return found.with_detail(job)
 
 
 def explain_job(analysis: Analysis, members: list[Job]) -> Waiting | NotWaiting:
-    observation, diagnoser = analysis.observation, analysis.diagnoser
+    observation = analysis.observation
     job = min(members, key=lambda member: (member.waiting_since or observation.at, id_order(member.id)))
     members = [member for member in members if member.state == job.state]
     tasks = sum(member.tasks for member in members)
     facts = (fold_tasks(members), job.state, job.queue, job.user, job.name, tasks, job.request, job.needs)
     if job.state != "pending":
-        return NotWaiting(*facts, fold(job.placement), job.exit_code, job.signal).with_detail(job)
-    found = diagnoser.diagnose(job)
-    cause, why = found.cause, found.words().partition(" Not considered: ")[0]
-    checked = cause not in ("chosen", "maintenance", "queue_closed", "bad_request", "quota", "license")
-    blamed, command = fold(diagnoser.node_index.names(found.blamed)), observation.hints.for_cause(cause)
+        nodes = (observation.nodes.get(name) for name in job.placement if job.state == "running")
+        starting = fold(node.name for node in nodes if node and node.state in ("starting", "powered_off"))
+        return NotWaiting(*facts, fold(job.placement), job.exit_code, job.signal, starting).with_detail(job)
+    found, clock = analysis.diagnose(job, in_full=True), Clock(observation.at)
+    holding = describe_holding(found, clock)
+    why = describe_cause(found, clock) + (f" In use by: {holding}." if holding else "")
+    doubts, suggestions = list(found.not_considered), analysis.suggest(job, found)
+    diagnosis = JobDiagnosis(found.cause, why, found.proven, found.nodes, doubts, found.evidence, suggestions)
+    command = observation.hints.for_cause(found.cause)
     return Waiting(
         *facts,
         waited_seconds=analysis.waited_seconds(job),
-        stalled=_is_stalled(analysis, job, cause),
+        stalled=_is_stalled(analysis, job, found.cause),
         reason=job.reason,
-        diagnosis=JobDiagnosis(cause, why, found.proven, blamed, diagnoser.not_considered(job) if checked else []),
+        diagnosis=diagnosis.with_detail((found, observation.at)),
+        place=analysis.lines.place(job) if analysis.sees_all else None,
+        planned_at=job.planned_at,
         reason_log=[
             LoggedReason(log.reason, log.first_at, log.last_at, log.count) for log in observation.reason_log(job)
         ],
-        next=_ADVICE[cause] + (f" {next_step(command, job.queue).replace('Next', 'See')}" if command else ""),
+        next=advise(found) + (f" {next_step(command, job.queue).replace('Next', 'See')}" if command else ""),
     ).with_detail(job)

@@ -158,11 +158,12 @@ class Query:
     async def _latest(self, clusters: Sequence[ClusterSettings], about: Mapping[str, Collection[str]]) -> list[Cluster]:
         found: dict[str, Cluster] = {}
         try:
-            for name in [cluster.name for cluster in clusters if self._store]:
-                if await reading.is_watched(self.store, name, self.now()):
-                    (stored,) = await reading.read_clusters(self.store, [name])
-                    error = stored.last_poll.error if stored.last_poll else None
-                    found[name] = self._observed(name, await polls.read_observation(self.store, name), error, stored)
+            names = [cluster.name for cluster in clusters]
+            for name, stored in (
+                await reading.read_watched(self._store, names, self.now()) if self._store else {}
+            ).items():
+                error = stored.last_poll.error if stored.last_poll else None
+                found[name] = self._observed(name, await polls.read_observation(self.store, name), error, stored)
         except OutageError as outage:
             self.store_error = str(outage)
         if self.store_error:

@@ -16,7 +16,7 @@ def lacks_details(job: Job, observation: Observation) -> bool:
     if job.state != "pending":
         return False
     factors, behind_others = observation.priority_factors, job.reason is not None and job.reason.code == "priority"
-    return bool(behind_others and factors and factors.keys().isdisjoint((job.id, job.array)))
+    return bool(job.needs.unread or (behind_others and factors and factors.keys().isdisjoint((job.id, job.array))))
 
 
 def likeliest_for(missing: Sequence[TypedId], clusters: Sequence[Cluster], names: Container[str]) -> Sequence[Cluster]:

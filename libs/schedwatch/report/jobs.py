@@ -2,8 +2,10 @@
 
 from datetime import datetime
 
+from schedwatch.analysis import describe_ahead, describe_cause, describe_holding, describe_place, describe_suggestion
 from schedwatch.model import words
-from schedwatch.model.hostlist import abridge
+from schedwatch.model.diagnosis import SchedulerWord
+from schedwatch.model.hostlist import abridge, expand
 from schedwatch.model.observation import Job
 from schedwatch.query import NotWaiting, PendingList, Waiting, WhyAnswer, reason_code
 from schedwatch.report.blocks import Block, Facts, Heading, Table
@@ -34,10 +36,15 @@ def describe_pending(answer: PendingList) -> list[Block]:
 def _own_facts(job: Job) -> list[tuple[str, str]]:
     needs = job.needs
     conditions = [
+        words.plural(needs.ranks, "task") if needs.ranks > 1 else "",
         "whole nodes" if needs.exclusive else "",
+        "all their memory" if needs.all_memory else "",
+        "nodes of its own" if needs.user_exclusive or needs.exclusive_label else "",
         f"on {needs.required_nodes}" if needs.required_nodes else "",
+        f"among {needs.allowed_nodes}" if needs.allowed_nodes else "",
         f"not on {needs.excluded_nodes}" if needs.excluded_nodes else "",
         " or ".join(" and ".join(all_of) for all_of in needs.features),
+        ", ".join(f"{words.number(count)} of licence {name}" for name, count in needs.licenses.items()),
         f"in reservation {needs.reservation}" if needs.reservation else "",
         f"for {words.duration(job.time_limit_seconds)}" if job.time_limit_seconds else "",
     ]
@@ -50,7 +57,7 @@ def _own_facts(job: Job) -> list[tuple[str, str]]:
 
 
 def _times(*times: tuple[str, datetime | None]) -> list[tuple[str, str]]:
-    return [(label, words.moment(at)) for label, at in times if at]
+    return [(label, words.moment(at, zone=None)) for label, at in times if at]
 
 
 def describe_why(answer: WhyAnswer) -> list[Block]:
@@ -66,25 +73,35 @@ def describe_job(answer: Waiting | NotWaiting) -> list[Block]:
             *_times(("Submitted", job.submitted_at), ("Started", job.started_at), ("Ended", job.ended_at)),
             ("Exit", words.exit_status(job) if job.state == "failed" else ""),
         ]
-        return [Heading(f"{subject} is not waiting: it is {job.state.replace('_', ' ')}"), Facts(facts)]
+        state = f"is not waiting: it is {job.state.replace('_', ' ')}"
+        if starting := answer.starting_nodes:
+            state = f"has its nodes, and waits while power saving starts {abridge(expand(starting))}"
+        return [Heading(f"{subject} {state}"), Facts(facts)]
+    diagnosis, at = answer.diagnosis.detail
+    clock, place = words.Clock(at, zone=None), f", and is {describe_place(answer.place)}" if answer.place else ""
+    quoted = any(isinstance(fact, SchedulerWord) for fact in diagnosis.evidence)
+    said = f"It waits because {job.reason.describe()}." if job.reason else "It gives no reason."
     facts = [
-        ("Cause", f"{answer.diagnosis.why} [{answer.diagnosis.cause}]"),
-        ("Scheduler", f"It waits because {job.reason.describe()}." if job.reason else "It gives no reason."),
-        ("Not considered", ", ".join(answer.diagnosis.not_considered)),
+        ("Cause", f"{describe_cause(diagnosis, clock)} [{diagnosis.cause}]"),
+        ("In use by", describe_holding(diagnosis, clock)),
+        ("Would start now with", "; or ".join(map(describe_suggestion, answer.diagnosis.suggestions))),
+        ("Not considered", ", ".join(diagnosis.not_considered)),
+        ("In line", describe_ahead(answer.place) if answer.place else ""),
+        ("Scheduler", "" if quoted else said),
         *_own_facts(job),
         *_times(("Submitted", job.submitted_at), ("Planned start", job.planned_at)),
     ]
     history = [
         [
             reason_code(entry.reason),
-            *(words.moment(at) if at else "-" for at in (entry.first_at, entry.last_at)),
+            *(words.moment(at, zone=None) if at else "-" for at in (entry.first_at, entry.last_at)),
             f"{entry.count:,}",
             words.clip(entry.reason.raw) if entry.reason else "",
         ]
         for entry in answer.reason_log
     ]
     return [
-        Heading(f"{subject} has waited {words.duration(answer.waited_seconds)}"),
+        Heading(f"{subject} has waited {words.duration(answer.waited_seconds)}{place}"),
         Facts(facts),
         Table(["reason", "first seen", "last seen", "count", "scheduler's words"], history),
         f"Next: {answer.next}",

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
+from itertools import islice
 from typing import NamedTuple
 
 from schedwatch.alerting import ClusterRecord, DeliveryState
@@ -44,12 +45,18 @@ async def read_clusters(store: Store, clusters: Sequence[str]) -> list[StoredClu
     ]
 
 
-async def is_watched(store: Store, cluster: str, now: datetime) -> bool:
-    lease, stored = await store.get(keys.poll_lease(cluster), key := keys.last_poll(cluster))
-    if (poll := load(key, stored, LastPoll)) is None:
-        return False
-    # With ingest dead, the watchdog still writes it, and the incidents that it keeps open still count.
-    return bool(lease) or (poll.by_watchdog and abs(now - poll.written_at) < poll.fresh_for)
+async def read_watched(store: Store, clusters: Sequence[str], now: datetime) -> dict[str, StoredCluster]:
+    """Those that a watcher runs for, without their snapshots."""
+    keys_of = (keys.poll_lease, keys.last_poll, keys.last_judged, keys.incident_record)
+    wanted = [key_of(cluster) for cluster in clusters for key_of in keys_of]
+    stored, watched = iter(zip(wanted, await store.get(*wanted), strict=True)), {}
+    for cluster in clusters:
+        (_, lease), last_poll, judged, record = islice(stored, len(keys_of))
+        poll = load(*last_poll, LastPoll)
+        # With ingest dead, the watchdog still writes it, and the incidents that it keeps open still count.
+        if poll and (lease or (poll.by_watchdog and abs(now - poll.written_at) < poll.fresh_for)):
+            watched[cluster] = StoredCluster(poll, load(*judged, LastJudged), load(*record, ClusterRecord))
+    return watched
 
 
 async def read_observation_in_thread(store: Store, cluster: str) -> Observation | None:

@@ -72,6 +72,8 @@ def parse(words: Sequence[str]) -> Invocation | None:
 def _run() -> int:
     # Records hold no cycles, and at its default pace the collector would walk a large cluster again and again.
     gc.set_threshold(200_000)
+    # numpy would start a thread for each core, and those burn CPU while they wait for work that never comes.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if not (invocation := parse(sys.argv[1:])):
         return 0
     from schedwatch.telemetry import configure_logging

@@ -101,7 +101,7 @@ def test_free_but_in_pieces():
 def test_what_cannot_be_checked_is_put_as_the_schedulers_word(reason, cause):
     world = World()
     found, why, _ = world.diagnose(world.submit(reason=reason))
-    assert (found, why.startswith("By the scheduler's account")) == (cause, True)
+    assert (found, why.startswith("The scheduler says that it waits because")) == (cause, True)
 
 
 def test_a_closed_queue_is_seen_whatever_the_reason_says():
@@ -162,7 +162,10 @@ def test_a_reservation_is_no_fault_however_long():
     world.reserve("n[1-8]", 600, 9000)
     assert world.diagnose(world.submit(time_limit_seconds=60))[0] == "not_started"
     world.jobs.clear()
-    assert "a reservation (booked) holds it" in world.diagnose(world.submit(waited=90, time_limit_seconds=86400))[1]
+    assert (
+        "Reservation booked takes n[1-8] from 16:00 UTC"
+        in world.diagnose(world.submit(waited=90, time_limit_seconds=86400))[1]
+    )
     assert brief(world.run(3000, every=30)) == [("pend_stall", "opened", "info")]
 
 
@@ -184,16 +187,10 @@ def test_a_poll_between_a_repair_and_the_next_dispatch_pages_nobody():
 )
 def test_cannot_tell_is_said(request_, lack):
     world = World()
-    cause, why, _ = world.diagnose(world.submit(request_))
-    assert (cause, lack in why) == ("cannot_tell", True)
-
-
-def test_each_shape_is_diagnosed_once():
-    world = World()
-    world.fill()
-    for index in range(300):
-        world.submit({"cpu": 1 + index % 3}, waited=90, user=f"user{index}")
-    assert len({id(found) for _, found in world.analysis().stalled["batch"]}) == 3
+    job = world.submit(request_)
+    cause, why, _ = world.diagnose(job)
+    doubts = world.analysis().diagnose(world.jobs[job]).not_considered
+    assert (cause, lack in " ".join((why, *doubts))) == ("cannot_tell", True)
 
 
 def test_a_maintenance_day_gives_no_warning():

@@ -28,7 +28,7 @@ def test_a_licence_that_is_in_use_gives_its_figures_and_who_holds_it():
     figures = {"total": 7, "used": 5, "used_elsewhere": 0, "reserved": 0, "needed": 4}
     assert found == LicenseShort(name="solver", **figures, holders=Holders((holder,), 1), waiting_helps=True)
     assert describe_license(found) == "Licence solver has 5 of 7 in use, and this job needs 4."
-    assert describe_use(found, Clock(START)) == "In use by: 1 (ada, 5 licences)"
+    assert describe_use(found, Clock(START)) == "1 (ada, 5 licences)"
     assert advise_on_license(found) == "It can start when 2 more are free."
 
 
@@ -36,7 +36,7 @@ def test_the_last_free_ones_can_be_taken():
     assert ask({"solver": 2, "cad": 1}, held=(4, 1)) == ask({}) == (None, "")
     found, _ = ask({"solver": 3}, held=(4, 1))
     assert advise_on_license(found) == "It can start when 1 more is free."
-    assert describe_use(found, Clock(START)) == "In use by: 1 (ada, 4 licences), 2 (ada, 1 licence)"
+    assert describe_use(found, Clock(START)) == "1 (ada, 4 licences), 2 (ada, 1 licence)"
 
 
 def test_more_than_exist_comes_before_one_that_is_in_use():

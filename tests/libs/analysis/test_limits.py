@@ -81,7 +81,7 @@ def test_a_limit_that_is_used_up_gives_its_figures_and_who_holds_it():
     assert describe_limit(found) == (
         "Account optics may use 14 CPUs at once (GrpTRES). It is using 11, and this job needs 6."
     )
-    assert describe_use(found, Clock(START)) == "In use by: 1 (ada, 11 CPUs, ends by 07:00 UTC)"
+    assert describe_use(found, Clock(START)) == "1 (ada, 11 CPUs, ends by 07:00 UTC)"
     assert advise_on_limit(found) == f"Wait for jobs that share the limit to end, or {ADMIN}."
 
 
@@ -156,7 +156,7 @@ def test_jobs_are_counted():
     assert site.answer(9) == PASSES
     found = site.hold(4).fact(9)
     assert describe_limit(found) == "Account optics may run 2 jobs at once (Cap). It is running 2."
-    assert describe_use(found, Clock(START)).startswith("In use by: 1 (ada, 1 job, ends by 07:00 UTC), 3 (")
+    assert describe_use(found, Clock(START)).startswith("1 (ada, 1 job, ends by 07:00 UTC), 3 (")
     assert Site(limit(0, "jobs")).words(1) == (
         "Account optics may run 0 jobs at once (Cap). This job alone needs 1.",
         f"Waiting will not help: {ADMIN}.",
@@ -239,7 +239,7 @@ def test_running_jobs_book_minutes_until_their_time_limits():
     assert site.words(2, minutes=61)[0] == (
         "Account optics may have 300 CPU-minutes booked by running jobs (Cap). It has booked 180, and this job needs 122."
     )
-    assert describe_use(site.fact(2, minutes=61), Clock(START)) == "In use by: 1 (ada, 4 CPUs, ends by 06:45 UTC)"
+    assert describe_use(site.fact(2, minutes=61), Clock(START)) == "1 (ada, 4 CPUs, ends by 06:45 UTC)"
 
 
 def test_booked_minutes_are_weighed_and_never_negative():

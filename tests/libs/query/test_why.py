@@ -8,7 +8,7 @@ import pytest
 
 from schedwatch.analysis.job_history import with_job_history
 from schedwatch.model.errors import ConfigError, PollError, SchedwatchError
-from schedwatch.model.observation import Node, Observation
+from schedwatch.model.observation import Needs, Node, Observation
 from schedwatch.model.packing import pack_observation
 from schedwatch.query.job_ids import split_ids
 from schedwatch.query.lookup import Lookup
@@ -20,6 +20,8 @@ from schedwatch.state.polls import LastPoll
 from schedwatch.store.records import save
 from tests.support.jobs import job
 from tests.support.world import configure, minute
+
+UNREAD = Needs(unread=("exclusive",))
 
 
 class Fleet:
@@ -170,6 +172,33 @@ async def test_of_a_fleet_only_the_likeliest_few_are_polled(fleet):
     assert len(fleet.polls) == 6
 
 
+@pytest.mark.parametrize(("listed", "name"), [([job("1", name="whole")], "whole"), (None, "part"), ([], "part")])
+async def test_an_unread_request_is_polled_for_and_the_stored_job_is_the_fallback(fleet, listed, name):
+    await fleet.add("a", [job("1", name="part", needs=UNREAD)], listed)
+    answer = (await fleet.why("1"))["a"]
+    assert (answer["job"]["name"], answer["error"], fleet.polls) == (name, None, [("a", "1")])
+
+
+async def test_without_a_watcher_one_poll_is_enough(fleet):
+    await fleet.add("a", listed=[job("19_[1-9]", tasks=9, needs=UNREAD)])
+    assert ((await fleet.why("19_4"))["a"]["job"]["id"], fleet.polls) == ("19_[1-9]", [("a", "19_4")])
+
+
+async def test_a_job_is_polled_for_its_priority_factors_only_if_they_could_be_had_and_matter(fleet):
+    jobs = [
+        job("1", reason="priority"),
+        job("2", reason="priority"),
+        job("3", reason="held"),
+        job("4", "running", needs=UNREAD),
+    ]
+    await fleet.add("a", jobs, jobs, priority_factors={"1": {"age": 1}})
+    await fleet.add("b", jobs, jobs)
+    await fleet.why("1,3,4")
+    assert fleet.polls == []
+    await fleet.why("2")
+    assert fleet.polls == [("a", "2")]
+
+
 async def test_of_many_own_jobs_the_longest_waiting_of_each_kind_are_explained(fleet):
     jobs = [job(str(number), reason="priority", submitted_at=minute(-number)) for number in range(1, 7)]
     jobs += [job("9_1", reason="held"), job("9_2", reason="held"), job("10", user="bob"), job("11", "running")]
@@ -178,6 +207,11 @@ async def test_of_many_own_jobs_the_longest_waiting_of_each_kind_are_explained(f
     assert (ids(few), few["total"], ids(every)) == (["6", "9_[1-2]"], 7, [*"654321", "9_[1-2]"])
     await fleet.add("a", listed=jobs[:5])
     assert ids((await fleet.own(every=False))["a"]) == [*"54321"]
+
+
+async def test_own_jobs_include_one_that_the_watcher_has_not_seen(fleet):
+    await fleet.add("a", [], [job("1", needs=UNREAD)])
+    assert (ids((await fleet.own(every=True))["a"]), fleet.polls) == (["1"], [("a",), ("a", "1")])
 
 
 async def test_own_jobs_do_not_poll_a_fleet(fleet):

@@ -71,18 +71,21 @@ def limited():
     )
     licenses = {"acme-cad@globex": License(total=3, used=2)}
     world.extras = {"limits": limits, "licenses": licenses, "priority_factors": {"merger": {"age": 5}}}
+    world.reserve("alice-ws1", 900, 999)
+    world.reservations["booked"] = replace(world.reservations["booked"], users=("-erin",), accounts=("stark",))
+    world.submit(needs={"allowed_nodes": "alice-ws1", "exclusive_label": "wayne"}, account="")
     return world.observation()
 
 
 def test_no_name_is_left_in_limits_licences_plans_or_dependencies():
     left = written(Anonymizer().apply(limited()))
-    names = "alice|acme|carol|dave|globex|hooli|initech|merger|moonshot|takeover|umbrella"
+    names = "alice|acme|carol|dave|globex|hooli|initech|merger|moonshot|takeover|umbrella|erin|stark|wayne"
     assert re.findall(names, left) == []
 
 
 def test_what_refers_to_a_job_or_a_node_still_does():
     after = Anonymizer().apply(limited())
-    takeover, merger, _ = after.jobs.values()
+    takeover, merger, *_ = after.jobs.values()
     assert merger.dependencies[0].job == takeover.id
     assert list(after.priority_factors) == [merger.id]
     assert after.nodes[merger.planned_nodes].capacity == {"cpu": 64}
@@ -95,7 +98,7 @@ def test_the_same_limits_and_licences_hold_the_same_jobs_back():
         found = [(quotas.blocking(job), licenses.blocking(job), quotas.unsure(job)) for job in index.pending]
         return [([(each.used, each.needed) for each in facts if each], bool(doubt)) for *facts, doubt in found]
 
-    expected = [([(0, 2), (2, 2)], False), ([(2, 1)], False), ([], True)]
+    expected = [([(0, 2), (2, 2)], False), ([(2, 1)], False), ([], True), ([], True)]
     before = limited()
     before = replace(before, limits=tuple(replace(each, used=each.used or {}) for each in before.limits))
     assert held_back(Anonymizer().apply(before)) == held_back(before) == expected

@@ -55,12 +55,12 @@ def advise_on_license(found: LicenseShort) -> str:
 
 
 def describe_use(found: LimitReached | LicenseShort, clock: words.Clock) -> str:
-    """`In use by: 4650 (ada, 11 CPUs, ends by 16:20 UTC)`. Empty if no job that can be seen holds any."""
+    """`4650 (ada, 11 CPUs, ends by 16:20 UTC)`. Empty if no job that can be seen holds any."""
     if not found.holders.total:
         return ""
     resource = LICENSE if isinstance(found, LicenseShort) else found.resource
     named = [replace(each, resource=_unit(resource, each.amount)) for each in found.holders.first]
-    return f"In use by: {describe_holders(Holders(tuple(named), found.holders.total), clock)}"
+    return describe_holders(Holders(tuple(named), found.holders.total), clock)
 
 
 def _owner(found: LimitReached) -> str:

@@ -1,0 +1,97 @@
+"""What has not been read about a job that there seems to be room for."""
+
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from schedwatch.analysis.job_index import JobIndex
+from schedwatch.analysis.licenses import Licenses
+from schedwatch.analysis.limits import Quotas
+from schedwatch.analysis.obstacles import CLOSED_CODES, code_of, is_over_limit
+from schedwatch.analysis.placement.fit import Fit
+from schedwatch.model.observation import Job, Observation
+
+# These all say no more than "not yet".
+_EXPLAINED_CODES = (None, "no_resource", "priority", *CLOSED_CODES)
+
+
+class Doubts:
+    """Each list is empty if there is no doubt."""
+
+    def __init__(
+        self, observation: Observation, job_index: JobIndex, quotas: Quotas, licenses: Licenses, *, sees_all: bool
+    ) -> None:
+        self._observation, self._job_index, self._sees_all = observation, job_index, sees_all
+        self._quotas, self._licenses = quotas, licenses
+
+    def of_batch(self, job: Job, fit: Fit) -> list[str]:
+        """What could keep it from the room. The jobs of a batch have these in common."""
+        needs = job.needs
+        unreported = sorted(name for name, amount in job.request.items() if amount and name not in fit.size)
+        return [
+            *(
+                []
+                if code_of(job) in _EXPLAINED_CODES or _is_outdated(job, fit)
+                else ["what the scheduler's reason refers to"]
+            ),
+            *([needs.unmodelled] if needs.unmodelled else []),
+            *(
+                f"{name}, which no node reports"
+                for name in unreported
+                if name != "memory" or "memory" not in needs.unread
+            ),
+            *(["the nodes that it excludes"] if "excluded_nodes" in needs.unread else []),
+            *(["whether its QOS lifts its queue's limits"] if is_over_limit(job, fit.candidates.queue) else []),
+            *([] if self._sees_all else ["jobs that cannot be seen"]),
+        ]
+
+    def differ_by_job(self, job: Job, fit: Fit) -> bool:
+        """Whether limits, licences or `of_job` can matter to any job of its batch."""
+        needs, threads = job.needs, fit.candidates.columns.has_threads
+        return bool(
+            self._observation.limits or job.other_queues or needs.licenses or (threads and needs.memory_per == "cpu")
+        )
+
+    def of_job(self, job: Job, fit: Fit) -> list[str]:
+        doubts, queue = [], fit.candidates.queue
+        if job.other_queues:
+            here = replace(job, queue=queue.name, other_queues=())
+            if not queue.admits(job) or self._quotas.standing(here) != "within":
+                doubts.append(f"whether it may use {queue.name}")
+        if fit.candidates.has_short_core(job):
+            doubts.append("a node with too little memory for whole cores, which the scheduler may pick")
+        if self._observation.limits and (limit := self._quotas.unsure(job, unread_too=False)):
+            doubts.append(limit)
+        if job.needs.licenses and (licence := self._licenses.unsure(job)):
+            doubts.append(licence)
+        return doubts
+
+    def of_fault(self, job: Job, fit: Fit) -> list[str]:
+        """What would have to be read to prove that the scheduler is at fault. A batch has these in common too."""
+        observation = self._observation
+        # If the scheduler has looked for room and found none, a rule that we cannot see may be why.
+        disputed = not self._queues_found_full.isdisjoint(job.queues)
+        surely_open = fit.candidates.queue.state == "open" and code_of(job) not in CLOSED_CODES
+        return [
+            *(["reservations"] if observation.reservations is None else []),
+            *([] if surely_open else ["whether its queue is open"]),
+            *(["limits that cannot be read"] if self._has_unread_limits else []),
+            *observation.unwatched,
+            *(rule for rule in observation.unseen_rules if disputed and rule not in observation.unwatched),
+        ]
+
+    @cached_property
+    def _has_unread_limits(self) -> bool:
+        return any(limit.allowed is None for limit in self._observation.limits or ())
+
+    @cached_property
+    def _queues_found_full(self) -> set[str]:
+        found_full = [job for job in self._job_index.pending if job.reason and job.reason.code == "no_resource"]
+        return {queue for job in found_full for queue in job.queues}
+
+
+def _is_outdated(job: Job, fit: Fit) -> bool:
+    """Its reason names nodes as unavailable, and they are all up."""
+    columns = fit.candidates.columns
+    named = columns.positions(job.reason.nodes) if job.reason else ()
+    return len(named) > 0 and bool((columns.up & ~columns.reserved)[named].all())

@@ -1,0 +1,139 @@
+"""Checks the scheduler's word against the nodes, and names what is in a job's way."""
+
+from enum import Enum
+
+from schedwatch.analysis.placement.fit import Fit
+from schedwatch.model.observation import Job, Policy, Queue
+from schedwatch.model.reasons import Cause, ReasonCode
+
+# A lone node out of hundreds is not why a queue is full.
+BLAMED_SHARE = 0.1
+
+# The nodes cannot show these, so the scheduler is believed.
+BELIEVED: dict[ReasonCode | None, Cause] = {
+    "bad_resreq": "bad_request",
+    "match_fail": "bad_request",
+    "limit_global": "quota",
+    "limit_host": "quota",
+    "limit_user": "quota",
+    "license": "license",
+    "time_window": "time_window",
+    "reservation": "reserved",
+    "held": "chosen",
+    "dependency": "chosen",
+    "deferred": "chosen",
+    "throttled": "chosen",
+}
+CLOSED_CODES = ("queue_closed", "queue_draining")
+REFUSED_CODES = ("bad_resreq", "match_fail")
+
+
+class Obstacle(Enum):
+    """With its cause. Of a job's several queues, the one whose obstacle comes first here decides."""
+
+    NONE = 0, "not_started"
+    # There is room, and then one of these.
+    PASSED_OVER = 1, "backfill"
+    PLANNED_LATER = 2, "backfill"
+    UNREAD_RULE = 3, "cannot_tell"
+    KEPT = 4, "backfill"
+    # There may be room.
+    UNCLEAR_REQUEST = 5, "cannot_tell"
+    UNKNOWN_NODES = 6, "cannot_tell"
+    POWERED_OFF = 7, "powered_off"
+    UNHEALTHY = 8, "nodes_unhealthy"
+    OWNED = 9, "full"
+    FRAGMENTED = 10, "fragmented"
+    FULL = 11, "full"
+    RESERVED = 12, "reserved"
+    OWN_RESERVATION = 13, "reserved"
+    MAINTENANCE = 14, "maintenance"
+    # A limit, a hold or the like, which has a cause of its own.
+    RULE = 15, "cannot_tell"
+    NOTHING_TO_JUDGE = 16, "cannot_tell"
+    QUEUE_CLOSED = 17, "queue_closed"
+    NO_NODES = 18, "no_nodes"
+    OVER_QUEUE_LIMIT = 19, "never_fits"
+    TOO_LARGE = 20, "never_fits"
+
+    def __init__(self, order: int, cause: Cause) -> None:
+        self.order, self.cause = order, cause
+
+
+# A scheduler may keep nodes idle for a job that waits for one of these.
+BLOCKED = (Obstacle.FULL, Obstacle.FRAGMENTED, Obstacle.OWNED, Obstacle.RESERVED, Obstacle.UNHEALTHY)
+
+
+def code_of(job: Job) -> ReasonCode | None:
+    return job.reason.code if job.reason else None
+
+
+def find_obstacle(job: Job, fit: Fit, *, nodes_complete: bool) -> Obstacle:
+    """Of the job it must read only what all the jobs of a batch have in common."""
+    candidates, code = fit.candidates, code_of(job)
+    has_room = fit.fits("open")
+    if candidates.has_nodes and not has_room and not fit.fits("ever"):
+        return Obstacle.TOO_LARGE
+    over_limit = is_over_limit(job, candidates.queue)
+    # An administrator can exempt one job, so the limit is blamed only if the scheduler may mean it, or all else fails.
+    surely_over = over_limit and not may_be_exempt(job, candidates.columns.policy)
+    if (over_limit and code in REFUSED_CODES) or (surely_over and job.other_queues):
+        return Obstacle.OVER_QUEUE_LIMIT
+    if (job.reason and job.reason.maintenance) or candidates.all_in_maintenance:
+        return Obstacle.MAINTENANCE
+    if code != "bad_resreq" and _is_closed(job, candidates.queue):
+        return Obstacle.QUEUE_CLOSED
+    if code != "bad_resreq" and nodes_complete and not candidates.has_nodes:
+        return Obstacle.NO_NODES
+    could_be_nodes = (code == "match_fail" or code not in BELIEVED) and not job.needs.reservation
+    if could_be_nodes and not has_room and fit.fits("healthy") is False:
+        return Obstacle.UNHEALTHY
+    if job.needs.reservation and BELIEVED.get(code, "reserved") == "reserved":
+        return Obstacle.OWN_RESERVATION
+    if code in BELIEVED:
+        return Obstacle.RULE
+    if not fit.size or not candidates.has_nodes:
+        return Obstacle.NOTHING_TO_JUDGE
+    if not has_room:
+        return _why_no_room(fit)
+    return Obstacle.OVER_QUEUE_LIMIT if surely_over else Obstacle.NONE
+
+
+def _why_no_room(fit: Fit) -> Obstacle:
+    if fit.fits("with_asleep"):
+        return Obstacle.POWERED_OFF
+    if fit.share_of_suitable("maintenance") >= BLAMED_SHARE and fit.fits("with_maintenance"):
+        return Obstacle.MAINTENANCE
+    if fit.fits("with_reserved") or fit.fits("unreserved") is False:
+        return Obstacle.RESERVED
+    if fit.share_of_suitable("unhealthy") >= BLAMED_SHARE and fit.fits("with_unhealthy"):
+        return Obstacle.UNHEALTHY
+    if fit.fits("with_unknown"):
+        return Obstacle.UNKNOWN_NODES
+    if fit.fits("with_owned"):
+        return Obstacle.OWNED
+    return Obstacle.FRAGMENTED if fit.is_free_in_total() else Obstacle.FULL
+
+
+def _is_closed(job: Job, queue: Queue) -> bool:
+    said_closed = code_of(job) in CLOSED_CODES
+    if queue.state == "unknown":
+        return said_closed and not job.other_queues
+    # A draining queue may still start what it already holds.
+    return queue.state == "closed" or (queue.state == "draining" and said_closed)
+
+
+def is_over_limit(job: Job, queue: Queue) -> bool:
+    needs, seconds = job.needs, job.needs.min_seconds or job.time_limit_seconds or 0
+    # A most that is the number of its ranks may be the scheduler's own.
+    nodes = needs.max_nodes if needs.max_nodes and needs.max_nodes != needs.ranks else needs.nodes
+    return (
+        (queue.max_nodes is not None and nodes > queue.max_nodes)
+        or (queue.max_seconds is not None and seconds > queue.max_seconds)
+        or needs.nodes < queue.min_nodes
+    )
+
+
+def may_be_exempt(job: Job, policy: Policy) -> bool:
+    """From its queue's limits, by its QOS."""
+    return bool(job.qos) and (policy.exempt_qos is None or job.qos in policy.exempt_qos)

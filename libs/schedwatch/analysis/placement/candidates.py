@@ -1,0 +1,171 @@
+"""The nodes that a job may use in one queue, sorted by what keeps it from them. Many jobs share one such sorting."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Literal
+
+import numpy as np
+
+from schedwatch.analysis.placement.columns import Column, Mask, NodeColumns
+from schedwatch.analysis.placement.room import CpuCap, Room
+from schedwatch.analysis.placement.tenants import Tenants
+from schedwatch.model.hostlist import count
+from schedwatch.model.observation import Job, Queue, Reservation
+
+# The rooms that a request is tried in.
+#   ever, healthy, unreserved    all the candidates as if empty; those of them that are healthy; or not reserved
+#   open                         what is free now, on nodes that are up and that nothing keeps from the job
+#   with_...                     that, and the nodes that one thing keeps from it
+RoomName = Literal[
+    "ever",
+    "healthy",
+    "unreserved",
+    "open",
+    "with_maintenance",
+    "with_reserved",
+    "with_owned",
+    "with_unhealthy",
+    "with_asleep",
+    "with_unknown",
+]
+
+
+class Candidates:
+    """It depends on everything in a job's `needs` that picks nodes, and on nothing in its size."""
+
+    def __init__(
+        self,
+        columns: NodeColumns,
+        tenants: Tenants,
+        job: Job,
+        queue: Queue,
+        features: Sequence[Sequence[str]],
+        reservations: Sequence[Reservation],
+        *,
+        strict: bool,
+    ) -> None:
+        """`reservations` are those that would begin before the job ended."""
+        needs, self.columns, self.queue, self.reservations, self._strict = (
+            job.needs,
+            columns,
+            queue,
+            reservations,
+            strict,
+        )
+        self.in_queue = columns.of_queue(queue.name)
+        self.required, self.required_count = columns.named(needs.required_nodes), count(needs.required_nodes)
+        self.excluded = self.in_queue & columns.named(needs.excluded_nodes)
+        self.nodes = self.in_queue & ~self.excluded
+        if features:
+            self.nodes &= columns.where(lambda node: any(set(option) <= set(node.features) for option in features))
+        if needs.allowed_nodes:
+            self.nodes &= columns.named(needs.allowed_nodes)
+        self.cap = None
+        if queue.max_cpus_per_node is not None:
+            self.cap = CpuCap(queue.max_cpus_per_node, tenants.cpus_used_by(queue.name, at_most=strict))
+        # Whole nodes are more than the queue may have, where it caps them.
+        too_large = columns.capacity("cpu") > self.cap.most if needs.exclusive and self.cap else columns.none
+        self._possible = self.nodes & ~too_large
+
+        self.maintenance, self.reserved = columns.maintenance.copy(), columns.reserved.copy()
+        for reservation in reservations:
+            (self.maintenance if reservation.maintenance else self.reserved)[columns.positions(reservation.nodes)] = (
+                True
+            )
+        self.maintenance &= self.nodes & ~columns.unhealthy
+        self.reserved &= self.nodes & ~columns.unhealthy & ~self.maintenance
+        self.unhealthy = self.nodes & columns.unhealthy
+        self.owned = self.nodes & tenants.nodes_of(tenants.shutting_out(job))
+
+        # Whatever their state, those on which the present jobs leave something for this one.
+        self._has_room = self._possible & tenants.acceptable_to(job)
+        if needs.exclusive:
+            self._has_room &= columns.idle
+        if needs.all_memory:
+            self._has_room &= columns.free("memory") == columns.capacity("memory")
+        if "cpu" in columns.offered and "cpu" in job.request:
+            self._has_room &= columns.free("cpu") > 0
+        self.unheld = ~(self.maintenance | self.reserved | self.owned)
+        self.open = self._has_room & columns.up & self.unheld
+
+        self.has_nodes, healthy = bool(self.in_queue.any()), self.in_queue & ~columns.unhealthy
+        self.all_in_maintenance = bool(healthy.any() and columns.maintenance[healthy].all())
+        self._rooms: dict[RoomName, Room | None] = {}
+        self._suitable: dict[bytes, Suitable] = {}
+
+    def room(self, name: RoomName) -> Room | None:
+        """None if it would add no node to `open`, or take none from `ever`."""
+        if name not in self._rooms:
+            self._rooms[name] = self._make(name)
+        return self._rooms[name]
+
+    def room_on(self, now: Mask, empty: Mask | None = None) -> Room:
+        empty = self.columns.none if empty is None else empty & self._possible
+        return Room(self.columns, now & ~empty, empty, self.required, self.cap, strict=self._strict)
+
+    def _make(self, name: RoomName) -> Room | None:
+        columns, none = self.columns, self.columns.none
+        match name:
+            case "ever":
+                return self.room_on(none, self.nodes)
+            case "open":
+                return self.room_on(self.open)
+            case "healthy" | "unreserved":
+                without = self.unhealthy if name == "healthy" else self.reserved
+                return self.room_on(none, ~without) if without.any() else None
+            case "with_maintenance" | "with_unhealthy":
+                emptied = self.maintenance if name == "with_maintenance" else self.unhealthy
+                return self.room_on(self.open, emptied) if emptied.any() else None
+        added = (
+            self._has_room
+            & {
+                "with_reserved": self.reserved & columns.up & ~self.owned,
+                "with_owned": self.owned & columns.up & ~self.reserved,
+                "with_asleep": columns.asleep & self.unheld,
+                "with_unknown": (columns.asleep | columns.unknown) & self.unheld,
+            }[name]
+        )
+        return self.room_on(self.open | added) if added.any() else None
+
+    def has_short_core(self, job: Job) -> bool:
+        """Whether a node has memory for the CPUs that the job would take there, but not for the whole cores.
+
+        A scheduler may pick that node, fail to fit the job, and try no other.
+        """
+        needs, cpus = job.needs, job.request.get("cpu", 0)
+        each = cpus // (needs.ranks or 1) * (needs.ranks_per_node or 1)
+        memory = job.request.get("memory", 0) if needs.memory_per == "cpu" and self.columns.policy.counts_memory else 0
+        if not memory or each % 2 == 0 or not (each > 1 or needs.ranks_per_node):
+            return False
+        room, per_cpu = self.room("open"), memory / cpus
+        assert room
+        ranks = np.floor(np.minimum(room["cpu"], room["memory"] / per_cpu) / each)
+        taken = each * np.minimum(ranks, 1 if needs.ranks_per_node else needs.ranks)
+        return bool(np.any(np.ceil(taken / room.cpus_per_core) * room.cpus_per_core * per_cpu > room["memory"]))
+
+    def suitable(self, pools: bytes) -> "Suitable":
+        """`pools` are the numbers of some pools, as an array's bytes."""
+        if pools not in self._suitable:
+            nodes = self.nodes & np.isin(self.columns.pool, np.frombuffer(pools, np.intp))
+            self._suitable[pools] = Suitable(self, nodes)
+        return self._suitable[pools]
+
+
+class Suitable:
+    """The candidates that are large enough for a request."""
+
+    def __init__(self, candidates: Candidates, nodes: Mask) -> None:
+        self.nodes = nodes
+        held = {"unhealthy": candidates.unhealthy, "maintenance": candidates.maintenance}
+        self.shares = {
+            kind: np.count_nonzero(each & nodes) / (np.count_nonzero(nodes) or 1) for kind, each in held.items()
+        }
+        # Those that are in use as usual, whether they have room or not.
+        self.serving = nodes & candidates.columns.up & candidates.unheld
+        self._room = candidates.room_on(self.serving)
+        self.total_free = cache(lambda resource: float(self.free(resource).sum()))
+
+    def free(self, resource: str) -> Column:
+        """On each of the serving nodes."""
+        allowed = self._room.allowed_cpus if resource == "cpu" else None
+        return self._room[resource] if allowed is None else np.minimum(self._room[resource], allowed)

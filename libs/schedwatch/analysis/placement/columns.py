@@ -1,0 +1,142 @@
+"""A cluster's nodes as columns, so that a question about all of them is a few array operations."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from schedwatch.analysis.pools import Pools
+from schedwatch.model.hostlist import count, expand, select
+from schedwatch.model.observation import UNHEALTHY, Node, Policy
+
+# A set of nodes, as one flag for each node. A column has an amount for each.
+Mask = NDArray[np.bool_]
+Column = NDArray[np.float64]
+Positions = NDArray[np.intp]
+
+
+class NodeColumns:
+    """The nodes, pool by pool. Each column is made when it is first asked for, and must not be changed."""
+
+    def __init__(self, pools: Pools, policy: Policy) -> None:
+        self._pools, self.policy = pools, policy
+        self.nodes = [node for pool in pools.all for node in pool.nodes]
+        sizes = np.array([len(pool.nodes) for pool in pools.all], np.intp)
+        # Each node's pool, and each pool's first node.
+        self.pool: Positions = np.repeat(np.arange(len(sizes)), sizes)
+        self.first_of_pool: Positions = np.cumsum(sizes) - sizes
+        self.offered = {resource for pool in pools.all for resource in pool.kind.capacity}
+        self.none = self.mask(())
+        self.up = self.where(lambda node: node.state == "up")
+        self.unhealthy = self.where(lambda node: node.state in UNHEALTHY)
+        self.maintenance = self.where(lambda node: node.state == "maintenance")
+        self.asleep = self.where(lambda node: node.state in ("powered_off", "starting"))
+        self.unknown = self.where(lambda node: node.state == "unknown")
+        self.reserved = self.where(lambda node: node.reserved)
+        self.planned = self.where(lambda node: node.planned)
+        self.cpus_per_core = self.column(lambda node: node.cpus_per_core or 1)
+        self.has_threads = bool(np.any(self.cpus_per_core > 1))
+        self.cpus_per_socket = self.column(lambda node: node.cpus_per_socket or node.capacity.get("cpu") or 1)
+        self._capacity: dict[str, Column] = {}
+        self._free: dict[str, Column] = {}
+        self._uncertain: dict[str, Column] = {}
+        self._queues: dict[str, Mask] = {}
+        self._hostlists: dict[str, Positions] = {}
+
+    def column(self, value: Callable[[Node], float]) -> Column:
+        """Of something that the nodes of a pool have in common."""
+        return np.array([value(pool.kind) for pool in self._pools.all], np.float64)[self.pool]
+
+    def where(self, test: Callable[[Node], bool]) -> Mask:
+        return self.column(test) > 0
+
+    def mask(self, positions: Iterable[int]) -> Mask:
+        mask = np.zeros(len(self.nodes), np.bool_)
+        mask[positions if isinstance(positions, np.ndarray) else list(positions)] = True
+        return mask
+
+    def capacity(self, resource: str) -> Column:
+        """What jobs can have of an empty node."""
+        if resource not in self._capacity:
+            column = self.column(lambda node: node.capacity.get(resource, 0)) - self.overhead(resource)
+            self._capacity[resource] = np.maximum(column, 0)
+        return self._capacity[resource]
+
+    def overhead(self, resource: str) -> Column:
+        return self.column(lambda node: node.overhead.get(resource, 0) if self._is_counted(resource) else 0)
+
+    def _is_counted(self, resource: str) -> bool:
+        return resource != "memory" or self.policy.counts_memory
+
+    def taken(self, resource: str) -> Column:
+        amounts = (pool.taken.get(resource) or [0] * len(pool.nodes) for pool in self._pools.all)
+        return np.fromiter(chain.from_iterable(amounts), np.float64, len(self.nodes))
+
+    def blocked(self, resource: str) -> Column:
+        return self._sparse(self._with_blocked, lambda node: node.blocked.get(resource, 0))
+
+    def uncertain(self, resource: str) -> Column:
+        if resource not in self._uncertain:
+            counted = self._with_uncertain if self._is_counted(resource) else []
+            self._uncertain[resource] = self._sparse(counted, lambda node: node.uncertain.get(resource, 0))
+        return self._uncertain[resource]
+
+    def _sparse(self, positions: list[int], value: Callable[[Node], float]) -> Column:
+        column = np.zeros(len(self.nodes))
+        column[positions] = [value(self.nodes[position]) for position in positions]
+        return column
+
+    def free(self, resource: str) -> Column:
+        if not self._is_counted(resource):
+            return self.capacity(resource)
+        if resource not in self._free:
+            left = self.capacity(resource) - self.taken(resource) - self.blocked(resource)
+            self._free[resource] = np.maximum(left, 0)
+        return self._free[resource]
+
+    @cached_property
+    def _with_blocked(self) -> list[int]:
+        return [position for position, node in enumerate(self.nodes) if node.blocked]
+
+    @cached_property
+    def _with_uncertain(self) -> list[int]:
+        return [position for position, node in enumerate(self.nodes) if node.uncertain]
+
+    @cached_property
+    def idle(self) -> Mask:
+        return np.array([not node.foreign and not any(node.allocated.values()) for node in self.nodes], np.bool_)
+
+    def of_queue(self, queue: str) -> Mask:
+        if (queue := self._pools.owner(queue)) not in self._queues:
+            kinds = {id(pool.kind) for pool in self._pools.of_queue(queue)}
+            self._queues[queue] = self.where(lambda node: id(node) in kinds)
+        return self._queues[queue]
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        return {node.name: position for position, node in enumerate(self.nodes)}
+
+    @cached_property
+    def _ordered_names(self) -> list[str]:
+        return sorted(self.position)
+
+    def positions(self, hostlist: str) -> Positions:
+        """Of those that exist."""
+        if hostlist not in self._hostlists:
+            # A few bytes can stand for a million names.
+            names = expand(hostlist) if count(hostlist) <= len(self.nodes) else select(hostlist, self._ordered_names)
+            self._hostlists[hostlist] = np.array(
+                [self.position[name] for name in names if name in self.position], np.intp
+            )
+        return self._hostlists[hostlist]
+
+    def named(self, hostlist: str) -> Mask:
+        return self.mask(self.positions(hostlist)) if hostlist else self.none
+
+    def members(self, nodes: Mask) -> list[Node]:
+        return [self.nodes[position] for position in np.flatnonzero(nodes).tolist()]
+
+    def names(self, nodes: Mask) -> list[str]:
+        return [node.name for node in self.members(nodes)]

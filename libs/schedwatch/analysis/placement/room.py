@@ -1,0 +1,78 @@
+"""What a set of nodes has to give."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from schedwatch.analysis.placement.columns import Column, Mask, NodeColumns
+
+
+class CpuCap(NamedTuple):
+    """A queue's limit on the CPUs that its jobs have on one node, and what they have on each."""
+
+    most: int
+    used: Column
+
+
+class Room:
+    """Some nodes as they are `now`, and others as if they were `empty`.
+
+    Each node of the first kind is a row. The empty nodes of a pool are alike, and share one, which has a `count`.
+    """
+
+    def __init__(
+        self, columns: NodeColumns, now: Mask, empty: Mask, required: Mask, cap: CpuCap | None, *, strict: bool
+    ) -> None:
+        self._columns, self._cap, self._strict = columns, cap, strict
+        single = np.flatnonzero(now | (empty & required))
+        in_pool = np.bincount(columns.pool[empty & ~required], minlength=len(columns.first_of_pool))
+        pools = np.flatnonzero(in_pool)
+        # The node that stands for each row.
+        self.rows = np.concatenate((single, columns.first_of_pool[pools]))
+        self.count: Column = np.concatenate((np.ones(len(single)), in_pool[pools]))
+        self._is_now = np.concatenate((now[single], np.zeros(len(pools), np.bool_)))
+        self.required = np.concatenate((required[single], np.zeros(len(pools), np.bool_)))
+        self._amounts: dict[str, Column] = {}
+        self._bounds: dict[str, tuple[float, float]] = {}
+
+    def __getitem__(self, resource: str) -> Column:
+        if resource not in self._amounts:
+            amounts = np.where(self._is_now, self._columns.free(resource)[self.rows], self.capacity(resource))
+            if self._strict:
+                amounts -= self._columns.uncertain(resource)[self.rows] * self._is_now
+            self._amounts[resource] = np.maximum(amounts, 0)
+        return self._amounts[resource]
+
+    def capacity(self, resource: str) -> Column:
+        return self._columns.capacity(resource)[self.rows]
+
+    def bounds(self, resource: str) -> tuple[float, float]:
+        """The most on one node, and the total."""
+        if resource not in self._bounds:
+            self._bounds[resource] = float(self[resource].max(initial=0)), float(self[resource] @ self.count)
+        return self._bounds[resource]
+
+    @cached_property
+    def allowed_cpus(self) -> Column | None:
+        """What the queue's cap leaves on each node."""
+        if self._cap is None:
+            return None
+        left: Column = np.maximum(self._cap.most - self._cap.used[self.rows] * self._is_now, 0)
+        return np.floor(left / self.cpu_unit) * self.cpu_unit if self._strict else left
+
+    @cached_property
+    def sockets(self) -> Column:
+        return np.maximum(np.ceil(self.capacity("cpu") / self._columns.cpus_per_socket[self.rows]), 1)
+
+    @cached_property
+    def cpus_per_core(self) -> Column:
+        return self._columns.cpus_per_core[self.rows]
+
+    @cached_property
+    def cpu_unit(self) -> Column:
+        """A job is given CPUs in multiples of this. A scheduler that counts single CPUs may still keep to cores."""
+        unit = self._columns.policy.unit
+        if unit == "socket":
+            return self._columns.cpus_per_socket[self.rows]
+        return self.cpus_per_core if unit == "core" or self._strict else np.ones(len(self.rows))
