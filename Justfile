@@ -28,6 +28,15 @@ up *config:
 chaos faults="200" seed="1":
     just measure chaos "$1" "$2"
 
+# 300 random requests on each of three releases of Slurm, which judges the diagnosis (needs root)
+judge seed="1000":
+    #!/usr/bin/env bash
+    source scripts/env
+    for run in env "tests/labs/with-slurm trixie" "tests/labs/with-slurm sid"; do
+        $run python -m tests.benchmarks.judge "$1" || failed=1
+    done
+    exit "${failed:-0}"
+
 # CPU and memory, side by side with Prometheus and Alertmanager
 bench *args:
     just measure side_by_side "$@"

@@ -12,7 +12,9 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from schedwatch.analysis.dependencies import Dependencies
 from schedwatch.analysis.line import Lines
+from schedwatch.analysis.requeues import is_paused_after_requeue, requeue_of
 from schedwatch.model.order import SET_BY_HAND
 from schedwatch.query.polling import poll_once
 from schedwatch.schedulers.slurm.commands import Commands
@@ -147,6 +149,50 @@ def test_a_user_who_cannot_read_the_stores_address_polls(lab, shared, as_games):
     assert explained(as_games("why", job, "--json", "-c", config)) == [[job]]
 
 
+def test_every_id_that_slurm_prints_is_found(lab, write):
+    config = write(lab.cluster_toml("text", "a") + lab.cluster_toml("rest", "b"))
+    array = lab.start("--array=0-8:2%1")
+    number = lab.field(f"{array}_0", "%A")
+    both = lab.run(
+        *as_user("nobody"), "sbatch", "--parsable", "-H", "-o", "/dev/null", "-n1", ":", "-n2", "--wrap", "true"
+    )
+    typed = (number, f"{array}_0.batch", f"{array}_4", f"Submitted batch job {both}", str(int(both) + 1))
+    done = schedwatch("why", *typed, "--json", "-c", config, env=lab.env)
+    lab.run("scancel", both)
+    for found in explained(done):
+        assert [found[0], found[1].partition("[")[0], *found[2:]] == [
+            f"{array}_0",
+            f"{array}_",
+            f"{both}+0",
+            f"{both}+1",
+        ]
+    assert "no job" in schedwatch("why", f"{array}_3", "-c", config, env=lab.env).stderr
+
+
+def test_what_is_said_never_to_start_stays_though_the_failed_job_runs_again(lab):
+    failed, running = lab.submit("-H", command="exit 3"), lab.start()
+    broken = lab.submit(f"-d afterok:{failed}", name="step")
+    doomed = [broken, lab.submit(f"-d afterok:{broken}"), lab.submit(f"-d afterany:{broken}")]
+    doomed.append(lab.submit("-d singleton", name="step"))
+    either = lab.submit(f"-d afterok:{broken}?afterany:{running}")
+    killed = lab.submit(f"-d afterok:{failed} --kill-on-invalid-dep=yes")
+    after_killed = lab.submit(f"-d afterany:{killed}")
+    lab.run("scontrol", "release", failed)
+    until_reason(lab, broken, "DependencyNeverSatisfied")
+    wait_until(lambda: lab.field(after_killed, "%T") == "RUNNING", "the job after the cancelled one")
+    for observation in seen(lab):
+        found = Dependencies(observation)
+        assert sorted(job.id for job in observation.jobs.values() if found.never_met(job)) == sorted(doomed)
+        chains = [found.chain(observation.jobs[job]) for job in doomed]
+        assert {(each.last, each.root.exit_code) for each in chains} == {(chains[0].first, 3)}
+        assert found.chain(observation.jobs[either]).last.on == running
+    lab.run("scontrol", "requeue", failed)
+    lab.run("scancel", running)
+    wait_until(lambda: lab.field(either, "%T") == "RUNNING", "the job that needs only one")
+    assert {lab.field(job, "%T") for job in doomed} == {"PENDING"}
+    assert lab.field(broken, "%r") == "DependencyNeverSatisfied"
+
+
 def test_the_line_is_in_slurms_order_and_names_the_factor(lab, monkeypatch):
     lab.start("-N6 --exclusive")
     small, array, large, later = (lab.submit(options) for options in ("-n1", "-n8 --array=0-9", "-n9", "-n1"))
@@ -176,3 +222,19 @@ def test_priorities_without_factors_are_no_error(monkeypatch):
         for name, value in basic.env.items():
             monkeypatch.setenv(name, value)
         assert asyncio.run(read_priority_factors(Commands(()).run, seen(basic)[0])) == {}
+
+
+def test_the_pause_after_a_requeue_is_told_from_a_chosen_start(lab):
+    preempted, by_hand, lost, put_off = (lab.start(f"-w cpu{number} -c16") for number in range(1, 5))
+    deferred = lab.submit("--begin=now+100")
+    lab.submit("-p urgent -c16")
+    lab.run("scontrol", "requeue", f"{by_hand},{put_off}")
+    lab.update("nodename=cpu3 state=down reason=lost")
+    for job in (preempted, by_hand, lost, put_off):
+        wait_until(lambda job=job: lab.field(job, "%T %r") == "PENDING BeginTime", f"job {job} to be requeued")
+    lab.update(f"jobid={put_off} starttime=now+3600")
+    for observation in seen(lab):
+        jobs = [observation.jobs[job] for job in (preempted, by_hand, lost, put_off, deferred)]
+        assert [is_paused_after_requeue(job) for job in jobs] == [True, True, True, False, False]
+        assert [bool(requeue_of(job, observation)) for job in jobs] == [True, True, True, True, False]
+    lab.update("nodename=cpu3 state=resume")

@@ -1,6 +1,6 @@
 """Random limits and requests, with a live Slurm as the judge.
 
-    python -m tests.support.limit_rounds FIRST_SEED ROUNDS [AccountingStorageEnforce]
+    python -m tests.support.limit_rounds FIRST_SEED ROUNDS safe|limits THREADS_PER_CORE
 
 A round has a few groups that share no account, QOS, partition or licence. Their jobs are submitted held, and each is
 judged just before it is released. The nodes are too large to fill, so only a limit or a licence can make one wait.
@@ -25,7 +25,7 @@ from schedwatch.analysis.limits import Quotas
 from schedwatch.model.errors import PollError
 from schedwatch.model.settings import Secret, SnapshotSettings
 from schedwatch.schedulers.http import HttpClient
-from schedwatch.schedulers.slurm.licenses import get_licenses, parse_request, read_licenses
+from schedwatch.schedulers.slurm.licenses import get_licenses, read_licenses
 from schedwatch.schedulers.slurm.limits_own import at_own_limit
 from schedwatch.schedulers.slurm.limits_rest import get_limits
 from schedwatch.schedulers.slurm.limits_text import read_limits
@@ -38,7 +38,9 @@ USERS = ("daemon", "games")
 GROUPS = 6
 
 
-def limits_lab(enforce="safe"):
+def limits_lab(enforce="safe", threads=1):
+    size = f"CoresPerSocket={256 // threads} ThreadsPerCore={threads} RealMemory=2000000 Gres=gpu:a100:48"
+    nodes = "\n".join(f"gpu{number} {size}" for number in (1, 2, 3))
     licenses = [f"solver{group}" for group in range(GROUPS)]
     conf = f"""
         AccountingStorageEnforce=associations,qos,{enforce}
@@ -47,7 +49,9 @@ def limits_lab(enforce="safe"):
         PriorityType=priority/multifactor
         SchedulerParameters=sched_interval=1,bf_interval=1,batch_sched_delay=0,sched_min_interval=0
     """
-    return Lab(conf, SLURM_LAB_DBD="1", SLURM_LAB_CPU="cpu 2 256", SLURM_LAB_GPU="gpu 3 256 48 a100")
+    return Lab(
+        conf, SLURM_LAB_DBD="1", SLURM_LAB_CPU="cpu 2 256", SLURM_LAB_GPU="gpu 3 256 48 a100", SLURM_LAB_NODES=nodes
+    )
 
 
 def manage(lab, *commands):
@@ -74,11 +78,7 @@ class Watcher:
     def look(self):
         with patch.dict(os.environ, self._lab.env):
             seen = asyncio.run(self._poll())
-        asked = dict(line.split("|") for line in self._lab.run("squeue", "-h", "-o", "%i|%W").splitlines())
-        jobs = {
-            job.id: replace(job, needs=replace(job.needs, licenses=parse_request(asked.get(job.id, "")).licenses))
-            for job in seen.jobs.values()
-        }
+        jobs = dict(seen.jobs)
         limits = self.table.covering(jobs.values(), seen.queues, self._enforce)
         jobs |= {job.id: job for job in at_own_limit(jobs.values(), limits)}
         seen = replace(seen, jobs=jobs, limits=limits, licenses=self._licenses)
@@ -159,9 +159,22 @@ def set_up_group(lab, rng, seed, group, jobs):
         options = [
             f"-H -A {rng.choice([left, left, right])} -q {rng.choice([first, second])}",
             f"-p {rng.choice([plain, with_qos])} -t {rng.choice([10, 20, 40, 60])}",
-            rng.choice(["-c1", "-c2", "-c3", "-c4", "-c6", "-n2", "-N1 -n4", "-N2 -n2 -c2", "-N2 --ntasks-per-node=3"]),
+            rng.choice(
+                [
+                    "-c1",
+                    "-c2",
+                    "-c3",
+                    "-c4",
+                    "-c6",
+                    "-n2",
+                    "-N1 -n4",
+                    "-N1-2 -c2",
+                    "-N2 -n2 -c2",
+                    "-N2 --ntasks-per-node=3",
+                ]
+            ),
             rng.choice(["", "", "--mem=2000", "--mem=5000", "--mem-per-cpu=500"]),
-            rng.choice(["", "", "", "--gres=gpu:1", "--gres=gpu:a100:2"]),
+            rng.choice(["", "", "", "--gres=gpu:1", "--gres=gpu:a100:2", "--gpus=2"]),
             rng.choice(["", "", f"-L solver{group}:{rng.randint(2, 5)}"]),
         ]
         held.append((lab.submit(" ".join(options), user=rng.choice(USERS)), " ".join(options)))
@@ -240,10 +253,10 @@ def play_round(lab, seed, enforce, groups=GROUPS, jobs=8):
 
 
 if __name__ == "__main__":
-    start, rounds, enforced = int(sys.argv[1]), int(sys.argv[2]), (sys.argv[3:] or ["safe"])[0]
+    start, rounds, enforced = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
     total = Counter()
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("info"))
-    with limits_lab(enforced) as live:
+    with limits_lab(enforced, int(sys.argv[4])) as live:
         for each_seed in range(start, start + rounds):
             counted, mistakes = play_round(live, each_seed, enforced)
             total += counted + Counter({("both", "wrong"): len(mistakes)})

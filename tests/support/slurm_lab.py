@@ -13,6 +13,7 @@ from tests.support.processes import accepts, environment, wait_until
 
 SCRIPT = Path(__file__).parent.parent / "labs/slurm-lab"
 PORTS = 20
+EAGER = "batch_sched_delay=0,sched_min_interval=0"
 
 
 def as_user(user):
@@ -33,15 +34,15 @@ def claim_ports():
 class Lab:
     def __init__(self, conf="", **options):
         assert os.geteuid() == 0, "the lab needs root: run scripts/test-lab"
-        self._folder = Path(tempfile.mkdtemp(prefix="lab"))
-        self._folder.chmod(0o755)
-        self._dir = self._folder / "slurm"
+        self.folder = Path(tempfile.mkdtemp(prefix="lab"))
+        self.folder.chmod(0o755)
+        self._dir = self.folder / "slurm"
         self._claim = claim_ports()
         port = self._claim.getsockname()[1] - PORTS
-        (self._folder / "extra.conf").write_text(conf.format(spare_port=port + 12) + "\n")
+        (self.folder / "extra.conf").write_text(conf.format(spare_port=port + 12) + "\n")
         self.env = {}
         self.control(
-            "up", env={"SLURM_LAB_PORT": str(port), "SLURM_LAB_CONF": str(self._folder / "extra.conf")} | options
+            "up", env={"SLURM_LAB_PORT": str(port), "SLURM_LAB_CONF": str(self.folder / "extra.conf")} | options
         )
         exports = dict(shlex.split(line)[1].split("=", 1) for line in self.control("env").splitlines())
         self.url = exports["SLURMRESTD_URL"]
@@ -52,7 +53,7 @@ class Lab:
 
     def __exit__(self, *_):
         self.control("down")
-        shutil.rmtree(self._folder)
+        shutil.rmtree(self.folder)
         self._claim.close()
 
     def control(self, verb, *arguments, env=None):
@@ -75,6 +76,13 @@ class Lab:
         job = self.submit(options, **more)
         wait_until(lambda: "RUNNING" in self.field(job, "%T"), f"job {job} to start")
         return job
+
+    def schedule(self, on, more=""):
+        """Turns scheduling on, at its quickest, or off."""
+        every = 1 if on else -1
+        with Path(self.env["SLURM_CONF"]).open("a") as conf:
+            print(f"SchedulerParameters=sched_interval={every},bf_interval={every},{EAGER}{more}", file=conf)
+        self.run("scontrol", "reconfigure")
 
     def field(self, job, code):
         return self.run("squeue", "-a", "-h", "-t", "all", "-j", job, "-o", code)
