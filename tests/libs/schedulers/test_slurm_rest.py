@@ -213,3 +213,11 @@ def test_a_server_with_no_version_is_not_asked_for_all_of_them_at_every_poll():
     with Replies({}) as server:
         asked, error = asyncio.run(poll_each(server, [{}] * 3 + [old] * 9))
     assert (asked[0], max(asked[1:]), asked[-1], error) == (9, 2, 1, None)
+
+
+@pytest.mark.parametrize(("older_served", "needs"), [(True, (True, ())), (False, (False, ("exclusive",)))])
+def test_jobs_come_from_the_last_version_that_shows_whether_they_are_exclusive(older_served, needs):
+    replies = captures.newest("pending_reasons")
+    older = edited(replies, JOBS, lambda jobs: [job.update(shared=["none"]) for job in jobs])[JOBS]
+    found = captures.read(replies | ({"/slurm/v0.0.44/jobs": older} if older_served else {})).jobs["26"].needs
+    assert (found.exclusive, found.unread) == needs
