@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import time
 
 import pytest
 
@@ -15,6 +16,7 @@ PriorityType=priority/multifactor
 PriorityWeightQOS=1000
 SchedulerParameters=sched_interval=1,bf_interval=1,batch_sched_delay=0,sched_min_interval=0
 PartitionName=capped Nodes=cpu5 MaxCPUsPerNode=8
+PartitionName=own Nodes=cpu3 ExclusiveUser=YES
 PartitionName=urgent Nodes=cpu6 PriorityTier=9
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
@@ -56,8 +58,8 @@ class Site(Lab):
         wait_until(lambda: self.field(job, "%r") not in ("None", "PartitionDown"), f"a reason for job {job}")
         return job
 
-    def reserve(self, options):
-        self.run("scontrol", "create", "reservation=r", "user=root", "duration=60", *options.split())
+    def reserve(self, options, user="root"):
+        self.run("scontrol", "create", "reservation=r", f"user={user}", "duration=60", *options.split())
 
 
 @pytest.fixture(scope="module")
@@ -252,6 +254,46 @@ def beside_a_reservation(lab):
 
 
 @staged
+def in_its_own_reservation_that_is_full(lab):
+    lab.reserve("starttime=now nodes=cpu3", user="daemon")
+    holder = lab.start("--reservation=r -n 16")
+    return lab.waiting("--reservation=r -n 2"), "full", "0 of 16 CPUs free", f"In use by:\t*{holder} (daemon"
+
+
+@staged
+def in_its_own_reservation_that_is_drained(lab):
+    lab.reserve("starttime=now nodes=cpu3", user="daemon")
+    lab.drain("cpu3")
+    return lab.waiting("--reservation=r"), "nodes_unhealthy", 'drained: cpu3 "bad DIMM"'
+
+
+@staged
+def beside_a_reservation_of_one_core(lab):
+    lab.reserve("starttime=now nodes=cpu1 corecnt=1")
+    lab.start("-w cpu1 -c 15")
+    return lab.waiting("-w cpu1 -c 2"), "full", "and it needs 2"
+
+
+@staged
+def in_a_magnetic_reservation_that_is_full(lab):
+    lab.reserve("starttime=now nodes=cpu[1-2] flags=magnetic", user="daemon")
+    lab.start("-p short -N 2 -n 32")
+    return lab.waiting("-p short"), "full", "0 of 32 CPUs free"
+
+
+@staged
+def too_long_but_willing_to_be_cut(lab):
+    lab.start("-p short -N 2 -n 32")
+    return lab.waiting("-p short --time-min=5 -t 120"), "full", "0 of 32 CPUs free"
+
+
+@staged
+def in_a_queue_that_gives_each_user_whole_nodes(lab):
+    holder = lab.start("-p own", user="games")
+    return lab.waiting("-p own"), "full", f"other users' jobs have asked not to share it: {holder} (games"
+
+
+@staged
 def before_maintenance(lab):
     lab.reserve("starttime=now+3hours nodes=ALL flags=maint")
     job = lab.waiting("-t 10:00:00")
@@ -317,6 +359,26 @@ def test_a_stopped_scheduler_is_critical_though_a_job_of_another_queue_is_blocke
         result = schedwatch("check", "--config", write('[detect.pend_stall]\nafter = "0s"'), env=lab.env)
     assert result.returncode == 2
     assert "It fits now on cpu2, and is not being started." in result.stdout, result.stdout
+
+
+def test_an_old_plan_does_not_hide_a_stopped_scheduler(why):
+    with Site() as lab:
+        first, _ = (lab.start("-N 6 -c 8 -t 600") for _ in range(2))
+        job = lab.planned("-c 4")
+        lab.schedule(on=False)
+        time.sleep(3)
+        lab.run("scancel", first)
+        wait_until(lambda: lab.field(first, "%T") == "CANCELLED", "the job to end")
+        for answer in why(lab, job):
+            assert_says(answer, "[not_started]")
+
+
+def test_each_reason_of_an_array_gets_its_answer(lab, why):
+    lab.start("-p short -N 2 -n 32")
+    array = lab.waiting("-p short -a 1-6")
+    lab.run("scontrol", "hold", f"{array}_[3-4]")
+    # squeue folds the tasks into one row, whatever their reasons.
+    assert [each["diagnosis"]["cause"] for each in why(lab, array, "--json")[1]["jobs"]] == ["full", "chosen"]
 
 
 def test_nodes_that_power_saving_has_switched_off_are_not_blamed(why):

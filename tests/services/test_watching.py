@@ -64,7 +64,9 @@ def test_slow_polls_never_overlap_and_space_out(slurm, webhook, write, launch):
     )
     polls(slurm, 4)
     requests = list(slurm.requests)
-    routes = [request.path.rsplit("/", 1)[1] for request in requests if not request.path.endswith("conf")]
+    routes = [
+        request.path.rsplit("/", 1)[1] for request in requests if request.path in healthy or "reserv" in request.path
+    ]
     assert routes[:15] == ["nodes", "jobs", "partitions", "reservations", "diag"] * 3
     starts = [request.at for request in requests if request.path == JOBS]
     assert all(later - earlier > 1.2 for earlier, later in itertools.pairwise(starts))

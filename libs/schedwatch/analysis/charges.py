@@ -114,7 +114,7 @@ class MostCharge:
             core = node.cpus_per_core or 1
             socket = node.cpus_per_socket or node.capacity.get("cpu") or core
             for queue in node.queues:
-                units[queue].add((core, socket if self._observation.policy.unit == "socket" else core))
+                units[queue].add((core, socket if self._observation.policy.unit in ("socket", "any") else core))
         return units
 
 

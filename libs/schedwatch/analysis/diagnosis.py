@@ -25,7 +25,7 @@ def diagnose(verdicts: Verdicts, job: Job, *, in_full: bool = False) -> Diagnosi
     found = _evidence(verdicts, job, verdict, fit)
     main = found[0]
     if in_full and isinstance(main, facts.Shortage | facts.Pieces):
-        holders = evidence.holders(fit, fit.serving, main.resource, verdicts.job_index.placed)
+        holders = evidence.holders(fit, evidence.in_use(fit), main.resource, verdicts.job_index.placed)
         found += [facts.InUse(holders=holders)] if holders.total else []
     if verdict.cause == "cannot_tell":
         found.append(facts.SchedulerWord(reason=job.reason))
@@ -70,6 +70,8 @@ def _evidence(verdicts: Verdicts, job: Job, verdict: Verdict, fit: Fit) -> list[
         case Obstacle.FULL | Obstacle.FRAGMENTED:
             main = evidence.shortage(fit) if verdict.obstacle is Obstacle.FULL else evidence.pieces(fit)
             return [main, *evidence.withheld(fit, main.resource)]
+        case Obstacle.MAY_DISPLACE:
+            return [facts.Room(nodes=evidence.names(fit, fit.serving), standing="busy")]
         case Obstacle.KEPT:
             return [
                 evidence.kept(fit, verdicts.holds, keeping_out(job, verdicts.holds.ahead_of(job)), passed_over=False)

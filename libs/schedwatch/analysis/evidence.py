@@ -14,6 +14,7 @@ from schedwatch.model import diagnosis as facts
 from schedwatch.model.evidence import Fact, Holders
 from schedwatch.model.hostlist import fold
 from schedwatch.model.observation import Job, Queue
+from schedwatch.model.records import Amount
 
 
 def names(fit: Fit, nodes: Mask) -> str:
@@ -98,11 +99,23 @@ def owned(fit: Fit, owners: Sequence[Job]) -> Fact:
 def holders(fit: Fit, nodes: Mask, resource: str, jobs: Sequence[Job]) -> Holders:
     named = set(fit.candidates.columns.names(nodes))
     there = (job for job in jobs if not named.isdisjoint(job.placement))
-    return Holders.of(resource, ((job, job.request.get(resource, 0)) for job in there))
+    return Holders.of(resource, ((job, _held(job, resource)) for job in there))
+
+
+def _held(job: Job, resource: str) -> Amount:
+    """A job that asked for any kind of GPU has the kind that its nodes have."""
+    general = resource.partition(":")[0]
+    of_a_kind = any(name.startswith(f"{general}:") for name in job.request)
+    return job.request.get(resource if of_a_kind else general, 0)
+
+
+def in_use(fit: Fit) -> Mask:
+    """The suitable nodes that run jobs as usual, also those that some users have to themselves."""
+    return fit.serving | (fit.suitable & fit.candidates.owned & fit.candidates.columns.up)
 
 
 def shortage(fit: Fit) -> facts.Shortage:
-    columns, nodes = fit.candidates.columns, fit.serving
+    columns, nodes = fit.candidates.columns, in_use(fit)
     free = {resource: float(fit.free(resource).sum()) for resource in fit.total}
     resource = min(free, key=lambda name: (free[name] / fit.total[name] if fit.total[name] else inf, name))
     return facts.Shortage(

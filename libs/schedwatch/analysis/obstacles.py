@@ -40,28 +40,31 @@ class Obstacle(Enum):
     # There may be room.
     UNCLEAR_REQUEST = 5, "cannot_tell"
     UNKNOWN_NODES = 6, "cannot_tell"
-    POWERED_OFF = 7, "powered_off"
-    UNHEALTHY = 8, "nodes_unhealthy"
-    OWNED = 9, "full"
-    FRAGMENTED = 10, "fragmented"
-    FULL = 11, "full"
-    RESERVED = 12, "reserved"
-    OWN_RESERVATION = 13, "reserved"
-    MAINTENANCE = 14, "maintenance"
+    # The nodes are busy, but the scheduler, which has not yet given a reason, may put it beside or in place of others.
+    MAY_DISPLACE = 7, "cannot_tell"
+    POWERED_OFF = 8, "powered_off"
+    UNHEALTHY = 9, "nodes_unhealthy"
+    OWNED = 10, "full"
+    FRAGMENTED = 11, "fragmented"
+    FULL = 12, "full"
+    RESERVED = 13, "reserved"
+    OWN_RESERVATION = 14, "reserved"
+    MAINTENANCE = 15, "maintenance"
     # A limit, a hold or the like, which has a cause of its own.
-    RULE = 15, "cannot_tell"
-    NOTHING_TO_JUDGE = 16, "cannot_tell"
-    QUEUE_CLOSED = 17, "queue_closed"
-    NO_NODES = 18, "no_nodes"
-    OVER_QUEUE_LIMIT = 19, "never_fits"
-    TOO_LARGE = 20, "never_fits"
+    RULE = 16, "cannot_tell"
+    NOTHING_TO_JUDGE = 17, "cannot_tell"
+    QUEUE_CLOSED = 18, "queue_closed"
+    NO_NODES = 19, "no_nodes"
+    OVER_QUEUE_LIMIT = 20, "never_fits"
+    TOO_LARGE = 21, "never_fits"
 
     def __init__(self, order: int, cause: Cause) -> None:
         self.order, self.cause = order, cause
 
 
+_CROWDED = (Obstacle.FULL, Obstacle.FRAGMENTED)
 # A scheduler may keep nodes idle for a job that waits for one of these.
-BLOCKED = (Obstacle.FULL, Obstacle.FRAGMENTED, Obstacle.OWNED, Obstacle.RESERVED, Obstacle.UNHEALTHY)
+BLOCKED = (*_CROWDED, Obstacle.MAY_DISPLACE, Obstacle.OWNED, Obstacle.RESERVED, Obstacle.UNHEALTHY)
 
 
 def code_of(job: Job) -> ReasonCode | None:
@@ -74,6 +77,7 @@ def find_obstacle(job: Job, fit: Fit, *, nodes_complete: bool) -> Obstacle:
     has_room = fit.fits("open")
     if candidates.has_nodes and not has_room and not fit.fits("ever"):
         return Obstacle.TOO_LARGE
+    awaits_reservation = job.needs.reservation and not candidates.own_reservation
     over_limit = is_over_limit(job, candidates.queue)
     # An administrator can exempt one job, so the limit is blamed only if the scheduler may mean it, or all else fails.
     surely_over = over_limit and not may_be_exempt(job, candidates.columns.policy)
@@ -85,17 +89,18 @@ def find_obstacle(job: Job, fit: Fit, *, nodes_complete: bool) -> Obstacle:
         return Obstacle.QUEUE_CLOSED
     if code != "bad_resreq" and nodes_complete and not candidates.has_nodes:
         return Obstacle.NO_NODES
-    could_be_nodes = (code == "match_fail" or code not in BELIEVED) and not job.needs.reservation
+    could_be_nodes = (code == "match_fail" or code not in BELIEVED) and not awaits_reservation
     if could_be_nodes and not has_room and fit.fits("healthy") is False:
         return Obstacle.UNHEALTHY
-    if job.needs.reservation and BELIEVED.get(code, "reserved") == "reserved":
+    if (awaits_reservation and code not in BELIEVED) or (job.needs.reservation and code == "reservation"):
         return Obstacle.OWN_RESERVATION
     if code in BELIEVED:
         return Obstacle.RULE
     if not fit.size or not candidates.has_nodes:
         return Obstacle.NOTHING_TO_JUDGE
     if not has_room:
-        return _why_no_room(fit)
+        obstacle = _why_no_room(fit)
+        return Obstacle.MAY_DISPLACE if code is None and obstacle in _CROWDED and _may_displace(fit) else obstacle
     return Obstacle.OVER_QUEUE_LIMIT if surely_over else Obstacle.NONE
 
 
@@ -113,6 +118,10 @@ def _why_no_room(fit: Fit) -> Obstacle:
     if fit.fits("with_owned"):
         return Obstacle.OWNED
     return Obstacle.FRAGMENTED if fit.is_free_in_total() else Obstacle.FULL
+
+
+def _may_displace(fit: Fit) -> bool:
+    return bool(fit.candidates.queue.oversubscribe or fit.candidates.columns.policy.preempts)
 
 
 def _is_closed(job: Job, queue: Queue) -> bool:

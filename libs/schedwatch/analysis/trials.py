@@ -41,6 +41,7 @@ class Trials:
         groups: dict[bytes, tuple[list[Job], list[Amount]]] = defaultdict(lambda: ([], []))
         time_class, owners, last_start = self._fitter.time_class, self._fitter.tenants.owners, self._last_start
         exempt = self._observation.policy.exempt_qos
+        any_magnetic = any(each.magnetic for each in (self._observation.reservations or {}).values())
         for job in jobs:
             needs, reason, request = job.needs, job.reason, job.request
             # All that is read of a job below, but for its size.
@@ -55,6 +56,7 @@ class Trials:
                 time_class(job.time_limit_seconds),
                 job.qos and (exempt is None or job.qos in exempt),
                 (needs.user_exclusive or job.user in owners) and job.user,
+                any_magnetic and self._fitter.magnetic_for(job),
                 (job.eligible_at or job.submitted_at or LATEST) < last_start,
             )
             group, amounts = groups[_encode(kind)]

@@ -24,6 +24,9 @@ from schedwatch.model.times import EARLIEST, LATEST
 
 # A scheduler that has started a job this lately is at work.
 _LATELY = timedelta(minutes=5)
+_OLDEST_PLAN = timedelta(minutes=10)
+# A scheduler gives its times in whole seconds.
+_CLOCK_ERROR = timedelta(seconds=1)
 _CHOSEN_CODES = frozenset(code for code, cause in BELIEVED.items() if cause == "chosen")
 
 
@@ -120,12 +123,23 @@ class Verdicts:
 
     def _unless_planned(self, job: Job, verdict: Verdict) -> Verdict:
         """A plan to start it later is the scheduler's word that it does not fit now. Only proof overrules that."""
-        planned_later = job.planned_at and job.planned_at > self.observation.at
+        planned_later = job.planned_at and job.planned_at > self.observation.at and self._plans_are_current
         return (
             _PLAIN[Obstacle.PLANNED_LATER]
             if planned_later and verdict.cause != "backfill" and not verdict.proven
             else verdict
         )
+
+    @cached_property
+    def _plans_are_current(self) -> bool:
+        """A scheduler that has stopped goes on showing the plans that it made before room came free."""
+        if (age := self.observation.diagnostics.get("backfill_age_seconds")) is None:
+            return True
+        if age > _OLDEST_PLAN.total_seconds():
+            return False
+        planned_at = self.observation.at - timedelta(seconds=age)
+        ended = [job for job in self.job_index.ended_since(planned_at + _CLOCK_ERROR) if job.placement]
+        return not ended or any(self._last_start >= (job.ended_at or LATEST) for job in ended)
 
     def _by_reason(self, job: Job) -> Verdict:
         cause = BELIEVED[code_of(job)]

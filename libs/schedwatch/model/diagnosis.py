@@ -100,7 +100,7 @@ class Room(Fact, frozen=True, kw_only=True, tag="room"):
     """Nodes that have room for it, and how things stand with them."""
 
     nodes: str
-    standing: Literal["fits", "planned_later", "in_doubt", "may_fit", "powered_off", "state_unknown"]
+    standing: Literal["fits", "planned_later", "in_doubt", "may_fit", "busy", "powered_off", "state_unknown"]
 
 
 class Shortage(Fact, frozen=True, kw_only=True, tag="shortage"):

@@ -218,6 +218,11 @@ class Reservation(Record, frozen=True, kw_only=True):
     starts_at: Instant
     ends_at: Instant
     maintenance: bool = False
+    # How many of its nodes' CPUs it has. 0 is all.
+    cpus: Whole = 0
+    # Its jobs may use other nodes too; it takes in jobs that do not ask for it.
+    flexible: bool = False
+    magnetic: bool = False
     # Who may use it, in the scheduler's spelling.
     users: tuple[str, ...] = ()
     accounts: tuple[str, ...] = ()
@@ -226,12 +231,14 @@ class Reservation(Record, frozen=True, kw_only=True):
 class Policy(Record, frozen=True, kw_only=True):
     """How a scheduler gives out its nodes."""
 
-    # The least that a job is given. None: a CPU or a core, but it cannot be read which.
-    unit: Literal["cpu", "core", "socket"] | None = "cpu"
+    # The least that a job is given. Where that cannot be read, it is None for a CPU or a core, and otherwise "any".
+    unit: Literal["cpu", "core", "socket", "any"] | None = "cpu"
     # If not, a job needs only nodes that have as much memory as it asks for, whatever else runs there.
     counts_memory: bool = True
     # It shows on which nodes it plans to start the first jobs in line, and lets others start until then.
     backfills: bool = False
+    # It may end or suspend running jobs to start another.
+    preempts: bool = False
     # It may keep a job to its fewest nodes, though the job would let it spread.
     shuns_spreading: bool = False
     # A job that asks for more memory than this for each CPU is given more CPUs. 0 is no limit, and None is not known.

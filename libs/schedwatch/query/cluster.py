@@ -181,7 +181,7 @@ class Cluster:
         return JobFinder(self.observation)
 
     def find_jobs(self, job_id: str) -> list[list[Job]]:
-        """The records for each answer. Only a heterogeneous job has more than one answer."""
+        """The records for each answer. An array or a heterogeneous job may have several."""
         return find_jobs(self._finder, job_id)
 
     def explain_job(self, records: list[Job]) -> Waiting | NotWaiting:

@@ -1,6 +1,7 @@
 """Finds jobs by their ids, as people type and paste them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Container, Iterable
 from itertools import groupby
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from schedwatch.model.arrays import id_order
 from schedwatch.model.job_finder import JobFinder
 from schedwatch.model.observation import Job
+from schedwatch.model.reasons import EXPECTED_CODES
 from schedwatch.model.typed_names import split_names
 
 # What is printed around an id, and what is left of it. `@@` stands before a cluster until the ids are apart.
@@ -55,9 +57,14 @@ def job_of_step(wanted: str) -> str:
 
 
 def find_jobs(finder: JobFinder, wanted: str) -> list[list[Job]]:
-    """The records for each answer: of an array, those that wait, if any do; of a heterogeneous job, each by itself."""
+    """The records for each answer: of an array, those that wait for one reason; of a heterogeneous job, each part."""
     wanted = wanted.partition(" (+")[0]
     records = finder.find(wanted) or finder.find(job_of_step(wanted))
     if records and records[0].array:
-        return [[job for job in records if job.state == "pending"] or records]
+        by_reason = defaultdict(list)
+        for job in records:
+            if job.state == "pending":
+                by_reason[job.reason and job.reason.code].append(job)
+        # The first answer stands for them all where there is room for only one.
+        return [by_reason[code] for code in sorted(by_reason, key=EXPECTED_CODES.__contains__)] or [records]
     return [[job] for job in sorted(records, key=lambda job: id_order(job.id))]

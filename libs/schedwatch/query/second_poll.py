@@ -9,12 +9,15 @@ from schedwatch.query.job_ids import TypedId
 
 # Mistyped ids must not poll a whole fleet.
 MOST_POLLED = 3
+_BY_FIGURES = ("limit_user", "limit_global", "license")
 
 
 def lacks_details(job: Job, observation: Observation) -> bool:
-    """Whether a poll about this job would read more of it."""
+    """Whether a poll about this job would read more of it, or newer figures than a watcher keeps."""
     if job.state != "pending":
         return False
+    if job.reason and job.reason.code in _BY_FIGURES and (observation.limits or observation.licenses):
+        return True
     factors, behind_others = observation.priority_factors, job.reason is not None and job.reason.code == "priority"
     return bool(job.needs.unread or (behind_others and factors and factors.keys().isdisjoint((job.id, job.array))))
 

@@ -45,7 +45,9 @@ def describe_visibility(seen: Visibility) -> str:
 
 
 def _diagnostic(name: str, value: Amount) -> str:
-    label = name.removesuffix("_microseconds").replace("_", " ")
+    label = name.removesuffix("_microseconds").removesuffix("_seconds").replace("_", " ")
+    if name.endswith("_seconds"):
+        return f"{label} {words.duration(value)}"
     if name.endswith("_microseconds"):
         return f"{label} {words.number(value / 1000)} ms"
     return f"{label} {words.number(value)}"

@@ -129,7 +129,7 @@ def test_the_factor_with_the_widest_gap_is_named():
         ({"age": 5}, {SET_BY_HAND: 99}, (SET_BY_HAND, 0, 99)),
         ({SET_BY_HAND: 2}, {"age": 6}, ("", None, None)),
         ({"age": 5}, {"age": 5}, ("", None, None)),
-        ({}, {"age": 6}, ("", None, None)),
+        ({}, {"age": 6}, ("age", 0, 6)),
         ({"nice": -5}, {}, ("", None, None)),
     ],
 )

@@ -35,6 +35,7 @@ async def test_each_factor_is_read_for_the_record_that_has_that_number():
         "14": {"resources": 62},
         "15": {SET_BY_HAND: 2},
         "13_3": {"nice": 7},
+        "17": {},
         "19+1": {"age": 5},
     }
 

@@ -18,7 +18,8 @@ from playwright.sync_api import expect
 from schedwatch.model.settings import Duration
 from schedwatch.query.query import Query
 from schedwatch.runtime.connections import scratch_store
-from schedwatch.schedulers import slow_facts, text
+from schedwatch.schedulers import slow_facts
+from schedwatch.schedulers.slurm import text
 from schedwatch.schedulers.slurm.settings import SlurmSettings
 from schedwatch.schedulers.source import observe
 from schedwatch.state import keys

@@ -11,6 +11,7 @@ _ROOM = {
     "planned_later": "It seems to fit now on {}, but the scheduler has planned a later start for it.",
     "in_doubt": "Cannot tell: there is room on {}.",
     "may_fit": "Cannot tell: it may just fit on {}.",
+    "busy": "Cannot tell: there is no room on {}, but the scheduler may preempt jobs there, or run it beside them.",
     "powered_off": "It would fit on {}, switched off by power saving. They will be started for it.",
     "state_unknown": "Cannot tell: it would fit on {}, whose state is unknown.",
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,16 @@ RoomName = Literal[
 ]
 
 
+class Reservations(NamedTuple):
+    """Those that would begin before a job ended."""
+
+    in_the_way: Sequence[Reservation]
+    # These mark their nodes as reserved, and may leave room for it all the same.
+    passable: Sequence[Reservation]
+    # Set if its nodes are the only ones that the job may use, and it may use them now.
+    own: Reservation | None
+
+
 class Candidates:
     """It depends on everything in a job's `needs` that picks nodes, and on nothing in its size."""
 
@@ -40,18 +50,12 @@ class Candidates:
         job: Job,
         queue: Queue,
         features: Sequence[Sequence[str]],
-        reservations: Sequence[Reservation],
+        reservations: Reservations,
         *,
         strict: bool,
     ) -> None:
-        """`reservations` are those that would begin before the job ended."""
-        needs, self.columns, self.queue, self.reservations, self._strict = (
-            job.needs,
-            columns,
-            queue,
-            reservations,
-            strict,
-        )
+        needs, self.columns, self.queue, self._strict = job.needs, columns, queue, strict
+        self.reservations, passable, self.own_reservation = reservations
         self.in_queue = columns.of_queue(queue.name)
         self.required, self.required_count = columns.named(needs.required_nodes), count(needs.required_nodes)
         self.excluded = self.in_queue & columns.named(needs.excluded_nodes)
@@ -60,6 +64,8 @@ class Candidates:
             self.nodes &= columns.where(lambda node: any(set(option) <= set(node.features) for option in features))
         if needs.allowed_nodes:
             self.nodes &= columns.named(needs.allowed_nodes)
+        if self.own_reservation:
+            self.nodes &= columns.named(self.own_reservation.nodes)
         self.cap = None
         if queue.max_cpus_per_node is not None:
             self.cap = CpuCap(queue.max_cpus_per_node, tenants.cpus_used_by(queue.name, at_most=strict))
@@ -68,17 +74,18 @@ class Candidates:
         self._possible = self.nodes & ~too_large
 
         self.maintenance, self.reserved = columns.maintenance.copy(), columns.reserved.copy()
-        for reservation in reservations:
-            (self.maintenance if reservation.maintenance else self.reserved)[columns.positions(reservation.nodes)] = (
-                True
-            )
+        for reservation in filter(None, (*passable, self.own_reservation)):
+            self.reserved[columns.positions(reservation.nodes)] = False
+        for reservation in self.reservations:
+            held = self.maintenance if reservation.maintenance else self.reserved
+            held[columns.positions(reservation.nodes)] = True
         self.maintenance &= self.nodes & ~columns.unhealthy
         self.reserved &= self.nodes & ~columns.unhealthy & ~self.maintenance
         self.unhealthy = self.nodes & columns.unhealthy
         self.owned = self.nodes & tenants.nodes_of(tenants.shutting_out(job))
 
         # Whatever their state, those on which the present jobs leave something for this one.
-        self._has_room = self._possible & tenants.acceptable_to(job)
+        self._has_room = self._possible & (tenants.acceptable_to(job) | self.owned)
         if needs.exclusive:
             self._has_room &= columns.idle
         if needs.all_memory:

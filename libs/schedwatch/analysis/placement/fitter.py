@@ -6,7 +6,7 @@ from math import inf
 
 from msgspec.structs import replace
 
-from schedwatch.analysis.placement.candidates import Candidates
+from schedwatch.analysis.placement.candidates import Candidates, Reservations
 from schedwatch.analysis.placement.columns import NodeColumns
 from schedwatch.analysis.placement.fit import Fit, Settled
 from schedwatch.analysis.placement.tenants import Tenants
@@ -50,7 +50,21 @@ class Fitter:
         self._starts = [
             (each.starts_at - observation.at).total_seconds() - _MARGIN_SECONDS for each in self._reservations
         ]
-        steps = sorted({*self._starts, *(queue.max_seconds or 0 for queue in observation.queues.values())})
+        self._magnetic = [each for each in self._reservations if each.magnetic]
+        cpus = self.columns.capacity("cpu")
+        self._partial = {
+            each.name for each in self._reservations if 0 < each.cpus < cpus[self.columns.positions(each.nodes)].sum()
+        }
+        # For how long a job can still run in each of those that have begun, and that keep their jobs to whole nodes.
+        self._time_left = {
+            each.name: (each.ends_at - observation.at).total_seconds() - _MARGIN_SECONDS
+            for each in self._reservations
+            if each.starts_at <= observation.at
+            and each.nodes
+            and not (each.name in self._partial or each.flexible or each.maintenance)
+        }
+        limits = (queue.max_seconds or 0 for queue in observation.queues.values())
+        steps = sorted({*self._starts, *self._time_left.values(), *limits})
         # Time limits vary widely, and matter only against a reservation or a queue's limit.
         self.time_class = cache(lambda seconds: bisect_left(steps, inf if seconds is None else seconds))
         self._candidates: dict[object, Candidates] = {}
@@ -64,6 +78,14 @@ class Fitter:
             for queue in queues
             for features in ([(option,) for option in options] if job.needs.same_features else [options])
         ]
+
+    def magnetic_for(self, job: Job) -> tuple[str, ...]:
+        """The reservations that may take it in unasked. A list with a minus, or none, may let in anyone."""
+        return tuple(
+            each.name
+            for each in self._magnetic
+            if not each.users or job.user in each.users or each.users[0].startswith("-") or each.accounts
+        )
 
     def _reading(self, job: Job, queue: Queue, features: tuple[tuple[str, ...], ...], *, strict: bool) -> Reading:
         needs, offered, complete = job.needs, self.columns.offered, self._observation.nodes_complete
@@ -84,15 +106,20 @@ class Fitter:
         ):
             needs = replace(needs, allowed_nodes=needs.required_nodes)
         in_the_way = bisect_left(self._starts, run_seconds(job))
+        inside = run_seconds(job) <= self._time_left.get(needs.reservation, -1)
+        magnetic = () if strict else self.magnetic_for(job)
         key = (
-            *(queue.name, features, in_the_way, strict, self._sharing_user(job), "cpu" in judged),
+            *(queue.name, features, in_the_way, inside, magnetic, strict, self._sharing_user(job), "cpu" in judged),
             *(needs.required_nodes, needs.allowed_nodes, needs.excluded_nodes, needs.reservation),
             *(needs.exclusive, needs.user_exclusive, needs.exclusive_label, needs.all_memory),
         )
         if key not in self._candidates:
             if len(self._candidates) == _MOST_KEPT:
                 del self._candidates[next(iter(self._candidates))]
-            reservations = [each for each in self._reservations[:in_the_way] if each.name != needs.reservation]
+            others = [each for each in self._reservations[:in_the_way] if each.name != needs.reservation]
+            passable = [] if strict else [each for each in others if each.name in (*self._partial, *magnetic)]
+            own = (self._observation.reservations or {})[needs.reservation] if inside else None
+            reservations = Reservations([each for each in others if each not in passable], passable, own)
             read = replace(job, needs=needs)
             self._candidates[key] = Candidates(
                 self.columns, self.tenants, read, queue, features, reservations, strict=strict

@@ -73,6 +73,6 @@ class Room:
     def cpu_unit(self) -> Column:
         """A job is given CPUs in multiples of this. A scheduler that counts single CPUs may still keep to cores."""
         unit = self._columns.policy.unit
-        if unit == "socket":
+        if unit == "socket" or (unit == "any" and self._strict):
             return self._columns.cpus_per_socket[self.rows]
         return self.cpus_per_core if unit == "core" or self._strict else np.ones(len(self.rows))

@@ -2,6 +2,7 @@ import os
 import re
 import secrets
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from heapq import nsmallest
@@ -156,12 +157,18 @@ class CommandSource:
         if self._rules.asked:
             finder = JobFinder(Observation(cluster="", at=LATEST, jobs={job.id: job for job in unclear}))
             unclear = [job for wanted in self._rules.asked for job in finder.find(wanted)]
+        names = {job.name for job in jobs}
         if len(unclear) > _MOST_SHOWN_ONE_BY_ONE and len(jobs) <= _MOST_JOBS_SHOWN_AT_ONCE:
-            return parse_shown(await self._commands.output("scontrol", "-a", "-o", "show", "job"))
+            return parse_shown(await self._commands.output("scontrol", "-a", "-o", "show", "job"), names)
         listed = set(map(_number, jobs))
         shown = {number: each for number, each in self._details.shown.items() if number in listed}
         for job in nsmallest(_MOST_SHOWN_ONE_BY_ONE, unclear, key=lambda job: job.waiting_since or LATEST):
-            shown |= parse_shown(await self._commands.output("scontrol", "-a", "-o", "show", "job", _number(job)))
+            # It may have gone since it was listed.
+            with suppress(PollError):
+                found = parse_shown(
+                    await self._commands.output("scontrol", "-a", "-o", "show", "job", _number(job)), names
+                )
+                shown |= {number: each for number, each in found.items() if number == _number(job)}
         return shown
 
     async def _list_excluded(self) -> dict[str, str]:

@@ -10,7 +10,7 @@ from schedwatch.schedulers.slurm.tres import MEBIBYTE
 # Those to take from slurmrestd, which shows MaxMemPerCPU as unset whatever it is.
 KEYS = (
     *("ClusterName", "PrivateData", "SelectTypeParameters", "SchedulerType", "AccountingStorageEnforce"),
-    *("TopologyPlugin", "MCSParameters"),
+    *("TopologyPlugin", "MCSParameters", "PreemptType"),
 )
 
 
@@ -44,6 +44,7 @@ def build_configuration(settings: Mapping[str, str], controllers: frozenset[str]
         # 26.05 does, where it picks the least loaded nodes.
         shuns_spreading=has("SelectTypeParameters", "LLN"),
         backfills=not has("SchedulerType", "builtin"),
+        preempts=has("PreemptType", "qos|partition_prio"),
     )
     unseen = {
         "topology": has("TopologyPlugin", "tree|block|torus|ring"),

@@ -5,7 +5,8 @@ for excluded nodes.
 """
 
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from schedwatch.model.observation import MemoryUnit, Unread
@@ -60,11 +61,19 @@ class Details(NamedTuple):
 NO_DETAILS = Details({}, None)
 
 
-def parse_shown(text: str) -> dict[str, Shown]:
-    """The output of `scontrol -o show job`."""
+def parse_shown(text: str, names: Iterable[str]) -> dict[str, Shown]:
+    """The output of `scontrol -o show job`, in which what users have typed can look like fields, or like a job.
+
+    Only a job's name comes before the fields that are read here, so the `names` of the jobs are taken out first.
+    """
+    for name in sorted({name for name in names if "=" in name or "\n" in name}, key=len, reverse=True):
+        text = text.replace(f" JobName={name} UserId=", " UserId=")
+    found = _SHOWN_JOB.findall(text)
+    times = Counter(number for number, *_ in found)
     return {
         array or number: Shown(not nodes.isdigit(), "cpu" if unit == "CPU" else "node")
-        for number, array, nodes, unit in _SHOWN_JOB.findall(text)
+        for number, array, nodes, unit in found
+        if times[number] == 1
     }
 
 

@@ -278,19 +278,30 @@ def build_node(
 
 
 def build_reservation(
-    name: str, nodes: str, start: int | None, end: int | None, flags: Collection[str], users: str, accounts: str
+    name: str,
+    nodes: str,
+    start: int | None,
+    end: int | None,
+    flags: Collection[str],
+    users: str,
+    accounts: str,
+    tres: str,
 ) -> Reservation:
     if not start or not end:
         raise ValueError(f"reservation {name} has no start or end time")
     # One that lasts "for ever" still holds its nodes.
     starts_at, ends_at = (instant(at) or (LATEST if at > EARLIEST.timestamp() else EARLIEST) for at in (start, end))
     validate(nodes)
+    cpus = re.search(r"\bcpu=(\d+)", tres)
     return Reservation(
         name=name,
         nodes=nodes,
         starts_at=starts_at,
         ends_at=ends_at,
         maintenance="MAINT" in flags,
+        cpus=checked(int(cpus[1]), "its CPUs") if cpus else 0,
+        flexible="FLEX" in flags or "ANY_NODES" in flags,
+        magnetic="MAGNETIC" in flags,
         users=names(users),
         accounts=names(accounts),
     )
@@ -338,6 +349,9 @@ def build_observation(
             by_queue.setdefault(name, Queue(name=name, state="unknown", oversubscribe=None))
     figures = dict(diagnostics.found or {})
     counted = int(figures.pop("jobs_pending", 0) + figures.pop("jobs_running", 0))
+    now, last_backfill = figures.pop("now", 0), figures.pop("last_backfill", 0)
+    if now and last_backfill:
+        figures["backfill_age_seconds"] = max(0, now - last_backfill)
     # Slurm counts only twice a minute. Jobs that have ended since are still listed.
     unlisted = counted > 2 * len(jobs) and counted > 2 * sum([job.tasks for job in jobs])
     whole = {"partitions": queues.whole, "reservations": reservations.whole, "scheduler diagnostics": diagnostics.whole}

@@ -184,16 +184,19 @@ class WireReservation(Wire, kw_only=True):
     flags: list[str] = []
     users: str | None = None
     accounts: str | None = None
+    tres: str | None = None
 
 
 def _reservation(wire: WireReservation) -> Reservation:
     start, end = value_of(wire.start_time), value_of(wire.end_time)
     return records.build_reservation(
-        wire.name, wire.node_list or "", start, end, wire.flags, wire.users or "", wire.accounts or ""
+        wire.name, wire.node_list or "", start, end, wire.flags, wire.users or "", wire.accounts or "", wire.tres or ""
     )
 
 
 class Statistics(Wire):
+    now: Number = msgspec.field(name="req_time", default=None)
+    last_backfill: Number = msgspec.field(name="bf_when_last_cycle", default=None)
     jobs_pending: int | None = None
     jobs_running: int | None = None
     server_threads: int | None = msgspec.field(name="server_thread_count", default=None)
@@ -270,7 +273,7 @@ def job_readers(shows_exclusive: bool) -> Iterator[Callable[[Body, Refusals], li
 
 def read_diagnostics(body: Body, refusals: Refusals) -> dict[str, Amount]:
     figures = msgspec.structs.asdict(_content(body, "statistics", Statistics))
-    return {name: checked(value, name) for name, value in figures.items() if value is not None}
+    return {name: checked(value, name) for name, each in figures.items() if (value := value_of(each)) is not None}
 
 
 def read_configuration(body: Body, refusals: Refusals) -> Configuration:

@@ -3,15 +3,17 @@
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
 from functools import partial
+from itertools import chain
+from math import inf
 from typing import Protocol
 
 from msgspec.structs import replace
 
 from schedwatch.model.limits import License
-from schedwatch.model.observation import Job, Observation, Policy
+from schedwatch.model.observation import Job, Observation, Policy, Queue
 from schedwatch.model.reasons import Reason
 from schedwatch.schedulers.slow_facts import SlowFact, SpareTime
 from schedwatch.schedulers.slurm.configuration import Configuration
@@ -74,10 +76,10 @@ class Rules:
         configuration, table = self._configuration.value, self._limits.value if accounted else None
         enforced = configuration.enforced if configuration else None
         limits = table.covering(waiting, observation.queues, enforced) if table else None
-        corrected = (
-            _over_quota_alone(observation.jobs.values())
-            if limits is None
-            else at_own_limit(observation.jobs.values(), limits)
+        jobs = observation.jobs.values()
+        corrected = chain(
+            _over_quota_alone(jobs) if limits is None else at_own_limit(jobs, limits),
+            _short_enough(waiting, observation.queues),
         )
         unseen = configuration.unseen_rules if configuration else ("topology",)
         observation = replace(
@@ -105,7 +107,7 @@ def _apparent_policy(observation: Observation) -> Policy:
     by_socket = all(node.allocated.get("cpu", 0) % (node.cpus_per_socket or 1) == 0 for node in busy)
     shared = (job for job in observation.jobs.values() if job.state == "running" and not job.needs.exclusive)
     return Policy(
-        unit="socket" if by_socket and busy and any(shared) else None,
+        unit="any" if by_socket and busy and any(shared) else None,
         counts_memory=not busy or any("memory" in node.allocated for node in busy),
         backfills=True,
         max_memory_per_cpu=None,
@@ -127,3 +129,13 @@ def _over_quota_alone(jobs: Collection[Job]) -> Iterable[Job]:
         counted = job.request.keys() - {"cpu", "memory"} if "GRES" in raw else {"cpu"}
         if counted and counted.isdisjoint(held[job.user]):
             yield replace(job, reason=Reason("bad_resreq", raw, inferred=True))
+
+
+def _short_enough(waiting: Iterable[Job], queues: Mapping[str, Queue]) -> Iterable[Job]:
+    """Slurm calls a job too long for its partition even if --time-min lets it cut the job down, as it then does."""
+    for job in waiting:
+        if job.needs.min_seconds and job.reason and job.reason.raw in ("PartitionTimeLimit", "PartitionConfig"):
+            most = [queues[name].max_seconds for name in job.queues if name in queues]
+            if any(job.needs.min_seconds <= seconds < (job.time_limit_seconds or inf) for seconds in most if seconds):
+                detail = "its time limit can be cut to fit"
+                yield replace(job, reason=Reason("no_resource", job.reason.raw, inferred=True, detail=detail))

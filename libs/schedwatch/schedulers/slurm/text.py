@@ -62,6 +62,8 @@ _RESTRICTIONS = (
 )
 _UNRESTRICTED = frozenset({"", "ALL", "NO", "UNLIMITED", "(null)"})
 _DIAGNOSTICS = {
+    "now": r"^sdiag output at .*\((\d+)\)",
+    "last_backfill": r"^\tLast cycle when: .*\((\d+)\)",
     "jobs_pending": r"^Jobs pending: +(\d+)",
     "jobs_running": r"^Jobs running: +(\d+)",
     "server_threads": r"^Server thread count: +(\d+)",
@@ -293,7 +295,8 @@ def _reservation(found: dict[str, str]) -> Reservation:
     start, end = (_epoch(found.get(field, ""), field) for field in ("StartTime", "EndTime"))
     nodes, flags = _given(found.get("Nodes", "")), found.get("Flags", "").split(",")
     users, accounts = found.get("Users", ""), found.get("Accounts", "")
-    return records.build_reservation(found["ReservationName"], nodes, start, end, flags, users, accounts)
+    name, tres = found["ReservationName"], found.get("TRES", "")
+    return records.build_reservation(name, nodes, start, end, flags, users, accounts, tres)
 
 
 def parse_partitions(text: str, refusals: Refusals) -> list[Queue]:
