@@ -16,8 +16,8 @@ test-lab *args:
 check:
     scripts/lint
 
-# The small faults in alerting that its tests miss
-mutation *module:
+# The small faults that the tests of a package (alerting or analysis) miss, or of one of its modules
+mutation package *module:
     scripts/mutation "$@"
 
 # The services on a local NATS and Redis, with no Docker

@@ -10,7 +10,7 @@ from schedwatch.analysis.analysis import Analysis
 from schedwatch.analysis.explain.diagnosis import describe_cause
 from schedwatch.analysis.snapshot import build_snapshot
 from schedwatch.config.loading import parse_config
-from schedwatch.model.observation import Job, Needs, Node, Observation, Queue, Reservation
+from schedwatch.model.observation import Job, Needs, Node, Observation, Policy, Queue, Reservation
 from schedwatch.model.reasons import Reason
 from schedwatch.model.words import Clock
 from schedwatch.replay.pipeline import Pipeline
@@ -41,6 +41,21 @@ class World:
         self._ids = 0
         for index in range(1, nodes + 1):
             self.add_node(f"n{index}", cpu=cpu)
+
+    @classmethod
+    def of(cls, *nodes, queue=(), policy=(), **extras):
+        """n1, n2 and so on, each from its capacity, its other fields, and what a job of bob's has `used` there."""
+        world = cls(0)
+        world.queues["batch"] = Queue(name="batch", **dict(queue))
+        world.extras = {"policy": Policy(**dict(policy)), **extras}
+        for index, node in enumerate(nodes, 1):
+            fields, capacity = _split(node, Node)
+            name, used = f"n{index}", capacity.pop("used", None)
+            world.add_node(name, fields.get("queues", ("batch",)), **capacity)
+            world.set(name, **fields)
+            if used:
+                world.start(name, used, id=f"r{index}", user="bob")
+        return world
 
     def add_node(self, name, queues=("batch",), state="up", **capacity):
         self.nodes[name] = Node(name=name, state=state, queues=queues, capacity=capacity)
@@ -77,6 +92,25 @@ class World:
             needs=Needs(**needs or {}),
             **fields,
         )
+
+    def ask(self, reason="priority", waited=0, **asked):
+        """Submits a job from its resources, its needs and its other fields, all together."""
+        needs, rest = _split(asked, Needs)
+        fields, request = _split(rest, Job)
+        return self.jobs[self.submit(request, reason, waited, needs, **fields)]
+
+    def why(self, **asked):
+        """The diagnosis of such a job, which must agree with the verdict that it gets among all that wait."""
+        job = self.ask(**asked)
+        found, analysis = self.analysis().diagnose(job), self.analysis()
+        verdict = analysis.causes(analysis.job_index.pending)[job.id]
+        assert (verdict.cause, verdict.proven) == (found.cause, found.proven)
+        del self.jobs[job.id]
+        return found
+
+    def tell(self, **asked):
+        found = self.why(**asked)
+        return found.cause, describe_cause(found, Clock(minute(self.now)))
 
     def start(self, node, request=None, **fields):
         request = request or {"cpu": 4}
@@ -126,6 +160,12 @@ class World:
 
     def decision(self, scenario):
         return next(decision for decision in self.decisions if decision.scenario == scenario)
+
+
+def _split(values, record):
+    """Those that are fields of the record, and the others."""
+    own = {name: value for name, value in values.items() if name in record.__struct_fields__}
+    return own, {name: value for name, value in values.items() if name not in own}
 
 
 def brief(notices):

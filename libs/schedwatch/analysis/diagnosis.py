@@ -3,6 +3,7 @@
 from schedwatch.analysis import evidence
 from schedwatch.analysis.holds import keeping_out
 from schedwatch.analysis.obstacles import Obstacle, code_of
+from schedwatch.analysis.placement.columns import Mask
 from schedwatch.analysis.placement.fit import Fit
 from schedwatch.analysis.requeues import requeue_of
 from schedwatch.analysis.verdicts import Verdict, Verdicts
@@ -42,6 +43,10 @@ def diagnose(verdicts: Verdicts, job: Job, *, in_full: bool = False) -> Diagnosi
 
 def _evidence(verdicts: Verdicts, job: Job, verdict: Verdict, fit: Fit) -> list[Fact]:
     candidates, columns = fit.candidates, verdicts.fitter.columns
+
+    def able(nodes: Mask) -> str:
+        return evidence.names(fit, fit.able(nodes))
+
     match verdict.obstacle:
         case Obstacle.RULE:
             return [_by_rule(verdicts, job, verdict)]
@@ -73,36 +78,21 @@ def _evidence(verdicts: Verdicts, job: Job, verdict: Verdict, fit: Fit) -> list[
         case Obstacle.MAY_DISPLACE:
             return [facts.Room(nodes=evidence.names(fit, fit.serving), standing="busy")]
         case Obstacle.KEPT:
-            return [
-                evidence.kept(fit, verdicts.holds, keeping_out(job, verdicts.holds.ahead_of(job)), passed_over=False)
-            ]
+            ahead = keeping_out(job, verdicts.holds.ahead_of(job))
+            return [evidence.kept(fit, verdicts.holds, ahead, passed_over=False)]
         case Obstacle.PASSED_OVER:
             return [evidence.kept(fit, verdicts.holds, verdicts.holds.ahead_of(job), passed_over=True)]
         case Obstacle.POWERED_OFF:
-            return [
-                facts.Room(
-                    nodes=evidence.names(fit, fit.able(candidates.nodes & columns.asleep)), standing="powered_off"
-                )
-            ]
+            return [facts.Room(nodes=able(candidates.nodes & columns.asleep), standing="powered_off")]
         case Obstacle.UNKNOWN_NODES:
-            return [
-                facts.Room(
-                    nodes=evidence.names(fit, fit.able(candidates.nodes & columns.unknown)), standing="state_unknown"
-                )
-            ]
+            return [facts.Room(nodes=able(candidates.nodes & columns.unknown), standing="state_unknown")]
         case Obstacle.UNCLEAR_REQUEST:
-            return [facts.Room(nodes=evidence.names(fit, fit.able(candidates.open)), standing="may_fit")]
-    left = (
-        candidates.open
-        & ~verdicts.holds.for_others
-        & ~verdicts.holds.nodes_of(keeping_out(job, verdicts.holds.ahead_of(job)))
-    )
-    nodes = evidence.names(fit, fit.able(left))
-    if verdict.obstacle is Obstacle.NONE:
-        return [facts.Room(nodes=nodes, standing="fits")]
-    return [
-        facts.Room(nodes=nodes, standing="in_doubt" if verdict.obstacle is Obstacle.UNREAD_RULE else "planned_later")
-    ]
+            return [facts.Room(nodes=able(candidates.open), standing="may_fit")]
+    holds = verdicts.holds
+    nodes = able(candidates.open & ~holds.for_others & ~holds.nodes_of(keeping_out(job, holds.ahead_of(job))))
+    if verdict.obstacle is Obstacle.UNREAD_RULE:
+        return [facts.Room(nodes=nodes, standing="in_doubt")]
+    return [facts.Room(nodes=nodes, standing="fits" if verdict.obstacle is Obstacle.NONE else "planned_later")]
 
 
 def _by_rule(verdicts: Verdicts, job: Job, verdict: Verdict) -> Fact:

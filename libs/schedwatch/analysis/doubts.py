@@ -26,24 +26,21 @@ class Doubts:
 
     def of_batch(self, job: Job, fit: Fit) -> list[str]:
         """What could keep it from the room. The jobs of a batch have these in common."""
-        needs = job.needs
-        unreported = sorted(name for name, amount in job.request.items() if amount and name not in fit.size)
-        return [
-            *(
-                []
-                if code_of(job) in _EXPLAINED_CODES or _is_outdated(job, fit)
-                else ["what the scheduler's reason refers to"]
-            ),
-            *([needs.unmodelled] if needs.unmodelled else []),
-            *(
-                f"{name}, which no node reports"
-                for name in unreported
-                if name != "memory" or "memory" not in needs.unread
-            ),
-            *(["the nodes that it excludes"] if "excluded_nodes" in needs.unread else []),
-            *(["whether its QOS lifts its queue's limits"] if is_over_limit(job, fit.candidates.queue) else []),
-            *([] if self._sees_all else ["jobs that cannot be seen"]),
-        ]
+        needs, doubts = job.needs, []
+        if code_of(job) not in _EXPLAINED_CODES and not _is_outdated(job, fit):
+            doubts.append("what the scheduler's reason refers to")
+        if needs.unmodelled:
+            doubts.append(needs.unmodelled)
+        for name, amount in sorted(job.request.items()):
+            if amount and name not in fit.size and not (name == "memory" and "memory" in needs.unread):
+                doubts.append(f"{name}, which no node reports")
+        if "excluded_nodes" in needs.unread:
+            doubts.append("the nodes that it excludes")
+        if is_over_limit(job, fit.candidates.queue):
+            doubts.append("whether its QOS lifts its queue's limits")
+        if not self._sees_all:
+            doubts.append("jobs that cannot be seen")
+        return doubts
 
     def differ_by_job(self, job: Job, fit: Fit) -> bool:
         """Whether limits, licences or `of_job` can matter to any job of its batch."""

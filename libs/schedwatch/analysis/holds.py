@@ -135,9 +135,9 @@ class Holds:
         batch = batch.with_row(_OVERLAPPED, [bisect_left(self._ends, run_seconds(job))])
         return next(batch.judged(partial(self._left, trial.with_room, len(self.all), job.id)))[0]
 
-    def _left(self, readings: Sequence[Reading], ahead: int, but: str, size: Resources) -> Left:
+    def _left(self, readings: Sequence[Reading], ahead: int, ignored_job: str, size: Resources) -> Left:
         def fits(fit: Fit, overlapped: int, *, idle: bool = False) -> bool:
-            return fit.fits_in(self._room(fit.candidates, ahead, overlapped, but, idle))
+            return fit.fits_in(self._room(fit.candidates, ahead, overlapped, ignored_job, idle))
 
         found = []
         for fit in (reading.fit(size) for reading in readings):
@@ -146,15 +146,15 @@ class Holds:
             found.append(Left(fit, enough, unwanted, unwanted and fits(fit, len(self._ends), idle=True)))
         return max(found, key=lambda left: left.answers)
 
-    def _find_held(self, ahead: int, overlapped: int, but: str) -> Mask:
+    def _find_held(self, ahead: int, overlapped: int, ignored_job: str) -> Mask:
         """By the first holds, as far as they begin within the first of `_ends`."""
         last = self._ends[overlapped - 1] if overlapped else -np.inf
         return self.for_others | self.nodes_of(
-            [each for each in self.all[:ahead] if each.free_for <= last and each.job.id != but]
+            [each for each in self.all[:ahead] if each.free_for <= last and each.job.id != ignored_job]
         )
 
-    def _find_room(self, candidates: Candidates, ahead: int, overlapped: int, but: str, idle: bool) -> Room:
-        nodes = candidates.open & ~self._held(ahead, overlapped, but)
+    def _find_room(self, candidates: Candidates, ahead: int, overlapped: int, ignored_job: str, idle: bool) -> Room:
+        nodes = candidates.open & ~self._held(ahead, overlapped, ignored_job)
         return candidates.room_on(nodes & self._columns.idle if idle else nodes)
 
 

@@ -107,8 +107,7 @@ def _sizes(job: Job) -> Iterator[Change]:
     plain = "cpu" not in needs.per_node and not needs.cpus_per_gpu and (needs.ranks or needs.nodes == 1)
 
     def resized(
-        kind: str,
-        amount: int,
+        suggestion: Suggestion,
         *,
         nodes: int = needs.nodes,
         ranks: int = ranks,
@@ -118,21 +117,24 @@ def _sizes(job: Job) -> Iterator[Change]:
         most = ranks if needs.max_nodes == needs.ranks else needs.max_nodes
         layout = replace(needs, nodes=nodes, max_nodes=most, ranks=needs.ranks and ranks, ranks_per_node=on_each)
         changed = _with(job, needs=layout, cpu=ranks * cpus)
-        return changed, Suggestion(kind, amount, cpus=ceil(ranks * cpus))  # type: ignore[arg-type]
+        return changed, replace(suggestion, cpus=ceil(ranks * cpus))
 
     if plain:
-        yield range(1, ceil(cpus_per_rank)), lambda cpus: resized("cpus_per_rank", cpus, cpus=cpus)
+        yield range(1, ceil(cpus_per_rank)), lambda cpus: resized(Suggestion("cpus_per_rank", cpus), cpus=cpus)
     if plain and not on_each:
         # With fewer ranks than its range of nodes, the scheduler would change the range too.
         fewest = needs.nodes if needs.max_nodes in (None, ranks) else (needs.max_nodes or 0) + 1
-        yield range(fewest, ranks), lambda count: resized("ranks", count, ranks=count)
+        yield range(fewest, ranks), lambda count: resized(Suggestion("ranks", count), ranks=count)
     if plain and on_each and ranks == on_each * needs.nodes:
         yield (
             range(1, on_each),
-            lambda count: resized("ranks_per_node", count, ranks=count * needs.nodes, on_each=count),
+            lambda count: resized(Suggestion("ranks_per_node", count), ranks=count * needs.nodes, on_each=count),
         )
     if plain and ranks == (on_each or 1) * needs.nodes and not (needs.required_nodes or needs.max_nodes):
-        yield range(1, needs.nodes), lambda count: resized("nodes", count, nodes=count, ranks=count * (on_each or 1))
+        yield (
+            range(1, needs.nodes),
+            lambda count: resized(Suggestion("nodes", count), nodes=count, ranks=count * (on_each or 1)),
+        )
     if plain and "gpu" not in needs.per_rank and not needs.one_socket:
         least = 1 if "gpu" in needs.per_node else needs.nodes
         yield range(least, ceil(needs.per_node.get("gpu", gpus))), lambda count: _with_gpus(job, count)
@@ -151,7 +153,7 @@ def _with(job: Job, *, needs: Needs, **amounts: Amount) -> Job:
     """With its other totals brought into line."""
     request = job.request | amounts
     for amounts_of, count in ((needs.per_node, needs.nodes), (needs.per_rank, needs.ranks)):
-        request |= {name: amount * count for name, amount in amounts_of.items() if name != "cpu"}
+        request |= {name: amount * count for name, amount in amounts_of.items() if name != "cpu" and name in request}
     changed = replace(job, needs=needs, request=request)
     if "memory" in request:
         request["memory"] = job.request["memory"] / _memory_units(job) * _memory_units(changed)

@@ -51,6 +51,8 @@ class Trials:
                 needs,
                 tuple(request),
                 request.get("gpu"),
+                # CPUs that its ranks cannot share equally may be harder to place than more would be.
+                needs.ranks > 1 and (cpus := request.get("cpu", 0)) % needs.ranks and cpus,
                 reason and reason.code,
                 reason and (reason.nodes or reason.maintenance),
                 time_class(job.time_limit_seconds),

@@ -11,7 +11,7 @@ from schedwatch.analysis.holds import Holds, Left
 from schedwatch.analysis.job_index import JobIndex
 from schedwatch.analysis.licenses import Licenses
 from schedwatch.analysis.limits import Quotas
-from schedwatch.analysis.obstacles import BELIEVED, Obstacle, code_of
+from schedwatch.analysis.obstacles import BELIEVED, REFUSED_CODES, Obstacle, code_of
 from schedwatch.analysis.placement.batches import Batch
 from schedwatch.analysis.placement.fit import Fit
 from schedwatch.analysis.placement.fitter import Fitter
@@ -28,6 +28,8 @@ _OLDEST_PLAN = timedelta(minutes=10)
 # A scheduler gives its times in whole seconds.
 _CLOCK_ERROR = timedelta(seconds=1)
 _CHOSEN_CODES = frozenset(code for code, cause in BELIEVED.items() if cause == "chosen")
+# A job that one of its queues refuses may still wait for room in another.
+_NOT_FOR_ROOM = BELIEVED.keys() - set(REFUSED_CODES)
 
 
 class Verdict(NamedTuple):
@@ -89,7 +91,7 @@ class Verdicts:
         rest: Iterable[Job] = ()
         if sum(len(batch.jobs) for _, batch in tried) < len(waiting):
             done = {job.id for _, batch in tried for job in batch.jobs}
-            rest = (job for job in waiting if job.id not in done and code_of(job) not in BELIEVED)
+            rest = (job for job in waiting if job.id not in done and code_of(job) not in _NOT_FOR_ROOM)
         return Holds(
             self.observation, self.fitter.columns, waiting, [*tried, *self._trials.of(rest)], sees_all=self._sees_all
         )

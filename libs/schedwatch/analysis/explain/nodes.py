@@ -100,10 +100,9 @@ def _who_may_use(reservation: Reservation) -> str:
     for noun, listed in (("user", reservation.users), ("account", reservation.accounts)):
         if listed:
             # A list of names with a minus lets in all but those.
-            names, but = [name.removeprefix("-") for name in listed], "every {} but" if listed[0][0] == "-" else ""
-            groups.append(
-                f"{but.format(noun) or words.verb(len(names), noun, f'{noun}s')} {words.clip(words.listing(names))}"
-            )
+            names, all_but = [name.removeprefix("-") for name in listed], listed[0].startswith("-")
+            who = f"every {noun} but" if all_but else words.verb(len(names), noun, f"{noun}s")
+            groups.append(f"{who} {words.clip(words.listing(names))}")
     return f" It is for {' and '.join(groups)}." if groups else ""
 
 

@@ -123,15 +123,13 @@ class Candidates:
             case "with_maintenance" | "with_unhealthy":
                 emptied = self.maintenance if name == "with_maintenance" else self.unhealthy
                 return self.room_on(self.open, emptied) if emptied.any() else None
-        added = (
-            self._has_room
-            & {
-                "with_reserved": self.reserved & columns.up & ~self.owned,
-                "with_owned": self.owned & columns.up & ~self.reserved,
-                "with_asleep": columns.asleep & self.unheld,
-                "with_unknown": (columns.asleep | columns.unknown) & self.unheld,
-            }[name]
-        )
+        withheld = {
+            "with_reserved": self.reserved & columns.up & ~self.owned,
+            "with_owned": self.owned & columns.up & ~self.reserved,
+            "with_asleep": columns.asleep & self.unheld,
+            "with_unknown": (columns.asleep | columns.unknown) & self.unheld,
+        }
+        added = withheld[name] & self._has_room
         return self.room_on(self.open | added) if added.any() else None
 
     def has_short_core(self, job: Job) -> bool:
@@ -147,7 +145,7 @@ class Candidates:
         room, per_cpu = self.room("open"), memory / cpus
         assert room
         ranks = np.floor(np.minimum(room["cpu"], room["memory"] / per_cpu) / each)
-        taken = each * np.minimum(ranks, 1 if needs.ranks_per_node else needs.ranks)
+        taken = each * np.minimum(ranks, 1 if needs.ranks_per_node else needs.ranks or 1)
         return bool(np.any(np.ceil(taken / room.cpus_per_core) * room.cpus_per_core * per_cpu > room["memory"]))
 
     def suitable(self, pools: bytes) -> "Suitable":

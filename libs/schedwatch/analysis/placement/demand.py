@@ -5,6 +5,7 @@ least: what fits by the first surely fits, and what does not fit by the second s
 """
 
 from math import ceil, inf
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,17 @@ from schedwatch.analysis.placement.room import Room
 from schedwatch.analysis.pools import SLACK
 from schedwatch.model.observation import MemoryUnit, Needs, Policy
 from schedwatch.model.records import Amount, Resources
+
+# Not infinity, which cannot be multiplied by no nodes.
+_ANY_NUMBER = 2.0**62
+
+
+class Offers(NamedTuple):
+    """For each row of a room: what a job could use there, for how many ranks, and whether that is enough."""
+
+    have: dict[str, Column]
+    ranks: Column
+    able: Mask
 
 
 class Demand:
@@ -27,8 +39,8 @@ class Demand:
         """`size` is the job's request, with its memory for each of `needs.memory_per` if that is a resource."""
         self._needs, self._strict = needs, strict
         self.least_nodes, self.most_nodes = nodes
-        self.on_each: Resources = {name: amount for name, amount in needs.per_node.items() if name in size}
-        self.per_rank: Resources = {name: amount for name, amount in needs.per_rank.items() if name in size}
+        self.on_each: Resources = {name: amount for name, amount in needs.per_node.items() if amount and name in size}
+        self.per_rank: Resources = {name: amount for name, amount in needs.per_rank.items() if amount and name in size}
         self.pooled = dict(size)
         self.ranks = self.least_ranks = 0
         self._memory_per: dict[str, Amount] = {}
@@ -59,8 +71,11 @@ class Demand:
         needs, cpus = self._needs, self.pooled.pop("cpu", 0)
         self.ranks, self.least_ranks = needs.ranks, needs.ranks_per_node or 1
         if cpus and "cpu" not in self.per_rank:
-            self.per_rank["cpu"] = cpus // needs.ranks or cpus / needs.ranks
-            self.ranks = needs.ranks if needs.ranks_per_node else ceil(cpus / self.per_rank["cpu"])
+            # Whole CPUs stay whole, and those that are left over count as further ranks.
+            whole = cpus // needs.ranks if cpus == int(cpus) else 0
+            self.per_rank["cpu"] = whole or cpus / needs.ranks
+            if whole and not needs.ranks_per_node:
+                self.ranks = ceil(cpus / whole) if self._strict else int(cpus // whole)
         self.pooled = {
             name: amount
             for name, amount in self.pooled.items()
@@ -128,10 +143,9 @@ class Demand:
         pick[order] = np.clip(self.most_nodes - (np.cumsum(count[order]) - count[order]), 0, count[order])
         return pick
 
-    def offers(self, room: Room) -> tuple[dict[str, Column], Column, Mask]:
-        """For each row: what the job could use there, for how many ranks, and whether that is enough to be taken."""
+    def offers(self, room: Room) -> Offers:
         have = {name: room[name] for name in (*self.on_each, *self.per_rank, *self.pooled)}
-        ranks = np.full(len(room.count), self._needs.ranks_per_node or inf, np.float64)
+        ranks = np.full(len(room.count), self._needs.ranks_per_node or _ANY_NUMBER, np.float64)
         if "cpu" in have:
             cpus = self._usable_cpus(room)
             have["cpu"] = cpus if room.allowed_cpus is None else np.minimum(cpus, room.allowed_cpus)
@@ -143,8 +157,8 @@ class Demand:
         }
         for name, amount in self.per_rank.items():
             # Some schedulers add up the CPUs that are left over on each node, though no rank can use them.
-            whole = self._strict or name != "cpu"
-            ranks = np.minimum(ranks, np.floor(have[name] / amount + SLACK) if whole else have[name] / amount)
+            whole, room_for = self._strict or name != "cpu", have[name] / amount + SLACK
+            ranks = np.minimum(ranks, np.floor(room_for) if whole else room_for)
         if self._strict and self._needs.cpus_per_gpu and "gpu" in self.on_each:
             # Its GPUs on a node may bring all the CPUs that it gets there.
             gpus = max(self.on_each["gpu"], self.pooled.get("gpu", 0) // self.least_nodes)
@@ -153,7 +167,7 @@ class Demand:
         for name, amount in self.on_each.items():
             # A scheduler may check a job's least CPUs before it applies the queue's cap.
             able &= (room if name == "cpu" and not self._strict else have)[name] >= amount - SLACK
-        return have, ranks, able
+        return Offers(have, ranks, able)
 
     def _usable_gpus(self, room: Room, name: str, cpus: Column | None) -> Column:
         """GPUs are of use only with their CPUs and memory."""

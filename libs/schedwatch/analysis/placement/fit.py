@@ -95,7 +95,7 @@ class Fit:
     def _suitable_pools(self) -> bytes:
         room = self.candidates.room("ever")
         assert room
-        pools = self.candidates.columns.pool[room.rows[self.demand.offers(room)[2]]]
+        pools = self.candidates.columns.pool[room.rows[self.demand.offers(room).able]]
         self.answers["suitable"] = found = pools.tobytes()
         return found
 
@@ -125,7 +125,7 @@ class Fit:
         if named.any() and self.fits_in(self.candidates.room_on(named)):
             return named
         room = self.candidates.room_on(nodes)
-        return self.candidates.columns.mask(room.rows[self.demand.offers(room)[2]])
+        return self.candidates.columns.mask(room.rows[self.demand.offers(room).able])
 
     def ranks_in(self, room: Room) -> int:
         """How many of its ranks there is room for."""

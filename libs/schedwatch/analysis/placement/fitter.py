@@ -66,7 +66,7 @@ class Fitter:
         limits = (queue.max_seconds or 0 for queue in observation.queues.values())
         steps = sorted({*self._starts, *self._time_left.values(), *limits})
         # Time limits vary widely, and matter only against a reservation or a queue's limit.
-        self.time_class = cache(lambda seconds: bisect_left(steps, inf if seconds is None else seconds))
+        self.time_class = cache(lambda seconds: None if seconds is None else bisect_left(steps, seconds))
         self._candidates: dict[object, Candidates] = {}
 
     def readings(self, job: Job) -> list[tuple[Reading, Reading]]:
@@ -76,7 +76,7 @@ class Fitter:
         return [
             (self._reading(job, queue, features, strict=False), self._reading(job, queue, features, strict=True))
             for queue in queues
-            for features in ([(option,) for option in options] if job.needs.same_features else [options])
+            for features in ([(option,) for option in options] if job.needs.same_features and options else [options])
         ]
 
     def magnetic_for(self, job: Job) -> tuple[str, ...]:

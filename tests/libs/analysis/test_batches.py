@@ -1,0 +1,57 @@
+"""Jobs that look alike are judged together, and must not take each other's verdicts."""
+
+from typing import NamedTuple
+
+import pytest
+from msgspec.structs import replace
+
+from schedwatch.analysis.placement.batches import Batch
+from schedwatch.model.observation import Job
+from tests.support.world import World
+
+
+@pytest.mark.parametrize(
+    ("site", "one", "other", "causes"),
+    [
+        ({"queue": {"max_seconds": 60}}, {}, {"time_limit_seconds": 61}, ["not_started", "never_fits"]),
+        (
+            {"queue": {"max_seconds": 60}},
+            {"time_limit_seconds": 60},
+            {"time_limit_seconds": 61},
+            ["not_started", "never_fits"],
+        ),
+        ({"queue": {"min_nodes": 2}}, {}, {"qos": "high"}, ["never_fits", "cannot_tell"]),
+        (
+            {"queue": {"min_nodes": 2}, "policy": {"exempt_qos": ("high",)}},
+            {"qos": "low"},
+            {"qos": "high"},
+            ["never_fits", "cannot_tell"],
+        ),
+        ({}, {}, {"reason": "license"}, ["not_started", "license"]),
+        ({}, {}, {"cpu": 0}, ["not_started", "cannot_tell"]),
+        ({}, {"user_exclusive": True}, {"user_exclusive": True, "user": "bob"}, ["fragmented", "not_started"]),
+    ],
+)
+def test_jobs_that_differ_in_one_thing(site, one, other, causes):
+    world = World.of({"cpu": 8, "used": {"cpu": 1}}, **site)
+    jobs = [world.ask(**{"cpu": 1, "priority": -place, **asked}) for place, asked in enumerate((one, other))]
+    world.extras["policy"] = replace(world.extras["policy"], backfills=True)
+    found = world.analysis().causes(jobs)
+    assert [found[job.id].cause for job in jobs] == causes
+
+
+class Fits(NamedTuple):
+    answers: bool
+
+
+def test_a_thousand_sizes_are_judged_by_trying_a_few():
+    jobs = [Job(id=str(cpu), state="pending", request={"gpu": 0, "memory": 5, "cpu": cpu}) for cpu in range(1, 1001)]
+    tried = []
+
+    def judge(size):
+        tried.append(size["cpu"])
+        return Fits(size["cpu"] <= 300)
+
+    parts = Batch.of(jobs, [amount for job in jobs for amount in job.request.values()]).judged(judge)
+    assert sorted(int(job.id) for found, part in parts for job in part.jobs if found.answers) == list(range(1, 301))
+    assert len(set(tried)) == len(tried) <= 20
