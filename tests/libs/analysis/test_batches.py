@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from schedwatch.analysis.placement.batches import Batch
-from schedwatch.model.observation import Job
+from schedwatch.model.observation import Job, Needs
 from tests.support.world import World
 
 
@@ -55,3 +55,18 @@ def test_a_thousand_sizes_are_judged_by_trying_a_few():
     parts = Batch.of(jobs, [amount for job in jobs for amount in job.request.values()]).judged(judge)
     assert sorted(int(job.id) for found, part in parts for job in part.jobs if found.answers) == list(range(1, 301))
     assert len(set(tried)) == len(tried) <= 20
+
+
+def test_more_kinds_of_job_than_are_kept_in_memory():
+    world = World.of({"cpu": 1})
+    jobs = [world.ask(cpu=1, excluded_nodes=f"n{index}") for index in range(1, 100)]
+    found = world.analysis().causes(jobs)
+    assert [found[job.id].cause for job in jobs] == ["never_fits"] + ["not_started"] * 98
+
+
+def test_only_its_owner_has_room_on_a_node_that_is_not_shared():
+    world = World.of({"cpu": 8}, policy={"backfills": True})
+    world.start("n1", user="bob", needs=Needs(user_exclusive=True))
+    jobs = [world.ask(cpu=1, user=user) for user in ("ada", "bob", "eve")]
+    found = world.analysis().causes(jobs)
+    assert [found[job.id].cause for job in jobs] == ["full", "not_started", "full"]

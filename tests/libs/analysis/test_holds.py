@@ -104,3 +104,16 @@ def test_a_scheduler_that_is_at_work_has_passed_it_over(started, waited, passed_
     passed = "There is room on n1, but job 5 (eve) is ahead, and the scheduler has not let this one pass it."
     assert world.tell(cpu=1, waited=waited) == (("backfill", passed) if passed_over else FITS)
     assert [world.why(cpu=1, waited=waited, priority=each, id="9").proven for each in (0, 6)] == [False, True]
+
+
+def test_jobs_that_wait_for_different_nodes_each_keep_their_own():
+    world = World.of(*[{"cpu": 8, "used": {"cpu": 4}}] * 2)
+    for name in world.nodes:
+        world.ask(cpu=8, required_nodes=name, priority=5)
+    assert [world.why(cpu=1, allowed_nodes=name).cause for name in world.nodes] == ["backfill"] * 2
+
+
+def test_a_job_that_one_queue_refuses_keeps_nodes_in_another():
+    world = behind_a_large_job({}, {"reason": "match_fail", "queue": "small", "other_queues": ("batch",)})
+    world.add_node("s1", ("small",), cpu=1)
+    assert world.tell(cpu=1) == FOR_IT

@@ -3,11 +3,12 @@
 import pytest
 from msgspec.structs import replace
 
-from schedwatch.analysis.explain.diagnosis import advise, describe_holding
+from schedwatch.analysis.explain.diagnosis import advise, describe_cause, describe_holding
+from schedwatch.model import diagnosis as facts
 from schedwatch.model.limits import License, Limit
 from schedwatch.model.observation import Dependency, Needs, Queue
 from schedwatch.model.reasons import Reason
-from schedwatch.model.words import Clock
+from schedwatch.model.words import Clock, clip
 from tests.support.world import START, World, minute
 
 IDLE, BUSY, HALF = {"cpu": 8}, {"cpu": 8, "used": {"cpu": 8}}, {"cpu": 8, "used": {"cpu": 4}}
@@ -504,11 +505,14 @@ def test_a_scheduler_that_has_started_another_job_since_has_found_no_room(waited
         (19, {"cpu": 6, "ranks": 2}, False),
         (19, {"cpu": 3, "ranks": 1, "ranks_per_node": 1}, False),
         (7, {"cpu": 3}, True),
+        (9, {"cpu": 4}, False),
+        (11, {"cpu": 3, "ranks": 1, "ranks_per_node": 1}, False),
+        (7, {"cpu": 3, "memory_per": "node"}, False),
     ],
 )
 def test_a_node_with_memory_for_its_cpus_but_not_for_their_cores(memory, asked, doubted):
     world = World.of(*({"cpu": 16, "memory": each, "cpus_per_core": 2} for each in (memory, 64)))
-    found = world.why(memory=2 * asked["cpu"], memory_per="cpu", **asked)
+    found = world.why(**{"memory": 2 * asked["cpu"], "memory_per": "cpu", "planned_at": START, **asked})
     doubt = "a node with too little memory for whole cores, which the scheduler may pick"
     assert (found.cause, found.not_considered) == (("cannot_tell", (doubt,)) if doubted else ("not_started", ()))
 
@@ -531,3 +535,67 @@ def test_the_jobs_that_hold_what_it_needs_are_named_only_in_full():
 
 def test_only_unhealthy_nodes_are_named_for_blame():
     assert [World.of(node).why(cpu=1).nodes for node in (DOWN, RESERVED)] == ["n1", ""]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "site", "asked", "fact"),
+    [
+        ([IDLE] * 2, {}, {"required_nodes": "n[1-3]"}, facts.TooFewNodes(needed=3, found=2, required="n[1-3]")),
+        (
+            [IDLE] * 2,
+            queue(max_nodes=1),
+            {"nodes": 2},
+            facts.OverQueueLimit(queue="batch", limit="max_nodes", asked=2, allowed=1),
+        ),
+        ([IDLE], {}, {"reservation": "mine"}, facts.Reserved(nodes="", own="mine")),
+        ([IDLE, dict(IDLE, state="starting")], {}, {"nodes": 2}, facts.Room(nodes="n2", standing="powered_off")),
+        ([IDLE, dict(IDLE, state="unknown")], {}, {"nodes": 2}, facts.Room(nodes="n2", standing="state_unknown")),
+        ([IDLE, dict(IDLE, planned=True)], {}, {"nodes": 2}, facts.Kept(nodes="n2")),
+    ],
+)
+def test_the_figures_that_no_sentence_shows(nodes, site, asked, fact):
+    assert World.of(*nodes, **site).why(cpu=2, **asked).evidence[0] == fact
+
+
+@pytest.mark.parametrize(
+    ("node", "cause"),
+    [
+        (DOWN | RESERVED, "nodes_unhealthy"),
+        (REPAIR | RESERVED, "maintenance"),
+        (dict(RESERVED, state="powered_off"), "full"),
+        (dict(RESERVED, queues=("other",)), "full"),
+    ],
+)
+def test_a_reservation_is_not_blamed_for_a_node_that_it_could_not_have_anyway(node, cause):
+    assert World.of(node, BUSY).why(cpu=2).cause == cause
+
+
+def test_a_reason_that_names_a_node_is_believed_while_the_node_is_out():
+    found = World.of(IDLE, DOWN).why(cpu=2, reason=Reason("host_unavail", nodes="n2"))
+    assert found.not_considered == ("what the scheduler's reason refers to",)
+
+
+@pytest.mark.parametrize(
+    ("site", "asked", "unread"),
+    [
+        ({}, {"licenses": {"cad": 1}}, "licence cad"),
+        ({"limits": (replace(CAP, enforced=False),)}, {}, "Cap of user ada"),
+    ],
+)
+def test_a_limit_or_a_licence_that_may_hold_it_is_a_doubt(site, asked, unread):
+    found = World.of(IDLE, **site).why(cpu=5, **asked)
+    assert (found.cause, found.not_considered) == ("cannot_tell", (unread,))
+
+
+def test_the_ends_of_the_jobs_in_its_way_are_told():
+    world = World.of(IDLE, dict(IDLE, queues=("other",)))
+    world.start("n1", user="bob", started_at=START, time_limit_seconds=600, needs=Needs(user_exclusive=True))
+    assert world.tell(cpu=2)[1].endswith("share it: 1 (bob, 4 CPUs, ends by 06:10 UTC).")
+    found = world.analysis().diagnose(world.ask(cpu=8, user="bob"), in_full=True)
+    assert describe_holding(found, Clock(START)) == "1 (bob, 4 CPUs, ends by 06:10 UTC)"
+    assert describe_cause(found, Clock(START)) == "The queue is full: 4 of 8 CPUs free, and it needs 8."
+
+
+def test_a_long_reason_is_cut():
+    why = World.of(dict(DOWN, reason="x" * 99)).tell(cpu=1)[1]
+    assert why == f'Every node that could take it is down: n1 "{clip("x" * 99, 60)}".'

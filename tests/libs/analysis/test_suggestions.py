@@ -23,6 +23,20 @@ def suggested(world, **asked):
     ("nodes", "asked", "changes"),
     [
         ([NODE], {"cpu": 8}, []),
+        (
+            [busy(memory=10 * GIB)],
+            {"cpu": 4, "ranks": 4, "gpu": 4, "per_rank": {"gpu": 1}, "memory": 8 * GIB, "memory_per": "gpu"},
+            ["at most 3 CPUs (3 tasks)", "at most 1.5 GiB of memory for each GPU"],
+        ),
+        (
+            [busy(cpu=7)] * 2,
+            {"cpu": 4, "ranks": 2, "nodes": 2, "ranks_per_node": 1},
+            ["at most 2 CPUs (1 for each task)"],
+        ),
+        ([busy(gpu=3)], {"gpu": 2}, ["at most 1 GPU"]),
+        ([busy(cpu=3)], {"cpu": 8, "reason": "host_unavail"}, ["at most 5 CPUs"]),
+        ([busy(cpu=3)], {"cpu": 8, "ranks": 8, "per_node": {"cpu": 2}}, []),
+        ([busy(cpu=3)], {"cpu": 8, "ranks": 8, "ranks_per_node": 8, "per_node": {"cpu": 2}}, []),
         ([busy(cpu=8)], {"cpu": 8}, []),
         ([busy(cpu=7)], {"cpu": 2}, ["at most 1 CPU"]),
         ([busy(cpu=3)], {"cpu": 8, "tasks": 9, "planned_at": minute(5)}, ["at most 5 CPUs"]),
