@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from schedwatch.analysis.placement.batches import Batch
 from schedwatch.model.observation import Job, Needs
-from tests.support.world import World
+from schedwatch.model.reasons import Reason
+from tests.support.world import World, minute
 
 
 @pytest.mark.parametrize(
@@ -26,6 +27,19 @@ from tests.support.world import World
             {"qos": "low"},
             {"qos": "high"},
             ["never_fits", "cannot_tell"],
+        ),
+        ({}, {"cpu": 7, "ranks": 2}, {"cpu": 8, "ranks": 2}, ["cannot_tell", "full"]),
+        (
+            {},
+            {"cpu": 1, "ranks": 1, "unread": ("exclusive",)},
+            {"cpu": 8, "ranks": 1, "unread": ("exclusive",)},
+            ["cannot_tell", "full"],
+        ),
+        (
+            {},
+            {"reason": "reservation"},
+            {"reason": Reason("reservation", maintenance=True)},
+            ["reserved", "maintenance"],
         ),
         ({}, {}, {"reason": "license"}, ["not_started", "license"]),
         ({}, {}, {"cpu": 0}, ["not_started", "cannot_tell"]),
@@ -70,3 +84,19 @@ def test_only_its_owner_has_room_on_a_node_that_is_not_shared():
     jobs = [world.ask(cpu=1, user=user) for user in ("ada", "bob", "eve")]
     found = world.analysis().causes(jobs)
     assert [found[job.id].cause for job in jobs] == ["full", "not_started", "full"]
+
+
+def test_a_size_between_two_that_fit_may_not():
+    world = World.of({"cpu": 8}, policy={"backfills": True})
+    jobs = [world.ask(cpu=cpu, ranks=2) for cpu in (6, 7, 8)]
+    found = world.analysis().causes(jobs)
+    assert [found[job.id].cause for job in jobs] == ["not_started", "cannot_tell", "not_started"]
+
+
+def test_only_the_jobs_that_the_scheduler_has_looked_at_are_known_to_have_no_room():
+    world = World.of({"cpu": 8})
+    world.start("n1", started_at=minute(-10))
+    since = [{"waited": 10}, {"waited": 11}, {"waited": 11, "eligible_at": minute(-9)}]
+    jobs = [world.ask(cpu=1, unread=("exclusive",), **each) for each in since]
+    found = world.analysis().causes(jobs)
+    assert [found[job.id].cause for job in jobs] == ["cannot_tell", "fragmented", "cannot_tell"]
