@@ -80,7 +80,10 @@ def test_public_sample_reads(file, document, key):
         return
     found = READERS[key](file.read_bytes(), refusals)
     assert refusals.first == ""
-    assert len(found) == (9 if key == "statistics" else len(document[key]))
+    if key == "statistics":
+        assert found.keys() >= {"jobs_pending", "server_threads", "accounting_queue", "backfill_mean_microseconds"}
+    else:
+        assert len(found) == len(document[key])
     if "job-gpus" in file.name:
         assert all(job.request["gpu"] > 0 for job in found)
 
