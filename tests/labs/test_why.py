@@ -282,12 +282,6 @@ def in_a_magnetic_reservation_that_is_full(lab):
 
 
 @staged
-def too_long_but_willing_to_be_cut(lab):
-    lab.start("-p short -N 2 -n 32")
-    return lab.waiting("-p short --time-min=5 -t 120"), "full", "0 of 32 CPUs free"
-
-
-@staged
 def in_a_queue_that_gives_each_user_whole_nodes(lab):
     holder = lab.start("-p own", user="games")
     return lab.waiting("-p own"), "full", f"other users' jobs have asked not to share it: {holder} (games"
@@ -371,6 +365,15 @@ def test_an_old_plan_does_not_hide_a_stopped_scheduler(why):
         wait_until(lambda: lab.field(first, "%T") == "CANCELLED", "the job to end")
         for answer in why(lab, job):
             assert_says(answer, "[not_started]")
+
+
+def test_a_job_that_is_too_long_but_may_be_cut_is_not_refused(lab, why):
+    holder = lab.start("-p short -N 2 -n 32")
+    job = lab.waiting("-p short --time-min=5 -t 120")
+    # Some releases take their reason back at times, and this lab preempts.
+    assert {each["job"]["diagnosis"]["cause"] for each in why(lab, job, "--json")} <= {"full", "cannot_tell"}
+    lab.run("scancel", holder)
+    wait_until(lambda: lab.field(job, "%T") == "RUNNING", "it to start")
 
 
 def test_each_reason_of_an_array_gets_its_answer(lab, why):

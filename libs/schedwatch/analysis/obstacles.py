@@ -62,9 +62,9 @@ class Obstacle(Enum):
         self.order, self.cause = order, cause
 
 
-_CROWDED = (Obstacle.FULL, Obstacle.FRAGMENTED)
+CROWDED = (Obstacle.FULL, Obstacle.FRAGMENTED)
 # A scheduler may keep nodes idle for a job that waits for one of these.
-BLOCKED = (*_CROWDED, Obstacle.MAY_DISPLACE, Obstacle.OWNED, Obstacle.RESERVED, Obstacle.UNHEALTHY)
+BLOCKED = (*CROWDED, Obstacle.MAY_DISPLACE, Obstacle.OWNED, Obstacle.RESERVED, Obstacle.UNHEALTHY)
 
 
 def code_of(job: Job) -> ReasonCode | None:
@@ -99,8 +99,7 @@ def find_obstacle(job: Job, fit: Fit, *, nodes_complete: bool) -> Obstacle:
     if not fit.size or not candidates.has_nodes:
         return Obstacle.NOTHING_TO_JUDGE
     if not has_room:
-        obstacle = _why_no_room(fit)
-        return Obstacle.MAY_DISPLACE if code is None and obstacle in _CROWDED and _may_displace(fit) else obstacle
+        return _why_no_room(fit)
     return Obstacle.OVER_QUEUE_LIMIT if surely_over else Obstacle.NONE
 
 
@@ -118,10 +117,6 @@ def _why_no_room(fit: Fit) -> Obstacle:
     if fit.fits("with_owned"):
         return Obstacle.OWNED
     return Obstacle.FRAGMENTED if fit.is_free_in_total() else Obstacle.FULL
-
-
-def _may_displace(fit: Fit) -> bool:
-    return bool(fit.candidates.queue.oversubscribe or fit.candidates.columns.policy.preempts)
 
 
 def _is_closed(job: Job, queue: Queue) -> bool:

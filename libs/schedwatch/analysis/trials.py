@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from schedwatch.analysis.obstacles import BLOCKED, REFUSED_CODES, Obstacle, code_of, find_obstacle
+from schedwatch.analysis.obstacles import BLOCKED, CROWDED, REFUSED_CODES, Obstacle, code_of, find_obstacle
 from schedwatch.analysis.placement.batches import Batch
 from schedwatch.analysis.placement.fit import Fit
 from schedwatch.analysis.placement.fitter import Fitter, Reading
@@ -89,15 +89,19 @@ class Trials:
         complete, code = self._observation.nodes_complete, code_of(job)
         # A scheduler that refuses a job has read it strictly.
         possible = (strict if code in REFUSED_CODES else lenient).fit(size)
-        if (obstacle := find_obstacle(job, possible, nodes_complete=complete)) is not Obstacle.NONE:
+        obstacle = find_obstacle(job, possible, nodes_complete=complete)
+        passed_over = (job.waiting_since or LATEST) < self._last_start
+        may_displace = possible.candidates.queue.oversubscribe or self._observation.policy.preempts
+        if obstacle in CROWDED and may_displace and code is None and not passed_over:
+            obstacle = Obstacle.MAY_DISPLACE
+        if obstacle is not Obstacle.NONE:
             return Trial(obstacle, possible, possible.answers)
         sure = strict.fit(size)
         obstacle, answers = find_obstacle(job, sure, nodes_complete=complete), (possible.answers, sure.answers)
         if obstacle is Obstacle.NONE:
             return Trial(obstacle, sure, answers, (strict,))
         # The scheduler has looked at it, and has found no room either.
-        agrees = code == "no_resource" or (job.waiting_since or LATEST) < self._last_start
-        if agrees and obstacle is not Obstacle.TOO_LARGE:
+        if (code == "no_resource" or passed_over) and obstacle is not Obstacle.TOO_LARGE:
             return Trial(obstacle, sure, answers)
         return Trial(Obstacle.UNCLEAR_REQUEST, possible, answers)
 
