@@ -6,10 +6,10 @@ import msgspec
 from msgspec.structs import replace
 
 from schedwatch.alerting.judgement import ClusterRecord, judge, situations_now
+from schedwatch.model.exits import Exits
 from schedwatch.model.hostlist import expand
 from schedwatch.model.snapshot import (
     ClusterState,
-    Exits,
     NodeGroup,
     Nodes,
     Overcommit,

@@ -39,6 +39,15 @@ class ScopedSettings(Generic[SettingsT]):
         return self.queues.get(scope, self.cluster)
 
 
+class Suspect(Struct, frozen=True, kw_only=True):
+    """A situation that would explain another, if it had all these nodes and this cause."""
+
+    scenario: str
+    scope: str = ""
+    nodes: str = ""
+    cause: str = ""
+
+
 class Situation(Struct, frozen=True, kw_only=True):
     """The trouble that a scenario finds in one scope at one poll."""
 
@@ -59,6 +68,7 @@ class Situation(Struct, frozen=True, kw_only=True):
     newly_failed: str = ""
     # Words for what is new at this poll, should that have to be told later.
     news: tuple[str, ...] = ()
+    suspect: Suspect | None = None
 
 
 class Findings(Struct):

@@ -6,10 +6,10 @@ from heapq import nlargest
 
 from schedwatch.analysis.analysis import Analysis
 from schedwatch.model import words
+from schedwatch.model.exits import Attribution, Exits
 from schedwatch.model.hashing import set_digest
 from schedwatch.model.hostlist import abridge
 from schedwatch.model.observation import Job
-from schedwatch.model.snapshot import Attribution, Exits
 
 _SLICES = 10
 # One user, array or exit status explains a burst if it has this share of the failures.

@@ -40,6 +40,7 @@ def summarise(analysis: Analysis) -> ClusterState:
         exits=summarise_exits(analysis),
         overcommit=find_overcommit(analysis),
         diagnostics=observation.diagnostics,
+        health=observation.health,
         hidden_jobs=analysis.hidden_jobs,
         refused=observation.refused,
         refused_jobs=observation.refused_jobs,
@@ -61,6 +62,7 @@ def summarise_queue(analysis: Analysis, name: str, detail: int) -> QueueSummary:
     return QueueSummary(
         name=name,
         state=queue.state,
+        refuses_jobs=queue.refuses_jobs or queue.state == "draining",
         limits={key: value for key, value in limits.items() if value is not None},
         quota=queue.quota,
         nodes_of=queue.nodes_of,

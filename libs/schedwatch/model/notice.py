@@ -36,6 +36,10 @@ class Notice(Struct, frozen=True, kw_only=True):
     # Folded host lists: all the nodes of the incident, and those named for the first time.
     nodes: str = ""
     new_nodes: str = ""
+    # The incident of this cluster that explains this one, and tells of it too. It is at least as severe.
+    explained_by: str = ""
+    explained_by_scenario: str = ""
+    explained_by_scope: str = ""
     # Its host lists, evidence or details were cut to fit the size limit. `count` and `summary` are exact.
     truncated: bool = False
     replayed: bool = False

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from schedwatch.model.limits import License, Limit
 from schedwatch.model.reasons import Cause, Reason
 from schedwatch.model.records import Amount, Instant, Record, Resources, Signed, Whole
+from schedwatch.model.scheduler_health import SchedulerHealth
 from schedwatch.model.times import bounded_sum
 
 NodeState = Literal[
@@ -58,7 +59,9 @@ class Queue(Record, frozen=True, kw_only=True):
     """A limit of None is no limit."""
 
     name: str
+    # A closed queue starts no job, and a draining one takes no more. A closed one may also take none.
     state: QueueState = "open"
+    refuses_jobs: bool = False
     max_seconds: Whole | None = None
     min_nodes: Whole = 0
     max_nodes: Whole | None = None
@@ -306,6 +309,7 @@ class Observation(Struct, frozen=True, kw_only=True, gc=False):
     # By job, the named parts that add up to its priority. Only some waiting jobs have them.
     priority_factors: dict[str, dict[str, Signed]] = {}
     diagnostics: dict[str, Amount] = {}
+    health: SchedulerHealth = SchedulerHealth()
     hints: Hints = Hints()
     # Records that could not be read, how many of those are known to be jobs, and the error of the first.
     refused: int = 0

@@ -1,13 +1,14 @@
 """What detect needs of an observation, in a few KiB. Sets of nodes are folded host lists."""
 
 from datetime import datetime
-from typing import Literal
 
 from msgspec import Struct
 
+from schedwatch.model.exits import Exits
 from schedwatch.model.observation import Hints, NodeState, QueueState
 from schedwatch.model.reasons import Cause, Reason
 from schedwatch.model.records import Amount, Resources
+from schedwatch.model.scheduler_health import SchedulerHealth
 from schedwatch.model.words import share
 
 # A sum may pass the bound that each of its amounts keeps.
@@ -106,6 +107,7 @@ class QueueSummary(Part, frozen=True, kw_only=True):
 
     name: str
     state: QueueState
+    refuses_jobs: bool = False
     limits: dict[str, int] = {}
     quota: Resources = {}
     # Set if it runs on the nodes of another queue, which then has the figures about nodes.
@@ -127,34 +129,6 @@ class QueueSummary(Part, frozen=True, kw_only=True):
     moving: bool = False
     room_hash: str = ""
     skew: Skew | None = None
-
-
-BurstCause = Literal["node", "user", "array", "exit_code", "cluster", "cannot_tell"]
-
-
-class Attribution(Part, frozen=True, kw_only=True):
-    """What a burst of failed jobs is put down to."""
-
-    cause: BurstCause
-    # The nodes, user, array or exit status that is blamed.
-    culprit: str = ""
-    why: str
-
-
-class Exits(Part, frozen=True, kw_only=True):
-    """Jobs that ended within the window."""
-
-    window_seconds: int
-    ended: int
-    failed: int
-    users: int = 0
-    most_of_one_user: int = 0
-    by_status: dict[str, int] = {}
-    # Failures by fixed slices of time, so that overlapping windows can be added up.
-    slices: dict[int, int] = {}
-    latest: tuple[str, ...] = ()
-    hash: str = ""
-    attribution: Attribution | None = None
 
 
 class Excess(Part, frozen=True, kw_only=True):
@@ -201,6 +175,7 @@ class ClusterState(Part, frozen=True, kw_only=True):
     exits: Exits
     overcommit: Overcommit
     diagnostics: dict[str, Amount]
+    health: SchedulerHealth = SchedulerHealth()
     hidden_jobs: HiddenJobs | None = None
     refused: int = 0
     refused_jobs: int = 0

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from schedwatch.alerting import Decision, Incident, ScenarioSettings
 from schedwatch.analysis import Analysis, summarise_exits
-from schedwatch.model.snapshot import Exits
+from schedwatch.model.exits import Exits
 
 
 class LongestWait(Struct):

@@ -9,8 +9,8 @@ from msgspec import Meta, Struct
 from schedwatch.alerting.advice import next_step
 from schedwatch.alerting.scenario import ClusterScenario, Findings, ScenarioInput, ScenarioSettings, Situation
 from schedwatch.model import words
+from schedwatch.model.exits import Exits
 from schedwatch.model.settings import Duration
-from schedwatch.model.snapshot import Exits
 
 _MANY_USERS = 5
 

@@ -19,6 +19,7 @@ from schedwatch.schedulers.slow_facts import SlowFact, SpareTime
 from schedwatch.schedulers.slurm import text
 from schedwatch.schedulers.slurm.configuration import Configuration, parse_configuration
 from schedwatch.schedulers.slurm.details import NO_DETAILS, Details, Shown, parse_excluded, parse_shown
+from schedwatch.schedulers.slurm.diagnostics import parse_diagnostics
 from schedwatch.schedulers.slurm.licenses import read_licenses
 from schedwatch.schedulers.slurm.limits import LimitTable
 from schedwatch.schedulers.slurm.limits_text import read_limits
@@ -116,7 +117,7 @@ class CommandSource:
         if "Only one cluster" in queues.error:
             raise PollError("SLURM_CLUSTERS names several clusters; give each a [[cluster]] table of its own")
         reservations = await self._optional(text.parse_reservations, "scontrol", "-o", "show", "reservation")
-        diagnostics = await self._optional(text.parse_diagnostics, "sdiag")
+        diagnostics = await self._optional(parse_diagnostics, "sdiag")
         jobs = self._jobs.convert(job_lines, refusals)
         if waiting := [job for job in jobs if job.state == "pending"]:
             if await self._overheads.refresh(self._commands.overheads, spare):

@@ -349,9 +349,6 @@ def build_observation(
             by_queue.setdefault(name, Queue(name=name, state="unknown", oversubscribe=None))
     figures = dict(diagnostics.found or {})
     counted = int(figures.pop("jobs_pending", 0) + figures.pop("jobs_running", 0))
-    now, last_backfill = figures.pop("now", 0), figures.pop("last_backfill", 0)
-    if now and last_backfill:
-        figures["backfill_age_seconds"] = max(0, now - last_backfill)
     # Slurm counts only twice a minute. Jobs that have ended since are still listed.
     unlisted = counted > 2 * len(jobs) and counted > 2 * sum([job.tasks for job in jobs])
     whole = {"partitions": queues.whole, "reservations": reservations.whole, "scheduler diagnostics": diagnostics.whole}

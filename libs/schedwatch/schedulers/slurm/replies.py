@@ -16,9 +16,10 @@ from msgspec import Raw
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Job, Node, Queue, Reservation
 from schedwatch.model.records import Amount
-from schedwatch.schedulers.records import Refusals, Reuse, checked, decode_each, decode_reply, record_decoder
+from schedwatch.schedulers.records import Refusals, Reuse, decode_each, decode_reply, record_decoder
 from schedwatch.schedulers.slurm import records
 from schedwatch.schedulers.slurm.configuration import KEYS, Configuration, build_configuration
+from schedwatch.schedulers.slurm.diagnostics import Statistics, read_statistics
 from schedwatch.schedulers.slurm.wire import (
     Number,
     Wire,
@@ -162,6 +163,7 @@ def _queue(wire: WirePartition) -> Queue:
     return Queue(
         name=wire.name,
         state=records.QUEUE_STATES.get("".join(list_of(status.state)), "unknown"),
+        refuses_jobs=list_of(status.state) == ["INACTIVE"],
         max_seconds=seconds_of(most.time),
         min_nodes=count_of(wire.minimums.nodes if wire.minimums else wire.min_nodes),
         max_nodes=limit_of(most.nodes),
@@ -192,20 +194,6 @@ def _reservation(wire: WireReservation) -> Reservation:
     return records.build_reservation(
         wire.name, wire.node_list or "", start, end, wire.flags, wire.users or "", wire.accounts or "", wire.tres or ""
     )
-
-
-class Statistics(Wire):
-    now: Number = msgspec.field(name="req_time", default=None)
-    last_backfill: Number = msgspec.field(name="bf_when_last_cycle", default=None)
-    jobs_pending: int | None = None
-    jobs_running: int | None = None
-    server_threads: int | None = msgspec.field(name="server_thread_count", default=None)
-    agent_queue: int | None = msgspec.field(name="agent_queue_size", default=None)
-    accounting_queue: int | None = msgspec.field(name="dbd_agent_queue_size", default=None)
-    cycle_last_microseconds: int | None = msgspec.field(name="schedule_cycle_last", default=None)
-    cycle_mean_microseconds: int | None = msgspec.field(name="schedule_cycle_mean", default=None)
-    backfill_last_microseconds: int | None = msgspec.field(name="bf_cycle_last", default=None)
-    backfill_mean_microseconds: int | None = msgspec.field(name="bf_cycle_mean", default=None)
 
 
 class WireError(Wire):
@@ -272,8 +260,7 @@ def job_readers(shows_exclusive: bool) -> Iterator[Callable[[Body, Refusals], li
 
 
 def read_diagnostics(body: Body, refusals: Refusals) -> dict[str, Amount]:
-    figures = msgspec.structs.asdict(_content(body, "statistics", Statistics))
-    return {name: checked(value, name) for name, each in figures.items() if (value := value_of(each)) is not None}
+    return read_statistics(_content(body, "statistics", Statistics))
 
 
 def read_configuration(body: Body, refusals: Refusals) -> Configuration:

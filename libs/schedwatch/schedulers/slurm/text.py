@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from schedwatch.model.observation import Job, Node, Queue, Reservation
-from schedwatch.model.records import Amount
 from schedwatch.schedulers.records import Refusals, checked
 from schedwatch.schedulers.slurm import records
 from schedwatch.schedulers.slurm.details import NO_DETAILS, Details
@@ -61,19 +60,6 @@ _RESTRICTIONS = (
     *("Exclusive", "JobDefaults", "DefMemPerCPU", "DefMemPerNode", "MaxMemPerCPU", "MaxMemPerNode"),
 )
 _UNRESTRICTED = frozenset({"", "ALL", "NO", "UNLIMITED", "(null)"})
-_DIAGNOSTICS = {
-    "now": r"^sdiag output at .*\((\d+)\)",
-    "last_backfill": r"^\tLast cycle when: .*\((\d+)\)",
-    "jobs_pending": r"^Jobs pending: +(\d+)",
-    "jobs_running": r"^Jobs running: +(\d+)",
-    "server_threads": r"^Server thread count: +(\d+)",
-    "agent_queue": r"^Agent queue size: +(\d+)",
-    "accounting_queue": r"^DBD Agent queue size: +(\d+)",
-    "cycle_last_microseconds": r"^Main schedule.*\n\s*Last cycle: +(\d+)",
-    "cycle_mean_microseconds": r"^Main schedule.*(?:\n\t.*)*?\n\tMean cycle: +(\d+)",
-    "backfill_last_microseconds": r"^Backfilling stats.*(?:\n\t.*)*?\n\tLast cycle: +(\d+)",
-    "backfill_mean_microseconds": r"^Backfilling stats.*(?:\n\t.*)*?\n\tMean cycle: +(\d+)",
-}
 
 
 def _whole(text: str, field: str) -> int:
@@ -277,6 +263,7 @@ def _queue(found: dict[str, str]) -> Queue:
     return Queue(
         name=found["PartitionName"],
         state=records.QUEUE_STATES.get(found.get("State", ""), "unknown"),
+        refuses_jobs=found.get("State") == "INACTIVE",
         max_seconds=parse_time_limit(found.get("MaxTime", "")),
         min_nodes=_limit(found.get("MinNodes", ""), "MinNodes") or 0,
         max_nodes=_limit(found.get("MaxNodes", ""), "MaxNodes"),
@@ -305,8 +292,3 @@ def parse_partitions(text: str, refusals: Refusals) -> list[Queue]:
 
 def parse_reservations(text: str, refusals: Refusals) -> list[Reservation]:
     return refusals.convert("reservation", _settings(text, "ReservationName"), _reservation)
-
-
-def parse_diagnostics(text: str, refusals: Refusals) -> dict[str, Amount]:
-    matches = {name: re.search(pattern, text, re.MULTILINE) for name, pattern in _DIAGNOSTICS.items()}
-    return {name: checked(int(match[1]), name) for name, match in matches.items() if match}

@@ -1,6 +1,6 @@
 import pytest
 
-from schedwatch.model.snapshot import Attribution, Exits
+from schedwatch.model.exits import Attribution, Exits
 from tests.support.timeline import Timeline, shown
 from tests.support.world import minute
 
