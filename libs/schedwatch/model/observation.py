@@ -279,6 +279,10 @@ class Hints(Record, frozen=True, kw_only=True):
     queue_nodes: str = "schedwatch queues {}"
     exits: str = "schedwatch status"
     scheduler: str = "schedwatch status"
+    # These take a host list, and the last a list of jobs.
+    node: str = "schedwatch nodes {}"
+    drain: str = "schedwatch nodes {}"
+    release: str = "schedwatch why {}"
 
     def for_cause(self, cause: Cause) -> str:
         """Empty if the cause is not an operator's to fix. `{}` stands for the queue."""

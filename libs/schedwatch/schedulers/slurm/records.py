@@ -41,6 +41,9 @@ HINTS = Hints(
     queue_nodes="sinfo -R -p {}",
     exits="squeue -t F,NF,OOM -O JobID,UserName,NodeList,exit_code",
     scheduler="sdiag",
+    node="scontrol show node {}",
+    drain="scontrol update nodename={} state=drain reason='fails jobs'",
+    release="scontrol release {}",
 )
 QUEUE_STATES: dict[str, QueueState] = {"UP": "open", "DRAIN": "draining", "DOWN": "closed", "INACTIVE": "closed"}
 FAILURES: dict[str, Failure] = {
