@@ -32,7 +32,11 @@ def pings(message, but="\0"):
         part for block in message.get("blocks", ()) for part in [block.get("text", {}), *block.get("elements", ())]
     ]
     loose = any(part.get("type") == "mrkdwn" and not part.get("verbatim") for part in parsed)
-    return loose or bool(message.get("link_names")) or bool(re.search(r"<[!@#h]", words(message).replace(but, "")))
+    return (
+        loose
+        or bool(message.get("link_names"))
+        or bool(re.search(r"<(?!!date\^\d+\^)[!@#h]", words(message).replace(but, "")))
+    )
 
 
 class Slack(Server):

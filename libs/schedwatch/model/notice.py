@@ -1,4 +1,6 @@
-from datetime import datetime
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import msgspec
@@ -9,6 +11,16 @@ from schedwatch.model.hashing import digest
 from schedwatch.model.severity import Severity
 
 NoticeKind = Literal["opened", "updated", "reminder", "resolved"]
+
+_SINCE = re.compile(r"Since: ([\d-]{10} [\d:]{8}) UTC")
+
+
+def since_in(line: str) -> datetime | None:
+    """The time of a notice's `Since:` line, for a receiver that can show it in the reader's zone."""
+    with suppress(ValueError):
+        if found := _SINCE.fullmatch(line):
+            return datetime.fromisoformat(found[1]).replace(tzinfo=UTC)
+    return None
 
 
 class Notice(Struct, frozen=True, kw_only=True):

@@ -17,6 +17,8 @@ class Route:
     min_severity: Severity
     # Whether its filters let a notice through, severity aside.
     concerns: Callable[[Notice], bool]
+    # People are spared what another notice tells them, and get many alike as one page.
+    read_by_people: bool = False
 
     def takes(self, notice: Notice) -> bool:
         return RANK[notice.severity] >= RANK[self.min_severity] and self.concerns(notice)

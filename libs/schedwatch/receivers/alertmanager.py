@@ -53,9 +53,10 @@ def alert_of(notice: Notice, site: Site, now: datetime) -> Alert:
     own = {re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII): value for name, value in configured.items()}
     labels = {"alertname": notice.scenario, "cluster": notice.cluster, "queue": notice.queue}
     labels |= {"severity": notice.severity, "incident": notice.alert_key, "source": "schedwatch"}
+    annotations = {"summary": notice.headline, "description": "\n".join(notice.details), "count": str(notice.count)}
     return Alert(
         labels={name: value for name, value in (own | labels).items() if name and value},
-        annotations={"summary": notice.headline, "description": "\n".join(notice.details), "count": str(notice.count)},
+        annotations=annotations | ({"explained_by": notice.explained_by} if notice.explained_by else {}),
         starts_at=min(notice.opened_at, now),
         generator_url=site.link(notice),
     )

@@ -1,6 +1,7 @@
 """PagerDuty's Events API v2."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import msgspec
 
@@ -14,6 +15,8 @@ from schedwatch.receivers.receiver import Channel, ChannelState, ReceiverSetting
 
 class PagerDutySettings(ReceiverSettings, frozen=True, kw_only=True):
     """A [[receiver]] of type pagerduty."""
+
+    read_by_people: ClassVar[bool] = True
 
     routing_key: Secret
     url: Secret = Secret("url", value="https://events.pagerduty.com/v2/enqueue")

@@ -85,6 +85,8 @@ class ReceiverSettings(Settings, frozen=True, kw_only=True):
 
     # How many notices go out as one message, at most.
     batch: ClassVar[int] = 1
+    # Whether it interrupts people. A log or a program gets every notice.
+    read_by_people: ClassVar[bool] = False
     # The keys that, where a type has them, say where its notices go.
     addressed_by: ClassVar[tuple[str, ...]] = ("url", "api_url", "routing_key", "channel")
 
@@ -119,7 +121,8 @@ class ReceiverSettings(Settings, frozen=True, kw_only=True):
 
     def route(self, site: Site, key: str = "", destination: str = "") -> Route:
         concerns = partial(self.concerns, site=site)
-        return Route(self.name, key or self.name, destination or self.name, self.min_severity, concerns)
+        key, destination = key or self.name, destination or self.name
+        return Route(self.name, key, destination, self.min_severity, concerns, self.read_by_people)
 
     def open(self, site: Site, state: ChannelState) -> Channel:
         """Raises ConfigError if a secret is missing or malformed."""

@@ -19,6 +19,7 @@ class SlackSettings(ReceiverSettings, frozen=True, kw_only=True):
     """A [[receiver]] of type slack."""
 
     batch: ClassVar[int] = MAX_NOTICES
+    read_by_people: ClassVar[bool] = True
 
     url: Secret | None = None
     token: Secret | None = None

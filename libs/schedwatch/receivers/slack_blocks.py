@@ -1,11 +1,12 @@
-"""Notices as Slack messages, within Slack's limits. All text is plain_text, so no name can ping or format."""
+"""Notices as Slack messages, within Slack's limits. Users' text is plain_text, so no name can ping or format."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from html import escape
 from typing import Any
 
-from schedwatch.model.notice import Notice
+from schedwatch.model.notice import Notice, since_in
 from schedwatch.model.severity import RANK
 from schedwatch.model.words import moment, printable
 from schedwatch.receivers.receiver import Site
@@ -34,19 +35,30 @@ def _plain(text: str) -> Block:
     return {"type": "plain_text", "text": text, "emoji": False}
 
 
+def _markup(text: str) -> Block:
+    """Only for our own address and for times, with nothing of the users' in them."""
+    return {"type": "mrkdwn", "text": text, "verbatim": True}
+
+
+def _local(at: datetime) -> str:
+    """Slack shows this in each reader's zone."""
+    return f"<!date^{int(at.timestamp())}^{{date_short}} {{time_secs}}|{moment(at)}>"
+
+
 def _sections(paragraphs: Iterable[str]) -> list[Block]:
-    texts: list[str] = []
+    texts: list[Block] = []
     for paragraph in paragraphs:
-        if texts and len(texts[-1]) + len(paragraph) < _SECTION:
-            texts[-1] += f"\n{paragraph}"
+        if since := since_in(paragraph):
+            texts.append(_markup(f"Since: {_local(since)}"))
+        elif texts and texts[-1]["type"] == "plain_text" and len(texts[-1]["text"]) + len(paragraph) < _SECTION:
+            texts[-1]["text"] += f"\n{paragraph}"
         else:
-            texts.append(paragraph)
-    return [{"type": "section", "text": _plain(text)} for text in texts]
+            texts.append(_plain(paragraph))
+    return [{"type": "section", "text": text} for text in texts]
 
 
-def _message(title: str, body: list[Block], footer: str, link: str) -> Block:
-    # The one piece of mrkdwn: our own address, with nothing of the users' in it.
-    linked = [{"type": "mrkdwn", "text": f"<{_fitted(link, 1000)}|Dashboard>", "verbatim": True}] if link else []
+def _message(title: str, body: list[Block], footer: str, at: datetime, link: str) -> Block:
+    linked = [_markup(f"<{_fitted(link, 1000)}|Dashboard>")] if link else []
     return {
         "text": _fitted(title, _PREVIEW),
         "mrkdwn": False,
@@ -54,7 +66,7 @@ def _message(title: str, body: list[Block], footer: str, link: str) -> Block:
         "blocks": [
             {"type": "header", "text": _plain(_fitted(title, _HEADER))},
             *body,
-            {"type": "context", "elements": [_plain(_fitted(footer, _PREVIEW)), *linked]},
+            {"type": "context", "elements": [_plain(_fitted(footer, _PREVIEW)), _markup(_local(at)), *linked]},
         ],
     }
 
@@ -69,8 +81,9 @@ def message(notices: Sequence[Notice], site: Site) -> Block:
 
 def _single(notice: Notice, link: str) -> Block:
     limit = min(_SECTION, _ALL_TEXT // max(1, len(notice.details)))
-    footer = f"{notice.label.lower()} · {notice.scenario} {notice.kind} · {moment(notice.at)}"
-    return _message(_title(notice), _sections(_fitted(line, limit) for line in notice.details), footer, link)
+    footer = f"{notice.label.lower()} · {notice.scenario} {notice.kind}"
+    body = _sections(_fitted(line, limit) for line in notice.details)
+    return _message(_title(notice), body, footer, notice.at, link)
 
 
 def _digest(notices: Sequence[Notice], link: str) -> Block:
@@ -91,5 +104,5 @@ def _digest(notices: Sequence[Notice], link: str) -> Block:
         paragraphs.append(text + "\n")
     counts = Counter(notice.label.lower() for notice in sorted(last.values(), key=urgency))
     title = ", ".join(f"{count} {label}" for label, count in counts.items())
-    footer = f"{len(notices)} notices, the last at {moment(notices[-1].at)} · more: schedwatch incidents"
-    return _message(f"schedwatch: {title}", _sections(paragraphs), footer, link)
+    footer = f"{len(notices)} notices · more: schedwatch incidents"
+    return _message(f"schedwatch: {title}", _sections(paragraphs), footer, notices[-1].at, link)

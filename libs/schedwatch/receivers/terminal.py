@@ -6,10 +6,11 @@ import sys
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
+from datetime import UTC, tzinfo
 
 import msgspec
 
-from schedwatch.model.notice import Notice
+from schedwatch.model.notice import Notice, since_in
 from schedwatch.model.notice_size import within_limit
 from schedwatch.model.words import moment, printable
 from schedwatch.receivers.receiver import Channel, ChannelState, ReceiverSettings, RetryLaterError, Site
@@ -33,11 +34,15 @@ def render_finding(label: str, headline: str, details: Sequence[str]) -> str:
     return "\n".join([f"{padded} {printable(headline)}", *(" " * 9 + printable(line) for line in details)])
 
 
-def render_notice(notice: Notice, *, json: bool = False) -> str:
+def render_notice(notice: Notice, *, json: bool = False, zone: tzinfo | None = UTC) -> str:
+    """A zone of None is this machine's."""
     if json:
         return msgspec.json.encode(within_limit(notice)).decode()
-    heading = printable(f"{moment(notice.at)}  {notice.scenario} {notice.kind}")
-    return f"{heading}\n{render_finding(notice.label, notice.headline, notice.details)}\n"
+    heading = printable(f"{moment(notice.at, zone)}  {notice.scenario} {notice.kind}")
+    details = [f"Since: {moment(at, zone)}" if (at := since_in(line)) else line for line in notice.details]
+    if notice.explained_by:
+        details.insert(0, f"Explained by: the {notice.explained_by_scenario} incident {notice.explained_by}")
+    return f"{heading}\n{render_finding(notice.label, notice.headline, details)}\n"
 
 
 class Terminal(Channel):
@@ -48,7 +53,7 @@ class Terminal(Channel):
         self._writing: tuple[bytes, Future[str]] | None = None
 
     async def send(self, notices: Sequence[Notice]) -> None:
-        lines = "".join(render_notice(notice, json=self._json) + "\n" for notice in notices)
+        lines = "".join(render_notice(notice, json=self._json, zone=None) + "\n" for notice in notices)
         text = lines.encode(sys.stdout.encoding, "backslashreplace")
         # A write that timed out is still under way, and must not be made twice.
         if self._writing is None or (self._writing[0] != text and self._writing[1].done()):

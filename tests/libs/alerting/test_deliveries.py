@@ -226,3 +226,53 @@ def test_no_silence_holds_a_resolve():
     incident.silences = [silence()]
     assert incident.send(notice(2)) == []
     assert (incident.send(resolve := notice(3, "resolved")), incident.state.held) == ([resolve], False)
+
+
+STALL = {"scenario": "pend_stall", "scope": "gpu"}
+EXPLAINED = STALL | {"explained_by": "nodes", "explained_by_scenario": "worker_health"}
+
+
+def people(name="people", concerns=lambda _: True):
+    return Route(name, f"key of {name}", name, "info", concerns, read_by_people=True)
+
+
+def test_people_are_spared_what_an_incident_that_they_take_explains():
+    incident = Incident(receiver("program"), people(), people("gpu team", lambda each: each.queue == "gpu"))
+    for each in (notice(1, **EXPLAINED), notice(2, **EXPLAINED), notice(3, "resolved", **EXPLAINED)):
+        assert (incident.send(each), incident.receivers, incident.send()) == ([each] * 2, ["program", "gpu team"], [])
+    assert ("key of people" in incident.state.deliveries, incident.state.is_settled) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("fields", "told"),
+    [
+        ({"nodes": "n1"}, False),
+        ({"nodes": "n1", "scenario": "worker_health"}, False),
+        ({"scenario": "worker_health"}, True),
+        ({"scenario": "worker_health", "cluster": "beta"}, False),
+        ({"cluster": "alpha"}, False),
+    ],
+)
+def test_a_silence_of_nodes_covers_what_they_explain_and_one_of_their_scenario_does_not(fields, told):
+    incident = Incident(people())
+    incident.silences = [silence(**fields)]
+    assert bool(incident.send(notice(1, **EXPLAINED))) == told
+
+
+def test_what_is_no_longer_explained_opens_for_those_who_were_spared_it():
+    incident = Incident(receiver(), people())
+    incident.send(notice(1, **EXPLAINED))
+    assert [each.kind for each in incident.send(notice(2, **STALL))] == ["updated", "opened"]
+
+
+def test_a_receiver_that_stops_taking_the_cause_is_told_of_what_it_explains():
+    incident = Incident(people())
+    assert incident.send(notice(1, **EXPLAINED)) == []
+    incident.routes = [people(concerns=lambda each: each.scenario == "pend_stall")]
+    assert [each.kind for each in incident.send()] == ["opened"]
+
+
+def test_people_who_were_told_before_it_was_explained_get_its_resolve():
+    incident = Incident(people())
+    notices = notice(1, **STALL), notice(2, **EXPLAINED), notice(3, "resolved", **EXPLAINED)
+    assert [incident.send(each) for each in notices] == [[notices[0]], [], [notices[2]]]
