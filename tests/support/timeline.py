@@ -26,12 +26,12 @@ def out(names, state="drained", **fields):
     return NodeGroup(nodes=names, state=state, **fields)
 
 
-def nodes(*unhealthy, total=100, powered_off=0, unknown="", maintenance=""):
+def nodes(*unhealthy, total=100, powered_off=0, unknown="", maintenance="", **fields):
     states = Counter(powered_off=powered_off, unknown=len(expand(unknown)), maintenance=len(expand(maintenance)))
     states.update(group.state for group in unhealthy for _ in expand(group.nodes))
     states["up"] = total - states.total()
     unjudged = ",".join(filter(None, (unknown, maintenance)))
-    return Nodes(total=total, by_state=dict(+states), unhealthy=unhealthy, unjudged=unjudged, unknown=unknown)
+    return Nodes(total=total, by_state=dict(+states), unhealthy=unhealthy, unjudged=unjudged, unknown=unknown, **fields)
 
 
 def stall(cause="full", tasks=1, minutes=90, why="It is so.", **fields):
@@ -69,7 +69,7 @@ class Timeline:
     """One scenario on one cluster. The record is stored and read again before each poll, as detect does."""
 
     def __init__(self, scenario, toml=""):
-        self.scenario, self.record = scenario, ClusterRecord()
+        self.scenario, self.record, self.silenced = scenario, ClusterRecord(), frozenset()
         self.configure(toml)
 
     def configure(self, toml):
@@ -80,7 +80,7 @@ class Timeline:
         notices = []
         for at in minutes:
             self.record = msgspec.json.decode(msgspec.json.encode(self.record), type=ClusterRecord)
-            judgement = judge(self.record, snapshot(at, **fields), self.settings)
+            judgement = judge(self.record, snapshot(at, **fields), self.settings, self.silenced)
             notices += [each for each in judgement.notices if each.scenario == self.scenario]
             self.decisions = {each.scope: each for each in judgement.decisions if each.scenario == self.scenario}
         return notices

@@ -1,22 +1,25 @@
 """Runs every scenario on a snapshot, and carries one cluster's state from poll to poll."""
 
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
+from schedwatch.alerting.explanation import Key, find_causes, with_effects
 from schedwatch.alerting.lifecycle import Incident, Lifecycle, NoNoticeReason, NoticeReason, Verdict, advance
-from schedwatch.alerting.scenario import Findings, ScenarioInput, ScenarioSettings, ScopedSettings, Situation
+from schedwatch.alerting.scenario import Explainer, Findings, ScenarioInput, ScenarioSettings, ScopedSettings, Situation
 from schedwatch.alerting.scenarios import SCENARIOS, self_health
 from schedwatch.alerting.timers import Timers, not_after
-from schedwatch.alerting.wording import write_notice
+from schedwatch.alerting.wording import incident_id, write_notice
 from schedwatch.analysis import Evidence, assess_visibility
 from schedwatch.model.notice import Notice
 from schedwatch.model.snapshot import ClusterState, Snapshot
 
 SettingsByScenario = Mapping[str, ScopedSettings[Any]]
+_LONGEST_WAIT_FOR_CAUSE = timedelta(minutes=2)
 
 
 class ClusterRecord(Struct):
@@ -35,6 +38,8 @@ class ClusterRecord(Struct):
     memories: dict[str, Any] = {}
     unsent: list[Notice] = []
     retired: bool = False
+    # By scenario and scope, since when a situation has waited for its suspect to meet its threshold.
+    waiting_since: dict[str, datetime] = {}
 
     def __post_init__(self) -> None:
         for incident in self.incidents:
@@ -65,7 +70,12 @@ class Judgement(Struct):
     decisions: list[Decision] = []
 
 
-def judge(record: ClusterRecord, snapshot: Snapshot, settings: SettingsByScenario) -> Judgement:
+def judge(
+    record: ClusterRecord,
+    snapshot: Snapshot,
+    settings: SettingsByScenario,
+    silenced_nodes: frozenset[str] = frozenset(),
+) -> Judgement:
     """Updates the record in place. A snapshot that is no newer than the last changes nothing."""
     judgement, state = Judgement(), snapshot.state
     if record.at and (snapshot.clock_steps, snapshot.at) <= (record.clock_steps, record.at):
@@ -74,22 +84,29 @@ def judge(record: ClusterRecord, snapshot: Snapshot, settings: SettingsByScenari
         if not isinstance(memory := record.memories.get(name, {}), scenario.memory):
             record.memories[name] = msgspec.convert(memory, scenario.memory, str_keys=True)
     _move_clock(record, snapshot.at)
-    seen = assess_visibility(Evidence.of(snapshot), record.unseen_since)
+    seen, verdicts = assess_visibility(Evidence.of(snapshot), record.unseen_since), dict[Key, Verdict]()
     for name, scenario in SCENARIOS.items():
-        inputs = ScenarioInput(snapshot, seen, settings[name], record.seen_at, _nodes_from_notice(record, name))
+        announced = _nodes_from_notice(record, name)
+        inputs = ScenarioInput(snapshot, seen, settings[name], record.seen_at, announced, silenced_nodes)
         findings = scenario.find(inputs, record.memories[name])
         # Once enabled again, a scenario starts afresh.
         if not (settings[name].cluster.enabled or settings[name].queues):
             record.memories[name] = {}
         for scope, verdict in _verdicts(findings, record.lifecycles.get(name, {})).items():
-            known = record.incident(name, scope)
-            if state and known:
-                _rule_out_unreadable(known, verdict, record.refused, state.refused)
-            if state and verdict == "absent" and scenario.needs_jobs and _jobs_may_be_missing(state, known):
-                verdict = "cannot_tell"
-            _decide(judgement, record, snapshot.cluster, name, scope, verdict, settings[name].of(scope))
-            if state and not known and (new := record.incident(name, scope)):
-                new.refused = state.refused
+            verdicts[name, scope] = verdict if settings[name].of(scope).enabled else "unwatched"
+    causes = _link_causes(record, verdicts, settings, silenced_nodes)
+    # A cause comes first, so that what it explains can name its incident.
+    for name, scope in sorted(verdicts, key=causes.__contains__):
+        verdict, known = verdicts[name, scope], record.incident(name, scope)
+        if state and known:
+            _rule_out_unreadable(known, verdict, record.refused, state.refused)
+        if state and verdict == "absent" and SCENARIOS[name].needs_jobs and _jobs_may_be_missing(state, known):
+            verdict = "cannot_tell"
+        if isinstance(verdict, Situation) and (cause := causes.get((name, scope))):
+            verdict = replace(verdict, explained_by=_explainer(record, snapshot.cluster, cause))
+        _decide(judgement, record, snapshot.cluster, name, scope, verdict, settings[name].of(scope))
+        if state and not known and (new := record.incident(name, scope)):
+            new.refused = state.refused
     record.clock_steps, record.unseen_since, record.retired = snapshot.clock_steps, seen.since, False
     if state:
         record.seen_at, record.refused = snapshot.at, state.refused
@@ -132,10 +149,39 @@ def situations_now(snapshot: Snapshot, settings: SettingsByScenario) -> list[Sit
     return found
 
 
+def _link_causes(
+    record: ClusterRecord, verdicts: dict[Key, Verdict], settings: SettingsByScenario, silenced_nodes: frozenset[str]
+) -> dict[Key, Key]:
+    """Returns the cause of each situation that has one, and adds their effects to the causes' verdicts.
+
+    A situation whose suspect is about to meet its threshold waits for that, or it would be told first and by itself.
+    """
+    present = {key: verdict for key, verdict in verdicts.items() if isinstance(verdict, Situation)}
+    causes, waiting_since, at = find_causes(present), {}, record.at
+    assert at
+    verdicts.update(with_effects(present, causes, silenced_nodes))
+    for key, situation in present.items():
+        if key in causes or not (suspect := situation.suspect):
+            continue
+        cause = suspect.scenario, suspect.scope
+        if cause in present or verdicts.get(cause) == "below_threshold":
+            since = waiting_since[" ".join(key)] = record.waiting_since.get(" ".join(key), at)
+            if at - since < min(settings[suspect.scenario].of(suspect.scope).after, _LONGEST_WAIT_FOR_CAUSE):
+                verdicts[key] = "below_threshold"
+    record.waiting_since = waiting_since
+    return causes
+
+
+def _explainer(record: ClusterRecord, cluster: str, cause: Key) -> Explainer | None:
+    """None while the cause's own notice is held back."""
+    incident = record.incident(*cause)
+    return Explainer(incident_id(cluster, incident), *cause) if incident and incident.notices else None
+
+
 def _move_clock(record: ClusterRecord, at: datetime) -> None:
     """If the clock has been set back, every timer that it would hold up starts again."""
     if record.at and at < record.at:
-        for name in ("lifecycles", "memories", "seen_at", "unseen_since"):
+        for name in ("lifecycles", "memories", "seen_at", "unseen_since", "waiting_since"):
             setattr(record, name, not_after(getattr(record, name), at))
     record.at = at
 

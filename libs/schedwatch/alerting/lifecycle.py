@@ -10,7 +10,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from schedwatch.alerting.scenario import ScenarioSettings, Situation
+from schedwatch.alerting.scenario import Explainer, ScenarioSettings, Situation
 from schedwatch.model.hostlist import expand, fold
 from schedwatch.model.severity import RANK, Severity, worst
 
@@ -82,6 +82,9 @@ class Incident(Struct, kw_only=True):
     # Since when it has been less severe than announced, and the worst that it has been since then.
     milder_since: datetime | None = None
     milder: Severity = "info"
+    # What explains it, and since when that has no longer been found to. It outlasts its cause for `resolve_after`.
+    explained_by: Explainer | None = None
+    unexplained_since: datetime | None = None
 
     def restore_state(self, judged_at: datetime | None) -> None:
         """One that was stored without its state, or rebuilt from a notice, comes back as open, which may be wrong."""
@@ -145,6 +148,9 @@ def advance(lifecycle: Lifecycle, verdict: Verdict, settings: ScenarioSettings, 
 
     announcements = []
     if reason := "threshold_met" if was_held else _reason_to_update(incident, last, settings, at):
+        # Those who were spared it because of its cause must now be told.
+        if incident.unexplained_since and (reason == "severity_rose" or _outlasts_its_cause(incident, settings, at)):
+            incident.explained_by = incident.unexplained_since = None
         announcements.append(_announce(incident, reason))
         lifecycle.last_notice = LastNotice(at, incident.severity)
     if incident.state is IncidentState.RESOLVED:
@@ -188,7 +194,8 @@ def _note_present(incident: Incident, situation: Situation, at: datetime) -> Non
     held = incident.held
     news = list(situation.news)
     if incident.state is not IncidentState.HELD:
-        news += [f"another cause ({cause})" for cause in situation.causes if cause not in incident.causes]
+        fresh = [cause for cause in situation.causes if cause not in incident.causes]
+        news += [situation.cause_words.get(cause) or f"another cause ({cause.replace('_', ' ')})" for cause in fresh]
         if situation.count >= 2 * incident.largest > 0:
             held.peak = max(held.peak, situation.count)
             if not situation.nodes:
@@ -206,6 +213,9 @@ def _note_present(incident: Incident, situation: Situation, at: datetime) -> Non
         incident.milder_since, incident.milder = at, situation.severity
     else:
         incident.milder = worst((incident.milder, situation.severity))
+    incident.explained_by = situation.explained_by or incident.explained_by
+    unexplained = incident.explained_by and not situation.explained_by
+    incident.unexplained_since = (incident.unexplained_since or at) if unexplained else None
     incident.situation, incident.seen_at = situation, at
     incident.absent_since, incident.absent_at, incident.absent_seconds = None, None, 0
 
@@ -222,10 +232,16 @@ def _reason_to_update(
         return "severity_rose"
     if is_open and incident.milder_since and at - incident.milder_since >= settings.resolve_after:
         return "severity_fell"
+    if is_open and _outlasts_its_cause(incident, settings, at) and not incident.milder_since:
+        return "news"
     if at - last.at >= settings.cooldown and (reason := _held_reason(incident, settings)):
         return reason
     is_due = at - last.at >= settings.remind_after and incident.severity != "info"
     return "still_open" if is_open and is_due else None
+
+
+def _outlasts_its_cause(incident: Incident, settings: ScenarioSettings, at: datetime) -> bool:
+    return incident.unexplained_since is not None and at - incident.unexplained_since >= settings.resolve_after
 
 
 def _held_reason(incident: Incident, settings: ScenarioSettings) -> NoticeReason | None:

@@ -2,7 +2,7 @@
 
 from schedwatch.alerting.judgement import ClusterRecord
 from schedwatch.alerting.lifecycle import Incident, LastNotice, Lifecycle
-from schedwatch.alerting.scenario import Situation
+from schedwatch.alerting.scenario import Explainer, Situation
 from schedwatch.alerting.wording import abandon
 from schedwatch.model.notice import Notice
 
@@ -32,6 +32,7 @@ def catch_up(record: ClusterRecord, notice: Notice) -> Notice:
         hash="",
         nodes=notice.nodes,
     )
+    cause = Explainer(notice.explained_by, notice.explained_by_scenario, notice.explained_by_scope)
     lifecycle.incident = Incident(
         opened_at=notice.opened_at,
         situation=situation,
@@ -42,6 +43,7 @@ def catch_up(record: ClusterRecord, notice: Notice) -> Notice:
         severity=notice.severity,
         largest=notice.count,
         nodes=notice.nodes,
+        explained_by=cause if cause.incident else None,
     )
     lifecycle.last_notice = LastNotice(min(notice.at, record.at or notice.at), notice.severity)
     record.retired = False

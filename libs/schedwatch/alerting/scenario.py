@@ -46,6 +46,16 @@ class Suspect(Struct, frozen=True, kw_only=True):
     scope: str = ""
     nodes: str = ""
     cause: str = ""
+    # What will remain to be done once that is mended, as a sentence.
+    then: str = ""
+
+
+class Explainer(Struct, frozen=True, array_like=True):
+    """The incident that explains another."""
+
+    incident: str
+    scenario: str
+    scope: str
 
 
 class Situation(Struct, frozen=True, kw_only=True):
@@ -68,7 +78,10 @@ class Situation(Struct, frozen=True, kw_only=True):
     newly_failed: str = ""
     # Words for what is new at this poll, should that have to be told later.
     news: tuple[str, ...] = ()
+    # How to tell of a cause that is news.
+    cause_words: dict[str, str] = {}
     suspect: Suspect | None = None
+    explained_by: Explainer | None = None
 
 
 class Findings(Struct):
@@ -92,6 +105,8 @@ class ScenarioInput(Generic[SettingsT]):
     previous_at: datetime | None = None
     # The nodes of an incident that was rebuilt from its last notice. The memory may lack them.
     announced_nodes: str = ""
+    # The nodes that an operator has silenced.
+    silenced_nodes: frozenset[str] = frozenset()
     # `check` polls only once, so it takes every timer as run out.
     timers_met: bool = False
 

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from schedwatch.alerting.lifecycle import Announcement, Incident, NoticeReason, PendingChanges
+from schedwatch.alerting.scenario import Explainer
 from schedwatch.alerting.scenarios import ALL_SCENARIOS
 from schedwatch.model import words
 from schedwatch.model.hashing import digest
@@ -32,7 +33,7 @@ def write_notice(cluster: str, announcement: Announcement, at: datetime) -> Noti
     evidence: dict[str, Any] = {**situation.evidence, "peak": incident.peak}
     if announcement.held.news:
         evidence["news"] = announcement.held.news
-    name = incident_id(cluster, incident)
+    name, cause = incident_id(cluster, incident), incident.explained_by or Explainer("", "", "")
     return Notice(
         id="",
         incident=name,
@@ -51,6 +52,9 @@ def write_notice(cluster: str, announcement: Announcement, at: datetime) -> Noti
         evidence=evidence,
         nodes=situation.nodes,
         new_nodes=announcement.held.nodes,
+        explained_by=cause.incident,
+        explained_by_scenario=cause.scenario,
+        explained_by_scope=cause.scope,
     ).with_id()
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from schedwatch.analysis.job_index import JobIndex
 from schedwatch.analysis.line import Lines
+from schedwatch.analysis.node_faults import judged_nodes
 from schedwatch.analysis.pools import Pools, count_states, usage
 from schedwatch.analysis.visibility import Evidence
 from schedwatch.model.diagnosis import Diagnosis, Suggestion
@@ -30,8 +31,8 @@ class Analysis:
 
     def __init__(self, observation: Observation, settings: SnapshotSettings) -> None:
         self.observation, self.settings = observation, settings
-        self.pools = Pools(observation, settings)
         self.job_index = JobIndex(observation, settings)
+        self.pools = Pools(observation, judged_nodes(observation, self.job_index.placed, settings))
         self.usage = usage(self.pools.all)
         self.hidden_jobs = self._hidden_jobs()
         self.sees_all = self.hidden_jobs is None and not observation.refused
@@ -82,7 +83,7 @@ class Analysis:
             late[queue] = [
                 job
                 for job in jobs
-                if (job.eligible_at or job.submitted_at or LATEST) <= cutoff
+                if ((job.eligible_at or job.submitted_at or LATEST) <= cutoff or is_held_by_system(job))
                 and not (job.reason and job.reason.code in expected)
             ]
         found = self.causes([job for jobs in late.values() for job in jobs])
@@ -118,6 +119,11 @@ class Analysis:
         if explained < enough:
             return hidden
         return replace(hidden, counted=counted, listed=len(self.observation.jobs)) if counted else None
+
+
+def is_held_by_system(job: Job) -> bool:
+    """No amount of waiting will free such a job, so it is stalled at once."""
+    return job.reason is not None and job.reason.code == "system_hold"
 
 
 def _cpu_held(job: Job) -> float:

@@ -11,6 +11,7 @@ from schedwatch.model import diagnosis as facts
 from schedwatch.model.diagnosis import Diagnosis
 from schedwatch.model.evidence import Fact
 from schedwatch.model.observation import Job
+from schedwatch.model.order import Requeue
 
 _UNREAD = {
     "max_nodes": "whether it may spread over more nodes",
@@ -30,13 +31,14 @@ def diagnose(verdicts: Verdicts, job: Job, *, in_full: bool = False) -> Diagnosi
         found += [facts.InUse(holders=holders)] if holders.total else []
     if verdict.cause == "cannot_tell":
         found.append(facts.SchedulerWord(reason=job.reason))
-    if in_full and verdict.cause != "requeued" and (requeue := requeue_of(job, verdicts.observation)):
+    told = isinstance(main, Requeue | facts.SystemHold)
+    if in_full and not told and (requeue := requeue_of(job, verdicts.observation)):
         found.append(requeue)
     return Diagnosis(
         cause=verdict.cause,
         evidence=tuple(found),
         proven=verdict.proven,
-        nodes=main.nodes if isinstance(main, facts.NodesOut) else "",
+        nodes=main.nodes if isinstance(main, facts.NodesOut | facts.SystemHold) else "",
         not_considered=tuple(_not_considered(verdicts, job, verdict, fit)),
     )
 
@@ -101,6 +103,10 @@ def _by_rule(verdicts: Verdicts, job: Job, verdict: Verdict) -> Fact:
     found: Fact | None = None
     if verdict.cause == "requeued":
         found = requeue_of(job, verdicts.observation)
+    elif verdict.cause == "system_hold" and job.reason:
+        at_fault = verdicts.fitter.columns.members(verdicts.fitter.columns.named(job.reason.nodes))
+        node_reason = min((node.reason for node in at_fault), default="")
+        found = facts.SystemHold(raw=job.reason.raw, nodes=job.reason.nodes, node_reason=node_reason)
     elif code == "dependency" or (code == "bad_resreq" and verdicts.dependencies.never_met(job)):
         found = verdicts.dependencies.chain(job)
     elif verdict.cause in ("quota", "license", "bad_request"):

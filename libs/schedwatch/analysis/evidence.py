@@ -64,7 +64,7 @@ def nodes_out(fit: Fit) -> facts.NodesOut:
         other_reasons=len(reasons) > 1,
         required=required,
         suitable=int(np.count_nonzero(fit.suitable)),
-        up=int(np.count_nonzero(fit.suitable & candidates.columns.up)),
+        up=int(np.count_nonzero(fit.suitable & candidates.columns.up & ~out)),
         needed=fit.demand.least_nodes,
     )
 

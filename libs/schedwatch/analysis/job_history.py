@@ -1,9 +1,10 @@
-"""What outlives a poll: each pending job's reason log, and exits that the scheduler has forgotten."""
+"""What outlives a poll: each pending job's reason log, exits that the scheduler has forgotten, and nodes' history."""
 
 from datetime import timedelta
 
 from msgspec.structs import replace
 
+from schedwatch.analysis.node_history import node_history
 from schedwatch.analysis.visibility import unless_emptied
 from schedwatch.model.observation import ENDED, Job, Observation, ReasonEntry
 from schedwatch.model.reasons import Reason
@@ -19,10 +20,11 @@ def with_job_history(previous: Observation | None, current: Observation, exit_wi
     if current.error or (current := unless_emptied(previous, current)).error:
         return current
     exits = _earlier_exits(previous, current, exit_window)
+    nodes = node_history(previous, current)
     if current.look:
-        return replace(current, earlier_exits=exits)
+        return replace(current, earlier_exits=exits, node_history=nodes | current.node_history)
     logs = _reason_logs(previous, current)
-    return replace(current, look=previous.look + 1, reason_logs=logs, earlier_exits=exits)
+    return replace(current, look=previous.look + 1, reason_logs=logs, earlier_exits=exits, node_history=nodes)
 
 
 def _reason_logs(previous: Observation, current: Observation) -> dict[str, ReasonLog]:

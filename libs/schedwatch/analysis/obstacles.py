@@ -19,6 +19,7 @@ BELIEVED: dict[ReasonCode | None, Cause] = {
     "license": "license",
     "time_window": "time_window",
     "reservation": "reserved",
+    "system_hold": "system_hold",
     "held": "chosen",
     "dependency": "chosen",
     "deferred": "chosen",

@@ -2,16 +2,13 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from operator import add, attrgetter
 
-from msgspec.structs import replace
-
-from schedwatch.model.observation import UNHEALTHY, Node, NodeState, Observation
-from schedwatch.model.records import Amount, Resources
-from schedwatch.model.settings import SnapshotSettings
+from schedwatch.model.observation import Node, NodeState, Observation
+from schedwatch.model.records import Amount
 from schedwatch.model.snapshot import Usage
 
 # Sums of fractional CPUs are not exact.
@@ -20,7 +17,8 @@ BUCKETS = 10
 # A percentage is cut to a whole number first, so 10.9% is still in the lowest bucket.
 _BUCKET_STARTS = range(11, 100, 10)
 _kind = attrgetter(
-    *("capacity", "overhead", "state", "queues", "features", "reserved", "planned", "cpus_per_core", "cpus_per_socket")
+    *("capacity", "overhead", "missing"),
+    *("state", "queues", "features", "reserved", "planned", "cpus_per_core", "cpus_per_socket"),
 )
 
 
@@ -65,18 +63,17 @@ class Pool:
 class Pools:
     """An observation's nodes, grouped so that alike ones are handled once."""
 
-    def __init__(self, observation: Observation, settings: SnapshotSettings) -> None:
+    def __init__(self, observation: Observation, nodes: Iterable[Node]) -> None:
+        """`nodes` are those of the observation, as judged."""
         alike: dict[object, list[Node]] = defaultdict(list)
         kind, members = None, list[Node]()
-        for node in observation.nodes.values():
-            if node.reason and node.state in UNHEALTHY and _is_expected(node.reason, settings):
-                node = replace(node, state="maintenance")
+        for node in nodes:
             # Neighbours are usually alike, and comparing is cheaper than hashing.
             if (this_kind := _kind(node)) != kind:
                 kind = this_kind
-                members = alike[*kind[2:], *node.capacity.items(), None, *node.overhead.items()]
+                members = alike[*kind[3:], *(tuple(amounts.items()) for amounts in kind[:3])]
             members.append(node)
-        self.all = [Pool.of(nodes) for nodes in alike.values()]
+        self.all = list(map(Pool.of, alike.values()))
         self._owners = {name: queue.nodes_of for name, queue in observation.queues.items() if queue.nodes_of}
         self._by_queue: dict[str, list[Pool]] = defaultdict(list)
         for pool in self.all:
@@ -93,10 +90,6 @@ class Pools:
     def of_queue(self, queue: str) -> list[Pool]:
         """Where no node names a queue, every node serves every queue."""
         return self._by_queue.get(self.owner(queue), []) if self._by_queue else self.all
-
-
-def _is_expected(reason: str, settings: SnapshotSettings) -> bool:
-    return any(pattern.search(reason) for pattern in settings.expected_reasons)
 
 
 def nodes_in(pools: Iterable[Pool], states: Iterable[NodeState]) -> list[Node]:
@@ -119,10 +112,6 @@ def usage(pools: Iterable[Pool]) -> dict[str, Usage]:
             figures[1] += part.allocated
             figures[2] += part.foreign
     return {name: Usage(*[round(figure, 2) for figure in sums[name]]) for name in sorted(sums)}
-
-
-def totals_of(usages: Mapping[str, Usage]) -> Resources:
-    return {name: used.total for name, used in usages.items()}
 
 
 def buckets(pools: Iterable[Pool]) -> dict[str, list[int]]:

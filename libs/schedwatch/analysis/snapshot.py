@@ -3,12 +3,13 @@
 from schedwatch.analysis import pools, stalls
 from schedwatch.analysis.analysis import Analysis
 from schedwatch.analysis.exits import summarise_exits
-from schedwatch.analysis.health import summarise_nodes
+from schedwatch.analysis.health import lost_by, summarise_nodes
 from schedwatch.analysis.overcommit import find_overcommit
 from schedwatch.analysis.skew import find_skew
 from schedwatch.model.hashing import digest
 from schedwatch.model.hostlist import fold
-from schedwatch.model.observation import UNHEALTHY, Observation, Queue
+from schedwatch.model.observation import OUT_OF_SERVICE, UNHEALTHY, Observation, Queue
+from schedwatch.model.records import Resources
 from schedwatch.model.settings import SnapshotSettings, settling_time
 from schedwatch.model.snapshot import ClusterState, QueueSummary, Snapshot
 
@@ -56,6 +57,7 @@ def summarise_queue(analysis: Analysis, name: str, detail: int) -> QueueSummary:
     shared = analysis.pools.of_queue(name)
     members = [] if queue.nodes_of else shared
     unhealthy = [pool for pool in members if pool.kind.state in UNHEALTHY]
+    stranded = all(pool.kind.state in OUT_OF_SERVICE for pool in members)
     stalled = stalls.stalled_in(analysis, name)
     waiting = analysis.job_index.pending_in.get(name, ())
     limits = {"seconds": queue.max_seconds, "nodes": queue.max_nodes, "cpus_per_node": queue.max_cpus_per_node}
@@ -69,13 +71,16 @@ def summarise_queue(analysis: Analysis, name: str, detail: int) -> QueueSummary:
         nodes=pools.count_states(members),
         resources=pools.usage(members),
         buckets=pools.buckets(members),
-        lost=pools.totals_of(pools.usage(unhealthy)),
-        stranded_by=fold(node.name for pool in members for node in pool.nodes) if unhealthy == members else "",
+        lost=_lost(unhealthy),
+        stranded_by=fold(node.name for pool in members for node in pool.nodes) if stranded else "",
         running=analysis.job_index.placed_count[name],
         pending=sum([job.tasks for job in waiting]),
         behind_maintenance=len(stalled) < len(analysis.stalled.get(name, ())),
         stalls=stalls.stalls_by_cause(analysis, stalled, detail),
         stall_hash=stalls.stall_hash(stalled),
+        blamed_nodes=stalls.blamed_nodes(analysis, stalled),
+        would_start=stalls.would_start(analysis, stalled),
+        held_jobs=stalls.held_jobs(stalled),
         longest=stalls.most_starved(analysis, stalled, detail),
         moving=any(found.cause == "not_started" for _, found in stalled) and _is_moving(analysis, name),
         room_hash=digest(queue.state, repr(pools.usage(pool for pool in shared if pool.open)))
@@ -83,6 +88,14 @@ def summarise_queue(analysis: Analysis, name: str, detail: int) -> QueueSummary:
         else "",
         skew=find_skew(analysis, name) if members else None,
     )
+
+
+def _lost(unhealthy: list[pools.Pool]) -> Resources:
+    lost: Resources = {}
+    for pool in unhealthy:
+        for name, amount in lost_by(pool).items():
+            lost[name] = round(lost.get(name, 0) + amount * len(pool.nodes), 2)
+    return dict(sorted(lost.items()))
 
 
 def _is_moving(analysis: Analysis, queue: str) -> bool:

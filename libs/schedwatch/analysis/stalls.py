@@ -1,9 +1,11 @@
 """The stalled jobs, summed up by cause and by who has waited longest."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from heapq import nsmallest
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -11,9 +13,9 @@ from msgspec.structs import replace
 from schedwatch.analysis.analysis import Analysis
 from schedwatch.analysis.explain.diagnosis import describe_cause
 from schedwatch.model import words
-from schedwatch.model.arrays import fold_tasks
+from schedwatch.model.arrays import fold_ids, fold_tasks
 from schedwatch.model.hashing import set_digest
-from schedwatch.model.hostlist import abridge, expand
+from schedwatch.model.hostlist import abridge, expand, fold
 from schedwatch.model.observation import Job
 from schedwatch.model.reasons import Cause, severity_of
 from schedwatch.model.severity import RANK
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from schedwatch.analysis.verdicts import Verdict
 
 Stalled = tuple[Job, "Verdict"]
+_LONGEST_LIST = 400
 
 
 def _seniority(stalled: Stalled) -> tuple[datetime | None, int, str]:
@@ -115,6 +118,28 @@ def _explained(analysis: Analysis, stall: Stall, job: Job) -> Stall:
         f" Not considered: {words.clip(', '.join(diagnosis.not_considered), 140)}." if diagnosis.not_considered else ""
     )
     return replace(stall, why=words.clip(why + doubts, 300), nodes=abridge(expand(diagnosis.nodes), 80))
+
+
+def blamed_nodes(analysis: Analysis, stalled: list[Stalled]) -> str:
+    """By the diagnosis of the longest waiter for unhealthy nodes, and by the holds that nobody chose."""
+    held = {job.reason.nodes for job, found in stalled if found.cause == "system_hold" and job.reason}
+    waiting = min((item for item in stalled if item[1].cause == "nodes_unhealthy"), key=_seniority, default=None)
+    lists = (*held, analysis.diagnose(waiting[0]).nodes) if waiting else held
+    return fold({name for nodes in lists for name in expand(nodes)})
+
+
+def would_start(analysis: Analysis, stalled: list[Stalled]) -> int:
+    if not (jobs := [job for job, found in stalled if found.cause == "nodes_unhealthy"]):
+        return 0
+    from schedwatch.analysis import comeback
+
+    return comeback.would_start(analysis.verdicts, jobs)
+
+
+def held_jobs(stalled: list[Stalled]) -> tuple[str, ...]:
+    """As many ids as fit into one command."""
+    ids = fold_ids(job for job, found in stalled if found.cause == "system_hold")
+    return tuple(ids[: bisect_right(list(accumulate(len(job) + 1 for job in ids)), _LONGEST_LIST)])
 
 
 def stall_hash(stalled: list[Stalled]) -> str:

@@ -27,7 +27,8 @@ _LATELY = timedelta(minutes=5)
 _OLDEST_PLAN = timedelta(minutes=10)
 # A scheduler gives its times in whole seconds.
 _CLOCK_ERROR = timedelta(seconds=1)
-_CHOSEN_CODES = frozenset(code for code, cause in BELIEVED.items() if cause == "chosen")
+# The scheduler does not look at the nodes for these.
+_HELD_CODES = frozenset(code for code, cause in BELIEVED.items() if cause in ("chosen", "system_hold"))
 # A job that one of its queues refuses may still wait for room in another.
 _NOT_FOR_ROOM = BELIEVED.keys() - set(REFUSED_CODES)
 
@@ -63,7 +64,7 @@ class Verdicts:
 
     def of(self, jobs: Collection[Job]) -> dict[str, Verdict]:
         """By id, of jobs of the observation."""
-        found = {job.id: self._by_reason(job) for job in jobs if job.reason and job.reason.code in _CHOSEN_CODES}
+        found = {job.id: self._by_reason(job) for job in jobs if job.reason and job.reason.code in _HELD_CODES}
         self._tried = tried = list(self._trials.of([job for job in jobs if job.id not in found] if found else jobs))
         for trial, batch in tried:
             if trial.obstacle is Obstacle.NONE:
@@ -76,7 +77,7 @@ class Verdicts:
     def of_one(self, job: Job, *, submitted_again: bool = False) -> tuple[Verdict, Fit]:
         """The job may be a changed copy."""
         ((trial, batch),) = self._trials.of([job])
-        if code_of(job) in _CHOSEN_CODES:
+        if code_of(job) in _HELD_CODES:
             return self._by_reason(job), trial.fit
         if trial.obstacle is not Obstacle.NONE:
             return self._without_room(trial, [job])[job.id], trial.fit

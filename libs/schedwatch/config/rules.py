@@ -30,6 +30,8 @@ def resolve_rules(layers: Sequence[Layer]) -> Rules:
         exit_window=scenarios["exit_burst"].cluster.window,
         expected_reasons=health.expected_reasons,
         known_after=health.known_after,
+        completing_after=health.completing_after,
+        starting_after=health.starting_after,
     )
     return Rules(snapshot, scenarios)
 

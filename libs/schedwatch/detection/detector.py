@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from datetime import datetime
+from datetime import UTC, datetime
 
 import msgspec
 import structlog
@@ -7,8 +7,9 @@ import structlog
 from schedwatch.alerting import ClusterRecord, Judgement, SettingsByScenario, judge, retire
 from schedwatch.analysis import Evidence
 from schedwatch.bus import Bus
+from schedwatch.model.hostlist import expand
 from schedwatch.model.snapshot import Snapshot
-from schedwatch.state import IncidentStore, LastJudged, keys, snapshots
+from schedwatch.state import IncidentStore, LastJudged, keys, silences, snapshots
 from schedwatch.store import Store, fetch
 from schedwatch.telemetry.metrics import DECISIONS
 
@@ -24,12 +25,13 @@ class Detector:
     async def handle(self, snapshot: Snapshot, in_place_of: datetime | None = None) -> None:
         """If the last snapshot that was judged is from `in_place_of`, this one is judged even if it seems no newer."""
         cluster, seen_before, judged = snapshot.cluster, None, False
+        silenced = await self._silenced_nodes(snapshot)
 
         def step(record: ClusterRecord) -> Judgement:
             nonlocal seen_before, judged
             if in_place_of and record.at == in_place_of:
                 record.clock_steps = snapshot.clock_steps - 1
-            seen_before, judgement = record.seen_at, judge(record, snapshot, self._settings_of(cluster))
+            seen_before, judgement = record.seen_at, judge(record, snapshot, self._settings_of(cluster), silenced)
             judged = bool(judgement.decisions)
             return judgement
 
@@ -45,6 +47,13 @@ class Detector:
 
     async def retire(self, cluster: str, at: datetime) -> None:
         await self._incidents.update(keys.incident_record(cluster), lambda record: retire(record, cluster, at))
+
+    async def _silenced_nodes(self, snapshot: Snapshot) -> frozenset[str]:
+        if snapshot.replayed or not (snapshot.state and snapshot.state.nodes.unhealthy):
+            return frozenset()
+        in_force = silences.in_force((await self._store.get(keys.SILENCES))[0], datetime.now(UTC))
+        ours = (each for each in in_force if each.cluster in ("", snapshot.cluster) and not each.queue)
+        return frozenset(name for each in ours if each.scenario in ("", "worker_health") for name in expand(each.nodes))
 
     async def _records_for_readers(
         self, snapshot: Snapshot, record: ClusterRecord, seen_before: datetime | None

@@ -68,6 +68,14 @@ class NodesOut(Fact, frozen=True, kw_only=True, tag="nodes_out"):
     needed: int
 
 
+class SystemHold(Fact, frozen=True, kw_only=True, tag="system_hold"):
+    """The scheduler holds the job, which failed to start on these nodes, if they are known."""
+
+    raw: str
+    nodes: str = ""
+    node_reason: str = ""
+
+
 class Reserved(Fact, frozen=True, kw_only=True, tag="reserved"):
     """Nodes that the job could use are set aside, now or before it would end. Or it waits for its `own` reservation."""
 

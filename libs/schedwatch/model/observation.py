@@ -12,9 +12,24 @@ from schedwatch.model.scheduler_health import SchedulerHealth
 from schedwatch.model.times import bounded_sum
 
 NodeState = Literal[
-    "up", "draining", "drained", "down", "unresponsive", "maintenance", "powered_off", "starting", "unknown"
+    "up",
+    "draining",
+    "drained",
+    "down",
+    "unresponsive",
+    "stuck",
+    "degraded",
+    "maintenance",
+    "powered_off",
+    "starting",
+    "unknown",
 ]
-UNHEALTHY: frozenset[NodeState] = frozenset({"draining", "drained", "down", "unresponsive"})
+DRAINED: frozenset[NodeState] = frozenset({"draining", "drained"})
+OUT_OF_SERVICE: frozenset[NodeState] = DRAINED | {"down", "unresponsive", "stuck"}
+# A degraded node lacks some of its GPUs or memory, and still takes jobs.
+UNHEALTHY: frozenset[NodeState] = OUT_OF_SERVICE | {"degraded"}
+# A scheduler does not list these among its failed nodes.
+LOOKS_UP: frozenset[NodeState] = frozenset({"stuck", "degraded"})
 
 JobState = Literal["pending", "running", "suspended", "completed", "failed", "cancelled", "timed_out", "preempted"]
 ENDED: frozenset[JobState] = frozenset({"completed", "failed", "cancelled", "timed_out", "preempted"})
@@ -33,9 +48,13 @@ class Node(Record, frozen=True, kw_only=True):
     reason: str = ""
     reason_by: str = ""
     reason_at: Instant | None = None
+    # The scheduler has set its state by itself, whatever name it gives for that.
+    automatic: bool = False
     queues: tuple[str, ...] = ()
     capacity: Resources = {}
     allocated: Resources = {}
+    # What it should have beyond its capacity.
+    missing: Resources = {}
     # Held by work that this scheduler did not place. It is not part of `allocated`.
     foreign: Resources = {}
     # The part of its capacity that is kept for the system, so that no job can ever have it.
@@ -170,6 +189,8 @@ class Job(Record, frozen=True, kw_only=True):
     planned_nodes: str = ""
     started_at: Instant | None = None
     ended_at: Instant | None = None
+    # Since when a job that is over has been holding its nodes, while they clean up after it. It counts as running.
+    completing_at: Instant | None = None
     time_limit_seconds: Annotated[int, Meta(ge=0, le=2**40)] | None = None
     # Of one task, over all its nodes.
     request: Resources = {}
@@ -271,6 +292,18 @@ class ReasonEntry(Struct, frozen=True, array_like=True, gc=False):
         return ReasonEntry(self.reason, self.first_at, count, last_at=last_seen.at)
 
 
+class NodeHistory(Record, frozen=True, kw_only=True):
+    """What earlier polls have shown of a node, if it matters."""
+
+    # The GPUs or memory that it had until it lost some.
+    usual_capacity: Resources = {}
+    shrunk_at: Instant | None = None
+    # Since when it has been starting.
+    starting_at: Instant | None = None
+    # While it is down, the jobs that it took with it. Those that were requeued are pending.
+    lost_jobs: tuple[Job, ...] = ()
+
+
 class Hints(Record, frozen=True, kw_only=True):
     """Commands that a notice suggests next. A scheduler may name its own."""
 
@@ -337,6 +370,7 @@ class Observation(Struct, frozen=True, kw_only=True, gc=False):
     look: int = 0
     reason_logs: dict[str, tuple[ReasonEntry, ...]] = {}
     earlier_exits: dict[str, Job] = {}
+    node_history: dict[str, NodeHistory] = {}
 
     def reason_log(self, job: Job) -> list[ReasonEntry]:
         """Oldest first, each entry with its last time and count."""

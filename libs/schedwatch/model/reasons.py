@@ -21,6 +21,7 @@ ReasonCode = Literal[
     "reservation",
     "limit_user",
     "held",
+    "system_hold",
     "dependency",
     "deferred",
     "throttled",
@@ -42,6 +43,7 @@ SENTENCES: dict[ReasonCode, str] = {
     "reservation": "of a reservation",
     "limit_user": "its owner's own quota is used up",
     "held": "someone holds it",
+    "system_hold": "it was put on hold after it failed to start",
     "dependency": "it depends on another job",
     "deferred": "it asked to start later",
     "throttled": "its array limits itself",
@@ -61,7 +63,7 @@ class Reason(Struct, frozen=True, omit_defaults=True, gc=False):
     maintenance: bool = False
     # What an inference rests on.
     detail: str = ""
-    # The nodes that it calls unavailable.
+    # The nodes that it calls unavailable, or on which the job failed to start.
     nodes: str = ""
 
     def describe(self) -> str:
@@ -79,6 +81,7 @@ Cause = Literal[
     "nodes_unhealthy",
     "no_nodes",
     "queue_closed",
+    "system_hold",
     "never_fits",
     "bad_request",
     "fragmented",
@@ -95,9 +98,32 @@ Cause = Literal[
     "chosen",
 ]
 
+# To follow a number of jobs.
+CAUSE_WORDS: dict[Cause, str] = {
+    "not_started": "with room, and not being started",
+    "nodes_unhealthy": "waiting for unhealthy nodes",
+    "no_nodes": "in a queue with no nodes",
+    "queue_closed": "in a closed queue",
+    "system_hold": "held after failing to start",
+    "never_fits": "too large ever to start",
+    "bad_request": "with a request that cannot be met",
+    "fragmented": "waiting for room in one piece",
+    "full": "waiting for room",
+    "backfill": "behind other jobs",
+    "reserved": "waiting for a reservation",
+    "quota": "over a quota",
+    "license": "waiting for a licence",
+    "time_window": "waiting for a dispatch window",
+    "powered_off": "waiting for nodes to be switched on",
+    "cannot_tell": "waiting for an unknown cause",
+    "maintenance": "waiting for maintenance",
+    "requeued": "pausing after a requeue",
+    "chosen": "waiting by choice",
+}
+
 
 def severity_of(cause: Cause, *, proven: bool = False) -> Severity:
     """A warning is something that an operator can fix."""
     if cause == "not_started":
         return "critical" if proven else "warning"
-    return "warning" if cause in ("nodes_unhealthy", "no_nodes", "queue_closed") else "info"
+    return "warning" if cause in ("nodes_unhealthy", "no_nodes", "queue_closed", "system_hold") else "info"

@@ -132,6 +132,8 @@ class SnapshotSettings(Struct, frozen=True, kw_only=True):
     exit_window: timedelta = timedelta(minutes=10)
     expected_reasons: tuple[re.Pattern[str], ...] = ()
     known_after: timedelta = timedelta(days=7)
+    completing_after: timedelta = timedelta(minutes=15)
+    starting_after: timedelta = timedelta(minutes=30)
 
     def stall_threshold(self, queue: str) -> timedelta:
         return self.stall_after_by_queue.get(queue, self.stall_after)

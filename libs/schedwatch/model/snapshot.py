@@ -37,6 +37,28 @@ class NodeGroup(Part, frozen=True, kw_only=True):
     since: datetime | None = None
     # Out, with a reason, for so long that operators know.
     known: bool = False
+    # A person has drained them.
+    on_purpose: bool = False
+
+
+class Loss(Part, frozen=True, kw_only=True):
+    """What each of these unhealthy nodes costs each of these queues."""
+
+    nodes: str
+    queues: tuple[str, ...]
+    each: Resources
+
+
+class JobsHit(Part, frozen=True, kw_only=True):
+    """The jobs of nodes that have failed. Only the first users and ids are named."""
+
+    nodes: str
+    jobs: int
+    requeued: int = 0
+    users: tuple[str, ...] = ()
+    user_count: int = 0
+    ids: tuple[str, ...] = ()
+    id_count: int = 0
 
 
 class Nodes(Part, frozen=True, kw_only=True):
@@ -49,6 +71,10 @@ class Nodes(Part, frozen=True, kw_only=True):
     unjudged: str = ""
     # Those of them whose state is unknown.
     unknown: str = ""
+    losses: tuple[Loss, ...] = ()
+    # Those that the nodes took with them, and those that are still listed as running there.
+    lost_jobs: JobsHit | None = None
+    cut_off_jobs: JobsHit | None = None
 
 
 class StarvedJob(Part, frozen=True, kw_only=True):
@@ -124,6 +150,11 @@ class QueueSummary(Part, frozen=True, kw_only=True):
     # Worst first.
     stalls: tuple[Stall, ...] = ()
     stall_hash: str = ""
+    # The nodes that its stalls are blamed on, and how many stalled tasks would start if all its nodes came back.
+    blamed_nodes: str = ""
+    would_start: int = 0
+    # The first of its jobs that only an operator can free.
+    held_jobs: tuple[str, ...] = ()
     longest: tuple[StarvedJob, ...] = ()
     # Whether a job started or ended here just now, and a hash of the room that is open to waiting jobs.
     moving: bool = False

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from msgspec import UNSET, Struct, UnsetType
 
 from schedwatch.alerting import next_step
-from schedwatch.analysis import Analysis, advise, describe_cause, describe_holding
+from schedwatch.analysis import Analysis, advise, describe_cause, describe_holding, is_held_by_system
 from schedwatch.model.arrays import fold_tasks, id_order
-from schedwatch.model.diagnosis import Diagnosis, Suggestion
+from schedwatch.model.diagnosis import Diagnosis, NodesOut, Suggestion
 from schedwatch.model.evidence import Fact
 from schedwatch.model.hostlist import fold
-from schedwatch.model.observation import Job, JobState, Needs
+from schedwatch.model.observation import LOOKS_UP, Hints, Job, JobState, Needs
 from schedwatch.model.order import PlaceInLine
 from schedwatch.model.reasons import Cause, Reason
 from schedwatch.model.records import Resources
@@ -123,7 +123,8 @@ def _is_stalled(analysis: Analysis, job: Job, cause: Cause) -> bool:
     threshold = min(map(analysis.settings.stall_threshold, job.queues))
     expected = cause == "maintenance" or (job.reason and job.reason.code in analysis.settings.expected_waits)
     since = job.waiting_since
-    return not expected and since is not None and analysis.observation.at - since >= threshold
+    late = since is not None and analysis.observation.at - since >= threshold
+    return not expected and (late or is_held_by_system(job))
 
 
 def list_pending(analysis: Analysis, scope: PendingScope, limit: int | None) -> PendingList:
@@ -152,6 +153,15 @@ def _pending_job(analysis: Analysis, job: Job, members: list[Job], cause: Cause)
     return found.with_detail(job)
 
 
+def _command_for(found: Diagnosis, hints: Hints, job: str, queue: str) -> tuple[str, str]:
+    """An operator's next command, if there is one, and its argument."""
+    if found.cause == "system_hold":
+        return hints.release, job
+    if isinstance(main := found.evidence[0], NodesOut) and main.state in LOOKS_UP:
+        return hints.node, main.nodes
+    return hints.for_cause(found.cause), queue
+
+
 def explain_job(analysis: Analysis, members: list[Job]) -> Waiting | NotWaiting:
     observation = analysis.observation
     job = min(members, key=lambda member: (member.waiting_since or observation.at, id_order(member.id)))
@@ -167,7 +177,7 @@ def explain_job(analysis: Analysis, members: list[Job]) -> Waiting | NotWaiting:
     why = describe_cause(found, clock) + (f" In use by: {holding}." if holding else "")
     doubts, suggestions = list(found.not_considered), analysis.suggest(job, found)
     diagnosis = JobDiagnosis(found.cause, why, found.proven, found.nodes, doubts, found.evidence, suggestions)
-    command = observation.hints.for_cause(found.cause)
+    command, about = _command_for(found, observation.hints, facts[0], job.queue)
     return Waiting(
         *facts,
         waited_seconds=analysis.waited_seconds(job),
@@ -179,5 +189,5 @@ def explain_job(analysis: Analysis, members: list[Job]) -> Waiting | NotWaiting:
         reason_log=[
             LoggedReason(log.reason, log.first_at, log.last_at, log.count) for log in observation.reason_log(job)
         ],
-        next=advise(found) + (f" {next_step(command, job.queue).replace('Next', 'See')}" if command else ""),
+        next=advise(found) + (f" {next_step(command, about, label='See')}" if command else ""),
     ).with_detail(job)

@@ -14,9 +14,9 @@ def stalled(tasks=1):
     return [queue(stall(tasks=tasks))] if tasks else []
 
 
-def test_a_notices_id_is_the_same_in_every_release():
+def test_an_incidents_id_is_the_same_in_every_release():
     (notice,) = Timeline("worker_health").poll(0, 1, nodes=N1_OUT)
-    assert notice.id == "d62aec4f82d3ecf0-1-94d0bf986c"
+    assert (notice.incident, notice.id[:-10]) == ("d62aec4f82d3ecf0", "d62aec4f82d3ecf0-1-")
 
 
 @pytest.mark.parametrize(

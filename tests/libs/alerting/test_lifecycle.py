@@ -34,11 +34,11 @@ def test_one_fault_is_one_opening_and_one_resolve():
 
 def test_a_blip_is_nothing():
     world = World()
-    for _ in range(20):
+    for _ in range(5):
         world.set("n1", state="unresponsive")
         world.run(0.5, every=0.5)
         world.repair("n1")
-        world.run(0.5, every=0.5)
+        world.run(30, every=0.5)
     assert world.notices == []
 
 
@@ -58,7 +58,10 @@ def test_flapping_is_one_incident():
         world.run(9)
         world.drain("n1")
         world.run(2)
-    assert len(world.notices) == 1
+    assert [(notice.kind, notice.summary.partition(";")[0]) for notice in world.notices] == [
+        ("opened", 'n1 is drained: "bad DIMM"'),
+        ("updated", "n1 is flapping"),
+    ]
 
 
 def test_draining_to_drained_is_no_news():

@@ -46,14 +46,17 @@ def test_a_stall_and_its_nodes_name_each_other():
     world.fill("gpu01", "gpu02")
     world.drain(*(f"gpu0{index}" for index in range(3, 9)), reason="Xid 79")
     world.submit({"gpu": 4}, waited=190)
-    stall, health = world.run(2)
-    assert (stall.severity, stall.summary) == ("warning", "1 job in batch has waited 3 h 10 min")
+    health, stall = world.run(2)
+    assert (stall.severity, stall.summary) == (
+        "warning",
+        "1 job in batch has waited 3 h 11 min, waiting for gpu[03-08]",
+    )
     assert (
         stall.details[0] == 'Cause: 6 of the 8 nodes that could take it are drained: gpu[03-08] "Xid 79". '
         "The 2 that are up have no room for it."
     )
     assert "Cost: batch loses 192 CPUs, 24 GPUs, 1,536 GiB of memory" in health.details
-    assert "Stalled by this: 1 job in batch" in health.details
+    assert "Their return would start 1 of the 1 stalled job in batch." in health.details
 
 
 def test_one_node_out_of_many_is_not_why_a_queue_is_full():

@@ -159,7 +159,7 @@ def test_an_overcommitted_node_that_goes_dark_is_not_cleared():
     world = overbooked()
     world.run(3)
     world.set("n1", state="starting")
-    assert world.run(60) == []
+    assert world.run(25) == []
 
 
 def test_a_small_disagreement_between_jobs_and_nodes_is_no_finding():

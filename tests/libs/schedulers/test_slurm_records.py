@@ -1,8 +1,9 @@
 import pytest
 
 from schedwatch.schedulers.slurm import text
+from schedwatch.schedulers.slurm.node_states import node_state
 from schedwatch.schedulers.slurm.reasons import parse_reason
-from schedwatch.schedulers.slurm.records import count_tasks, node_state
+from schedwatch.schedulers.slurm.records import count_tasks
 from schedwatch.schedulers.slurm.tres import parse_gres
 
 JOB = dict.fromkeys(text.JOB_FIELDS, "N/A") | {

@@ -7,12 +7,15 @@ import msgspec
 from msgspec import Meta, Struct
 
 from schedwatch.alerting.advice import next_step
-from schedwatch.alerting.scenario import ClusterScenario, Findings, ScenarioInput, ScenarioSettings, Situation
+from schedwatch.alerting.scenario import ClusterScenario, Findings, ScenarioInput, ScenarioSettings, Situation, Suspect
 from schedwatch.model import words
-from schedwatch.model.reasons import EXPECTED_CODES, ReasonCode, severity_of
+from schedwatch.model.hostlist import abridge, expand
+from schedwatch.model.reasons import CAUSE_WORDS, EXPECTED_CODES, Cause, ReasonCode, severity_of
 from schedwatch.model.settings import Duration, settling_time
 from schedwatch.model.severity import RANK, Severity, worst
 from schedwatch.model.snapshot import QueueSummary, Stall, StarvedJob
+
+_OF_NODES: frozenset[Cause] = frozenset({"nodes_unhealthy", "system_hold"})
 
 
 class PendStallSettings(ScenarioSettings, frozen=True, kw_only=True):
@@ -87,22 +90,49 @@ def _situation(inputs: ScenarioInput[PendStallSettings], queue: QueueSummary, me
         for stall in stalls
         if stall.why
     ]
-    if others := [f"{stall.tasks:,} {stall.cause}" for stall in stalls if not stall.why]:
-        lines.append(f"Also: {', '.join(others)}")
-    where = f" in {queue.name}" if queue.name else ""
-    have_waited = "has waited" if tasks == 1 else "have waited up to"
+    if others := [f"{stall.tasks:,} {CAUSE_WORDS[stall.cause]}" for stall in stalls if not stall.why]:
+        lines.append(f"Also: {'; '.join(others)}")
+    alarming = [stall for rating, stall in rated if rating != "info"]
     return Situation(
         scenario="pend_stall",
         scope=queue.name,
         severity=severity,
         count=tasks,
-        summary=f"{words.plural(tasks, 'job')}{where} {have_waited} {words.duration(waited)}",
+        summary=_headline(queue, tasks, waited, alarming),
         details=(*lines, f"Longest: {', '.join(map(_describe, queue.longest))}", _next(inputs, queue, stalls[0])),
         evidence={"causes": msgspec.to_builtins(stalls), "longest": msgspec.to_builtins(list(queue.longest))},
         hash=queue.stall_hash,
         since=inputs.at - timedelta(seconds=waited),
         causes=tuple(stall.cause for rating, stall in rated if _is_established(stall, rating)),
+        cause_words={stall.cause: f"{words.plural(stall.tasks, 'job')} {CAUSE_WORDS[stall.cause]}" for stall in stalls},
+        suspect=_suspect(inputs, queue, {stall.cause for stall in alarming}),
     )
+
+
+def _headline(queue: QueueSummary, tasks: int, waited: int, alarming: list[Stall]) -> str:
+    """It names the fault, if an operator can mend it."""
+    jobs = words.plural(tasks, "job") + (f" in {queue.name}" if queue.name else "")
+    worst_stall = next((stall for stall in alarming if severity_of(stall.cause) != "info"), None)
+    nodes = abridge(expand(queue.blamed_nodes), 40)
+    fault = CAUSE_WORDS[worst_stall.cause] if worst_stall else ""
+    if worst_stall and nodes and worst_stall.cause in _OF_NODES:
+        fault = f"{fault} on {nodes}" if worst_stall.cause == "system_hold" else f"waiting for {nodes}"
+    if worst_stall and worst_stall.cause == "system_hold" and worst_stall.tasks == tasks:
+        return f"{jobs} {words.verb(tasks)} {fault}"
+    said = f"{jobs} {words.verb(tasks, 'has waited', 'have waited up to')} {words.duration(waited)}"
+    if not worst_stall:
+        return said
+    return f"{said}, {fault}" if worst_stall.tasks == tasks else f"{said}; {worst_stall.tasks:,} of them {fault}"
+
+
+def _suspect(inputs: ScenarioInput[PendStallSettings], queue: QueueSummary, causes: set[Cause]) -> Suspect | None:
+    """Only if it would explain all that is worth a warning."""
+    if causes and causes <= _OF_NODES and queue.blamed_nodes:
+        release = next_step(inputs.snapshot.hints.release, ",".join(queue.held_jobs), label="Once that is mended")
+        return Suspect(scenario="worker_health", nodes=queue.blamed_nodes, then=release if queue.held_jobs else "")
+    if causes == {"queue_closed"}:
+        return Suspect(scenario="scheduler_health", scope=queue.name, cause="queue_closed")
+    return Suspect(scenario="scheduler_health", cause="scheduling_off") if causes == {"not_started"} else None
 
 
 def _hedged(stall: Stall) -> Stall:
@@ -121,6 +151,8 @@ def _describe(job: StarvedJob) -> str:
 
 
 def _next(inputs: ScenarioInput[PendStallSettings], queue: QueueSummary, stall: Stall) -> str:
+    if queue.held_jobs:
+        return next_step(inputs.snapshot.hints.release, ",".join(queue.held_jobs))
     if command := inputs.snapshot.hints.for_cause(stall.cause):
         return next_step(command, queue.name)
     return next_step("schedwatch why {}", queue.longest[0].id)

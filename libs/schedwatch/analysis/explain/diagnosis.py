@@ -16,6 +16,7 @@ _ADVICE: dict[Cause, str] = {
     "nodes_unhealthy": "Repair or resume the nodes.",
     "no_nodes": "Add nodes, or find out why the scheduler has lost them.",
     "queue_closed": "Open the queue, or move the job to another.",
+    "system_hold": "An operator must release it, once the node is mended.",
     "never_fits": "Its owner must change the request or the queue.",
     "bad_request": "Its owner must change or cancel it.",
     "fragmented": "Wait for jobs to end, or ask for less on each node.",
@@ -94,6 +95,8 @@ def _sentence(fact: Fact, clock: words.Clock) -> str:
             return nodes.queue_unusable(fact)
         case facts.NodesOut():
             return nodes.nodes_out(fact)
+        case facts.SystemHold():
+            return nodes.system_hold(fact)
         case facts.Reserved():
             return nodes.reserved(fact, clock)
         case facts.Kept():

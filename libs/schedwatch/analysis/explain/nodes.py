@@ -73,6 +73,13 @@ def nodes_out(fact: facts.NodesOut) -> str:
     return f"{text} The {fact.up:,} that {words.verb(fact.up)} up {words.verb(fact.up, 'has', 'have')} no room for it."
 
 
+def system_hold(fact: facts.SystemHold) -> str:
+    where = f" on {some(fact.nodes)}" if fact.nodes else ""
+    where += f' ("{words.clip(fact.node_reason, 60)}")' if fact.node_reason else ""
+    said = f': "{words.clip(fact.raw)}"' if fact.raw else ""
+    return f"It failed to start{where}, and the scheduler holds it until an operator releases it{said}."
+
+
 def reserved(fact: facts.Reserved, clock: words.Clock) -> str:
     reservation = fact.reservation
     begun = reservation is None or reservation.starts_at <= clock.now

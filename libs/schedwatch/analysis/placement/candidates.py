@@ -79,9 +79,11 @@ class Candidates:
         for reservation in self.reservations:
             held = self.maintenance if reservation.maintenance else self.reserved
             held[columns.positions(reservation.nodes)] = True
-        self.maintenance &= self.nodes & ~columns.unhealthy
-        self.reserved &= self.nodes & ~columns.unhealthy & ~self.maintenance
-        self.unhealthy = self.nodes & columns.unhealthy
+        self.maintenance &= self.nodes & ~columns.out_of_service
+        self.reserved &= self.nodes & ~columns.out_of_service & ~self.maintenance
+        self.unhealthy = self.nodes & columns.out_of_service
+        for resource in columns.short_of.intersection(job.request):
+            self.unhealthy |= self.nodes & (columns.missing(resource) > 0)
         self.owned = self.nodes & tenants.nodes_of(tenants.shutting_out(job))
 
         # Whatever their state, those on which the present jobs leave something for this one.
@@ -95,7 +97,7 @@ class Candidates:
         self.unheld = ~(self.maintenance | self.reserved | self.owned)
         self.open = self._has_room & columns.up & self.unheld
 
-        self.has_nodes, healthy = bool(self.in_queue.any()), self.in_queue & ~columns.unhealthy
+        self.has_nodes, healthy = bool(self.in_queue.any()), self.in_queue & ~columns.out_of_service
         self.all_in_maintenance = bool(healthy.any() and columns.maintenance[healthy].all())
         self._rooms: dict[RoomName, Room | None] = {}
         self._suitable: dict[bytes, Suitable] = {}

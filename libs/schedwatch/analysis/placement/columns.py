@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from schedwatch.analysis.pools import Pools
 from schedwatch.model.hostlist import count, expand, select
-from schedwatch.model.observation import UNHEALTHY, Node, Policy
+from schedwatch.model.observation import OUT_OF_SERVICE, Node, Policy
 
 # A set of nodes, as one flag for each node. A column has an amount for each.
 Mask = NDArray[np.bool_]
@@ -27,10 +27,12 @@ class NodeColumns:
         # Each node's pool, and each pool's first node.
         self.pool: Positions = np.repeat(np.arange(len(sizes)), sizes)
         self.first_of_pool: Positions = np.cumsum(sizes) - sizes
-        self.offered = {resource for pool in pools.all for resource in pool.kind.capacity}
+        self.offered = {resource for pool in pools.all for resource in pool.kind.capacity | pool.kind.missing}
         self.none = self.mask(())
-        self.up = self.where(lambda node: node.state == "up")
-        self.unhealthy = self.where(lambda node: node.state in UNHEALTHY)
+        self.up = self.where(lambda node: node.state in ("up", "degraded"))
+        self.out_of_service = self.where(lambda node: node.state in OUT_OF_SERVICE)
+        # The resources that some node should have more of.
+        self.short_of = {resource for pool in pools.all for resource in pool.kind.missing}
         self.maintenance = self.where(lambda node: node.state == "maintenance")
         self.asleep = self.where(lambda node: node.state in ("powered_off", "starting"))
         self.unknown = self.where(lambda node: node.state == "unknown")
@@ -58,11 +60,18 @@ class NodeColumns:
         return mask
 
     def capacity(self, resource: str) -> Column:
-        """What jobs can have of an empty node."""
+        """What jobs can have of an empty node, once it is mended."""
         if resource not in self._capacity:
             column = self.column(lambda node: node.capacity.get(resource, 0)) - self.overhead(resource)
-            self._capacity[resource] = np.maximum(column, 0)
+            self._capacity[resource] = np.maximum(column + self.missing(resource), 0)
         return self._capacity[resource]
+
+    def missing(self, resource: str) -> Column:
+        """A node that lacks GPUs lacks them of the kind that it has."""
+        general = resource.partition(":")[0]
+        return self.column(
+            lambda node: node.missing.get(resource, node.missing.get(general, 0) if resource in node.capacity else 0)
+        )
 
     def overhead(self, resource: str) -> Column:
         return self.column(lambda node: node.overhead.get(resource, 0) if self._is_counted(resource) else 0)
@@ -92,7 +101,7 @@ class NodeColumns:
         if not self._is_counted(resource):
             return self.capacity(resource)
         if resource not in self._free:
-            left = self.capacity(resource) - self.taken(resource) - self.blocked(resource)
+            left = self.capacity(resource) - self.missing(resource) - self.taken(resource) - self.blocked(resource)
             self._free[resource] = np.maximum(left, 0)
         return self._free[resource]
 

@@ -111,6 +111,7 @@ class Fitter:
         key = (
             *(queue.name, features, in_the_way, inside, magnetic, strict, self._sharing_user(job), "cpu" in judged),
             *(needs.required_nodes, needs.allowed_nodes, needs.excluded_nodes, needs.reservation),
+            frozenset(self.columns.short_of & judged),
             *(needs.exclusive, needs.user_exclusive, needs.exclusive_label, needs.all_memory),
         )
         if key not in self._candidates:

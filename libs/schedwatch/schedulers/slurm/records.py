@@ -4,6 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from datetime import datetime
 from functools import lru_cache
+from itertools import chain
 from math import isfinite
 from typing import Generic, NamedTuple, TypeVar
 
@@ -28,6 +29,7 @@ from schedwatch.model.records import Amount, Resources
 from schedwatch.model.times import EARLIEST, LATEST, from_epoch
 from schedwatch.schedulers.records import Refusals, checked, node_name
 from schedwatch.schedulers.slurm.dependencies import parse_dependencies
+from schedwatch.schedulers.slurm.node_states import is_automatic, node_state, with_nodes_at_fault
 from schedwatch.schedulers.slurm.reasons import parse_reason
 from schedwatch.schedulers.slurm.requests import Options, parse_request
 from schedwatch.schedulers.slurm.tres import MEBIBYTE, parse_gres, taken_by_shards
@@ -39,7 +41,7 @@ HINTS = Hints(
     nodes="sinfo -R",
     queue="scontrol show partition {}",
     queue_nodes="sinfo -R -p {}",
-    exits="squeue -t F,NF,OOM -O JobID,UserName,NodeList,exit_code",
+    exits="squeue -t F,NF,OOM -O JobID,UserName,Name,NodeList,State",
     scheduler="sdiag",
     node="scontrol show node {}",
     drain="scontrol update nodename={} state=drain reason='fails jobs'",
@@ -167,6 +169,7 @@ def build_job(
         planned_nodes=planned_nodes if pending else "",
         started_at=None if pending else instant(start),
         ended_at=instant(end) if ended else None,
+        completing_at=instant(end) if state_name == "COMPLETING" else None,
         time_limit_seconds=time_limit_seconds,
         request=request,
         needs=needs,
@@ -180,30 +183,6 @@ def build_job(
         signal=(checked(exit_status[1], "the signal") or None) if ended else None,
         failure=FAILURES.get(state_name),
     )
-
-
-def node_state(flags: Collection[str], busy: bool) -> NodeState:
-    def has(*wanted: str) -> bool:
-        return any(flag in flags for flag in wanted)
-
-    if has("MAINTENANCE", "MAINT", "REBOOT_ISSUED"):
-        return "maintenance"
-    if has("DOWN", "ERROR"):
-        return "down"
-    asleep, waking = has("POWERED_DOWN", "POWERING_DOWN"), has("POWERING_UP")
-    # A cloud node that is off or booting does not respond either.
-    if has("NOT_RESPONDING") and not (asleep or waking):
-        return "unresponsive"
-    # Asked for "ASAP", a reboot or a power-down drains the node first.
-    if has("REBOOT_REQUESTED") or (has("POWER_DOWN") and has("DRAIN")):
-        return "maintenance"
-    if has("DRAIN", "FAIL", "INVALID_REG"):
-        return "draining" if busy else "drained"
-    if asleep:
-        return "powered_off"
-    if waking:
-        return "starting"
-    return "up" if has("IDLE", "MIXED", "ALLOCATED", "COMPLETING") else "unknown"
 
 
 @lru_cache(maxsize=256)
@@ -255,6 +234,7 @@ def build_node(
         return None
     state, reserved, planned = _status(flags, cpus_allocated > 0)
     shards = taken_by_shards(gres, gres_used)
+    uncertain = shards.uncertain if overhead else shards.uncertain | _possible_overhead(memory_mb)
     capacity, (sockets, cores, _) = _node_resources(cpus, memory_mb, gres), layout
     return Node(
         name=node_name(name),
@@ -262,13 +242,15 @@ def build_node(
         reason=reason,
         reason_by=reason_by if reason else "",
         reason_at=instant(reason_at) if reason else None,
+        automatic=bool(reason) and is_automatic(flags, reason),
         queues=tuple(sorted(partitions)),
         capacity=capacity,
         allocated=_node_resources(cpus_allocated, memory_allocated_mb, gres_used),
         overhead=overhead.of(cpus) if overhead else {},
         # An exclusive job has its block of the topology.
         blocked=capacity if "BLOCKED" in flags else shards.blocked,
-        uncertain=shards.uncertain if overhead else shards.uncertain | _possible_overhead(memory_mb),
+        # Slurm starts nothing on a node while a job is completing there.
+        uncertain=capacity if "COMPLETING" in flags else uncertain,
         cpus_per_core=checked(cpus // max(1, sockets * cores) or 1, "the CPUs of a core"),
         cpus_per_socket=checked(cpus // max(1, sockets), "the CPUs of a socket"),
         # The last load stays on a node that has stopped reporting.
@@ -361,7 +343,7 @@ def build_observation(
         scheduler="slurm",
         nodes=by_name,
         queues=by_queue,
-        jobs={job.id: job for job in jobs},
+        jobs={job.id: job for job in chain(jobs, with_nodes_at_fault(jobs, by_name.values()))},
         # With one missing, its nodes would look free.
         reservations={item.name: item for item in reservations.found or ()} if reservations.whole else None,
         diagnostics=figures,

@@ -44,7 +44,7 @@ def test_another_cause_is_news():
     cluster.poll(0, 1, 2, error="timeout")
     assert cluster.reasons(3, error="refused") == ["unchanged"]
     (notice,) = cluster.poll(32, hidden_jobs=HiddenJobs(allocated_cpu=64, explained_cpu=2))
-    assert notice.details[0] == "New: another cause (jobs_hidden)."
+    assert notice.details[0] == "New: another cause (jobs hidden)."
 
 
 def test_check_needs_only_one_poll():

@@ -36,10 +36,10 @@ def test_the_worst_cause_that_is_explained_comes_first_and_gives_the_next_step()
         queues=[queue(*stalls, stall("quota", why=""), name="a b", longest=longest)]
     )
     assert shown(found) == [
-        "warning: 1,007 jobs in a b have waited up to 5 h",
+        "warning: 1,007 jobs in a b have waited up to 5 h; 4 of them in a queue with no nodes",
         "Cause, for 2: It is closed.",
         "Cause, for 1,000: It is so.",
-        "Also: 4 no_nodes, 1 quota",
+        "Also: 4 in a queue with no nodes; 1 over a quota",
         "Longest: 8 (ada, 4 CPUs each), 9 (4 CPUs)",
         "Next: schedwatch queues 'a b'",
     ]
@@ -108,9 +108,9 @@ def test_a_fit_that_may_pass_says_so_and_is_no_news_until_it_has_lasted():
         "Cause, for 1: It is so.",
         "Cause, for 1: It fits on n1. The queue has only just moved, so this may pass.",
     )
-    assert cluster.poll(45, queues=[busy])[0].evidence["news"] == ["another cause (not_started)"]
+    assert cluster.poll(45, queues=[busy])[0].evidence["news"] == ["1 job with room, and not being started"]
 
 
 def test_a_fit_that_may_pass_and_is_not_explained_is_only_counted():
     (found,) = Timeline("pend_stall").check(queues=[queue(stall("not_started", why=""), moving=True)])
-    assert found.details[0] == "Also: 1 not_started"
+    assert found.details[0] == "Also: 1 with room, and not being started"

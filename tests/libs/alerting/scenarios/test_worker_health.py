@@ -1,5 +1,6 @@
 import pytest
 
+from schedwatch.model.snapshot import Loss
 from tests.support.timeline import Timeline, nodes, out, queue, shown, stall
 from tests.support.world import minute
 
@@ -19,15 +20,18 @@ def with_n1_out(**fields):
 
 def test_a_node_is_told_after_a_minute_with_its_reason_and_what_it_costs():
     cluster = Timeline("worker_health")
-    drained = nodes(out("n1", reason="bad DIMM", by="root"))
-    queues = [queue(stall("nodes_unhealthy", 3), stall("full"), lost={"cpu": 16}), queue(name="other")]
+    drained = nodes(
+        out("n1", reason="bad DIMM", by="root"), losses=[Loss(nodes="n1", queues=("batch",), each={"cpu": 16})]
+    )
+    queues = [queue(stall("nodes_unhealthy", 3), stall("full"), blamed_nodes="n1", would_start=2), queue(name="other")]
     assert cluster.reasons(0) + cluster.reasons(1, 1.9, nodes=drained) == ["absent", *["below_threshold"] * 2]
     (notice,) = cluster.poll(2, nodes=drained, queues=queues)
     assert shown(notice) == [
-        "warning: n1 is drained",
+        'warning: n1 is drained: "bad DIMM"; 2 jobs could start there',
         'Drained: n1 "bad DIMM", set by root',
         "Cost: batch loses 16 CPUs",
-        "Stalled by this: 3 jobs in batch",
+        "Its return would start 2 of the 3 stalled jobs in batch.",
+        "Because of this: 4 jobs in batch have waited up to 1 h 30 min; 3 of them waiting for n1.",
         "Since: 2026-09-11 06:01:00 UTC",
         "Next: schedwatch nodes",
     ]
@@ -47,17 +51,17 @@ def test_it_dates_from_the_first_node_that_is_not_long_known():
         'Known, drained: n[1-2] "retired"',
     ]
     mixed = check(retired, out("n3", "down", since=minute(-5)), out("n4", "down"), powered_off=20)
-    assert (mixed.summary, mixed.details[1]) == ("4 of 80 nodes are unhealthy", "Down: n3 (no reason given)")
+    assert (mixed.summary, mixed.details[1]) == ("4 of 80 nodes are unhealthy: n[1-4]", "Down: n3 (no reason given)")
     assert (check(retired).since, mixed.since) == (minute(-99_999), minute(-5))
 
 
 def test_long_lists_are_cut():
     groups = [out(f"n{index}", reason=str(index)) for index in range(1, 14)]
-    queues = [queue(name=f"q{index}", lost={"cpu": 1}) for index in range(21)]
-    found, four = check(*groups, queues=queues, total=500), "; ".join(f"q{index} loses 1 CPU" for index in range(4))
+    losses = [Loss(nodes="n1", queues=(f"q{index:02}",), each={"cpu": 1}) for index in range(21)]
+    found, four = check(*groups, losses=losses, total=500), "; ".join(f"q0{index} loses 1 CPU" for index in range(4))
     assert found.details[5:-1] == ('Drained: n6 "6"', "Also: n[7-13]", f"Cost: {four}; and 17 more queues")
     assert (len(found.evidence["groups"]), len(found.evidence["queues"])) == (12, 20)
-    costs = [check(out("n1"), queues=queues[:count]).details[1] for count in (4, 5)]
+    costs = [check(out("n1"), losses=losses[:count]).details[1] for count in (4, 5)]
     assert costs == [f"Cost: {four}", f"Cost: {four}; and 1 more queues"]
     scattered = check(out("n[101-399/2]"), total=9000).evidence["groups"][0]["nodes"]
     assert scattered.endswith(",245,247,…] (150 in all)")
@@ -67,16 +71,16 @@ def test_long_lists_are_cut():
     ("names", "total", "powered_off", "alarm"),
     [
         ("n[1-2]", 4, 0, None),
-        ("n[1-3]", 4, 0, "75%"),
+        ("n[1-3]", 4, 0, "3 of the 4"),
         ("n[1-9]", 100, 0, None),
-        ("n[1-10]", 100, 0, "10%"),
+        ("n[1-10]", 100, 0, "10 of the 100"),
         ("n[1-10]", 101, 0, None),
-        ("n[1-5]", 100, 50, "10%"),
+        ("n[1-5]", 100, 50, "5 of the 50"),
     ],
 )
 def test_a_tenth_of_the_powered_nodes_and_at_least_three_are_critical(names, total, powered_off, alarm):
     found = check(out(names), total=total, powered_off=powered_off)
-    expected = ("critical", (f"Critical: {alarm} of the powered nodes are out.",)) if alarm else ("warning", ())
+    expected = ("critical", (f"Critical: {alarm} powered nodes have failed.",)) if alarm else ("warning", ())
     assert (found.severity, found.details[1:-1]) == expected
 
 
@@ -97,7 +101,7 @@ def test_after_a_gap_in_the_polls_failures_are_not_taken_to_be_sudden(gap, sever
 
 def test_every_ground_for_a_page_is_given():
     found = check(out("n[1-3]"), total=10, queues=[queue(stranded_by="n[1-2]")])
-    assert found.details[-2] == "Critical: 30% of the powered nodes are out; no node is left in batch."
+    assert found.details[-2] == "Critical: 3 of the 10 powered nodes have failed; no node is left in batch."
 
 
 def test_a_queue_is_without_nodes_only_once_each_has_met_its_threshold_and_unless_that_is_long_known():
@@ -165,7 +169,7 @@ def test_a_node_fails_anew_once_it_has_been_up_for_ten_minutes(up_for, news):
 
 @pytest.mark.parametrize(
     ("failures", "counted"),
-    [((0, WEEK - 1), {"n1": 2}), ((0, WEEK), {}), ((0, 60, WEEK), {"n1": 2}), (range(0, 500, 20), {"n1": 20})],
+    [((0, WEEK - 1), {"n1": 2}), ((0, WEEK), {}), ((0, 60, WEEK), {"n1": 2}), (range(0, 800, 32), {"n1": 20})],
 )
 def test_up_to_twenty_failures_of_the_last_week_are_counted(failures, counted):
     cluster = Timeline("worker_health", AT_ONCE)
@@ -189,3 +193,76 @@ def test_nothing_is_kept_of_a_node_a_week_after_it_failed():
     cluster.poll(1, 11, WEEK)
     never_failed.poll(WEEK)
     assert cluster.record == never_failed.record
+
+
+def by_hand(names, **fields):
+    return out(names, by="root", on_purpose=True, since=minute(0), **fields)
+
+
+@pytest.mark.parametrize(
+    ("group", "total", "severity"),
+    [
+        (by_hand("n[1-5]"), 2000, "warning"),
+        (by_hand("n[1-50]"), 100, "warning"),
+        (out("n[1-5]", by="root", since=minute(0)), 2000, "critical"),
+        (out("n[1-5]", "down", since=minute(0)), 2000, "critical"),
+        (out("n[1-5]", since=minute(0)), 501, "warning"),
+        (out("n[1-5]", since=minute(0)), 500, "critical"),
+        (out("n[1-50]", "degraded", since=minute(0)), 100, "warning"),
+    ],
+)
+def test_only_nodes_that_have_failed_count_toward_critical(group, total, severity):
+    assert check(group, total=total).severity == severity
+
+
+@pytest.mark.parametrize(("pending", "severity"), [(0, "warning"), (1, "critical")])
+def test_a_drain_or_a_silence_is_critical_only_if_it_leaves_work_with_nowhere_to_run(pending, severity):
+    queues = [queue(stranded_by="n[1-2]", pending=pending)]
+    assert check(by_hand("n[1-2]"), queues=queues).severity == severity
+    cluster = Timeline("worker_health", AT_ONCE)
+    cluster.silenced = frozenset({"n1", "n2"})
+    assert cluster.poll(0, nodes=nodes(out("n[1-2]", "down")), queues=queues)[0].severity == severity
+
+
+def test_silenced_nodes_count_again_once_their_silence_ends():
+    cluster, down = Timeline("worker_health", AT_ONCE), nodes(out("n[1-10]", "down"))
+    cluster.silenced = frozenset({"n1"})
+    assert [notice.severity for notice in cluster.poll(0, 1, nodes=down)] == ["warning"]
+    cluster.silenced = frozenset()
+    assert [notice.severity for notice in cluster.poll(2, nodes=down)] == ["critical"]
+
+
+def test_the_cost_is_of_the_nodes_that_the_notice_names():
+    cluster, losses = Timeline("worker_health"), [Loss(nodes="n[1-3]", queues=("gpu",), each={"cpu": 8, "gpu": 4})]
+    cluster.poll(0, nodes=nodes(out("n[1-2]"), losses=losses))
+    (notice,) = cluster.poll(1, nodes=nodes(out("n[1-3]"), losses=losses))
+    assert shown(notice)[:3] == [
+        "warning: 2 of 100 nodes are drained: n[1-2]; gpu loses 8 GPUs",
+        "Drained: n[1-2] (no reason given)",
+        "Cost: gpu loses 16 CPUs, 8 GPUs",
+    ]
+
+
+def blips(cluster, *minutes):
+    return [
+        notice for at in minutes for notice in cluster.poll(at - 1) + cluster.poll(at, nodes=nodes(out("n1", "down")))
+    ]
+
+
+def test_three_blips_in_an_hour_are_flapping_until_the_node_has_been_up_for_twice_the_longest_gap():
+    cluster = Timeline("worker_health")
+    (notice,) = blips(cluster, 1, 9, 13)
+    assert shown(notice) == [
+        "warning: n1 is flapping",
+        "Down: n1 (no reason given)",
+        "Flapping: n1 has gone out 3 times",
+        "Since: 2026-09-11 06:01:00 UTC",
+        "Next: schedwatch nodes n1",
+    ]
+    assert blips(cluster, 20) + cluster.poll(21, 36.9) == []
+    assert cluster.situation().details[0] == "Flapping: n1 has gone out 4 times"
+    assert cluster.reasons(37, 46.9, 47) == ["clearing", "clearing", "cleared"]
+
+
+def test_blips_that_are_further_apart_are_not_flapping():
+    assert blips(Timeline("worker_health"), 1, 31, 61, 91) == []
