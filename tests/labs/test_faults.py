@@ -26,7 +26,7 @@ SCRIPTS = {
 
 @pytest.fixture(scope="module")
 def site():
-    with Lab("RebootProgram=/bin/true\nResumeTimeout=3\nReturnToService=2") as lab:
+    with Lab("RebootProgram=/bin/true\nResumeTimeout=3") as lab:
         with Path(lab.env["SLURM_CONF"]).open("a") as conf:
             for key, line in SCRIPTS.items():
                 (script := lab.folder / key).write_text(f"#!/bin/sh\n{line.replace('FOLDER', str(lab.folder))}\n")
@@ -55,7 +55,12 @@ class Watch:
             has_all = all(phrase in text for phrase in phrases for text in texts)
             return has_all and all(each.items() >= fields.items() for each in notices) and notices[-1]
 
-        return wait_until(found, lambda: f"{phrases} {fields} in {self.webhook.notices[-4:]}", seconds)
+        return wait_until(found, lambda: f"{phrases} {fields} in\n{self.last_words()}", seconds)
+
+    def last_words(self):
+        return "\n".join(
+            str([each["severity"], each["summary"], *each["details"]]) for each in self.webhook.notices[-6:]
+        )
 
     def resolved(self, *scenarios, seconds=30):
         for scenario in scenarios:
@@ -146,7 +151,7 @@ def test_planned_work_is_no_page(lab, watch):
     watch.told("worker_health", "4 of 8 nodes are down")
     lab.update("nodename=cpu[3-6] state=resume")
     watch.resolved("worker_health")
-    assert watch.severities("worker_health") == {"warning"}
+    assert watch.severities("worker_health") == {"warning"}, watch.last_words()
 
 
 def test_a_requested_reboot_hides_no_stall_and_one_that_fails_is_told(lab, watch):

@@ -100,7 +100,7 @@ class Lab:
         for line in self.run("scontrol", "-o", "show", "reservation").splitlines():
             if line.startswith("ReservationName="):
                 self.run("scontrol", "delete", line.split()[0])
-        for node in set(self.run("sinfo", "-h", "-N", "-t", "drain", "-o", "%N").split()):
+        for node in set(self.run("sinfo", "-h", "-N", "-t", "drain,down", "-o", "%N").split()):
             self.update(f"nodename={node} state=resume")
         for partition in ("batch", "short", "gpu"):
             self.update(f"partitionname={partition} state=up")

@@ -27,6 +27,8 @@ class Outage(Struct, array_like=True):
     # Once it is flapping: for how long it must stay up before it counts as up, and how often it has failed.
     calm_seconds: float = 0
     flaps: int = 0
+    # When it was last seen drained on purpose.
+    planned_at: datetime | None = None
 
 
 class Outages(Timers):
@@ -46,6 +48,7 @@ class Outages(Timers):
         for name, group in unhealthy.items():
             known = self.outages.get(name)
             outage = self.outages[name] = known or Outage(at, at if was_watching else group.since)
+            outage.planned_at = at if group.on_purpose else outage.planned_at
             if was_watching and (known is None or known.healthy_since):
                 times = self.drops[name] = [*self.drops.get(name, ()), at][-_MAX_REPEATS:]
                 if outage.flaps or len(times) >= _FLAP_COUNT:

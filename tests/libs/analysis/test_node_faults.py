@@ -182,6 +182,15 @@ def test_what_the_return_of_a_node_would_start(jobs, started):
     assert world.state().queues[0].would_start == started
 
 
+@pytest.mark.parametrize(("state", "started"), [("draining", 1), ("unresponsive", 4)])
+def test_a_node_comes_back_with_its_jobs_only_if_it_is_alive(state, started):
+    world = World(1)
+    world.start("n1", {"cpu": 12})
+    world.drain("n1", state=state)
+    world.ask(cpu=4, tasks=9, waited=90)
+    assert world.state().queues[0].would_start == started
+
+
 def test_a_wide_job_may_take_the_node_that_returns_and_others_that_are_free():
     world = World(3)
     world.drain("n1")

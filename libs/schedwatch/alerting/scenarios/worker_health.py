@@ -94,7 +94,9 @@ def _why_critical(inputs: Inputs, memory: Memory, report: NodeReport, unexpected
     failed = {
         name
         for name in unexpected - inputs.silenced_nodes
-        if not report.out[name].on_purpose and report.out[name].state not in ("up", "degraded")
+        if report.out[name].state not in ("up", "degraded")
+        # A node that is resumed may not answer for a moment, so a failure after a drain has its own threshold.
+        and not ((planned_at := memory.outages[name].planned_at) and inputs.at - planned_at <= inputs.threshold())
     }
     if len(failed) >= max(_CRITICAL_LEAST, _CRITICAL_SHARE * report.powered):
         yield f"{len(failed):,} of the {report.powered:,} powered nodes have failed"

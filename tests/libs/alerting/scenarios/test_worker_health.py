@@ -266,3 +266,9 @@ def test_three_blips_in_an_hour_are_flapping_until_the_node_has_been_up_for_twic
 
 def test_blips_that_are_further_apart_are_not_flapping():
     assert blips(Timeline("worker_health"), 1, 31, 61, 91) == []
+
+
+def test_nodes_that_do_not_answer_after_a_drain_have_failed_only_once_that_has_lasted():
+    cluster, silent = Timeline("worker_health"), nodes(out("n[1-50]", "unresponsive"))
+    cluster.poll(0, 1, nodes=nodes(by_hand("n[1-50]")))
+    assert cluster.reasons(1.5, 2, 2.5, nodes=silent) == ["no_news", "no_news", "severity_rose"]
