@@ -13,8 +13,8 @@ from schedwatch.analysis.pools import SLACK
 from schedwatch.analysis.verdicts import Verdicts
 from schedwatch.model.observation import Job
 
-# Jobs further back in line than this are not tried.
-_MOST_TRIED = 1000
+# As a scheduler does, this looks only so far down the line, and past so many kinds of job that do not fit.
+_MOST_TRIED, _MOST_PASSED = 1000, 20
 
 
 def would_start(verdicts: Verdicts, jobs: Iterable[Job]) -> int:
@@ -25,7 +25,7 @@ def would_start(verdicts: Verdicts, jobs: Iterable[Job]) -> int:
     for job in nsmallest(_MOST_TRIED, jobs, key=lambda job: rank(job, verdicts.observation)):
         if (kind := (job.queues, repr(job.needs), *job.request.items())) in too_large:
             continue
-        fit = verdicts.fitter.readings(job)[0][0].fit(job.request)
+        fit = verdicts.of_one(job)[1]
         for resource in {*fit.total, "cpu"} - free.keys():
             free[resource] = np.maximum(columns.capacity(resource) - columns.taken(resource) * alive, 0)
         placed, nodes = 0, fit.suitable & (fit.candidates.open | fit.candidates.unhealthy)
@@ -34,6 +34,8 @@ def would_start(verdicts: Verdicts, jobs: Iterable[Job]) -> int:
         if placed < job.tasks:
             too_large.add(kind)
         started += placed
+        if len(too_large) == _MOST_PASSED:
+            break
     return started
 
 

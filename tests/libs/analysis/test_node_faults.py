@@ -182,6 +182,12 @@ def test_what_the_return_of_a_node_would_start(jobs, started):
     assert world.state().queues[0].would_start == started
 
 
+def test_memory_for_each_cpu_counts_once():
+    world = World.of({"cpu": 16, "memory": 16 * GIB, "state": "down"})
+    world.ask(cpu=2, memory=4 * GIB, ranks=1, memory_per="cpu", tasks=9, waited=90)
+    assert world.state().queues[0].would_start == 4
+
+
 @pytest.mark.parametrize(("state", "started"), [("draining", 1), ("unresponsive", 4)])
 def test_a_node_comes_back_with_its_jobs_only_if_it_is_alive(state, started):
     world = World(1)
