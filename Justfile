@@ -37,6 +37,10 @@ judge seed="1000":
     done
     exit "${failed:-0}"
 
+# A healthy live Slurm under untidy work and a rolling reboot, which must give no warning (needs root)
+quiet minutes="60" seed="1":
+    just measure quiet "$1" "$2"
+
 # CPU and memory, side by side with Prometheus and Alertmanager
 bench *args:
     just measure side_by_side "$@"
