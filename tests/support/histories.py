@@ -146,9 +146,12 @@ class Planted:
     scenario: str
     cause: str = ""
     culprit: str = ""
+    # A notice that is only `info` does not count as finding it.
+    must_warn: bool = False
 
     def found_in(self, notice):
-        return notice.scenario == self.scenario and notice.at >= minute(FAULT_MINUTE) and notice.kind != "resolved"
+        told = notice.kind != "resolved" and not (self.must_warn and notice.severity == "info")
+        return told and notice.scenario == self.scenario and notice.at >= minute(FAULT_MINUTE)
 
     def explained_by(self, notice):
         evidence = notice.evidence
@@ -226,16 +229,48 @@ def node_eats_jobs(sim):
         for _ in range(sim.rng.randint(5, 9)):
             sim.enqueue({"cpu": 2})
         sim.live(2)
-    return Planted("exit_burst", "node", node)
+    return Planted("exit_burst", "node", node, must_warn=True)
+
+
+def _submit_batch(sim, name, size, array="", cpu=2, **fields):
+    for index in range(size):
+        sim.enqueue({"cpu": cpu}, name=name, **fields, **({"id": f"{array}_{index}", "array": array} if array else {}))
+
+
+def _make_room(sim, nodes):
+    """Empties these nodes and the queue, so that the jobs of a story start at once."""
+    sim.evict(nodes)
+    sim.jobs = {key: job for key, job in sim.jobs.items() if job.state != "pending"}
+    sim.load["batch"] = 0
+
+
+def one_array_feeds_a_black_hole(sim):
+    nodes = sim.members("batch")
+    node = sim.rng.choice(nodes)
+    _make_room(sim, [node, *sim.rng.sample(nodes, 3)])
+    sim.doom = lambda job, nodes: (0, 1) if node in nodes else None
+    _submit_batch(sim, "sweep", sim.rng.randint(300, 600), "900000", user=sim.rng.choice(USERS))
+    sim.live(20)
+    return Planted("exit_burst", "node", node, must_warn=True)
+
+
+def node_eats_jobs_under_a_flood(sim):
+    node = sim.members("batch")[0]
+    _make_room(sim, sim.members("batch")[:8])
+    sim.pack = True
+    sim.doom = lambda job, nodes: (0, 1) if node in nodes or job.name == "broken" else None
+    for _ in range(10):
+        for _ in range(sim.rng.randint(10, 14)):
+            sim.enqueue({"cpu": 1})
+        _submit_batch(sim, "broken", sim.rng.randint(60, 100), cpu=1, user="careless")
+        sim.live(2)
+    return Planted("exit_burst", "node", node, must_warn=True)
 
 
 def user_submits_a_broken_batch(sim):
     user, array = sim.rng.choice(USERS), sim.rng.choice(("", "900000"))
     sim.doom = lambda job, nodes: (0, 1) if job.name == "broken" else None
-    for index in range(sim.rng.randint(60, 200)):
-        sim.enqueue(
-            {"cpu": 1}, user=user, name="broken", **({"id": f"{array}_{index}", "array": array} if array else {})
-        )
+    _submit_batch(sim, "broken", sim.rng.randint(60, 200), array, cpu=1, user=user)
     sim.live(30)
     return Planted("exit_burst", *(("array", array) if array else ("user", user)))
 
@@ -245,7 +280,7 @@ def shared_storage_breaks(sim):
     sim.doom = lambda job, nodes: (0, sim.rng.choice(codes))
     sim.load["batch"] *= 1.5
     sim.live(40)
-    return Planted("exit_burst", *(("exit_code", "exit code 127") if codes == (127,) else ("cluster",)))
+    return Planted("exit_burst", *(("exit_code", "exit code 127") if codes == (127,) else ("cluster",)), must_warn=True)
 
 
 def node_is_overbooked(sim):
@@ -335,14 +370,33 @@ def one_users_typo(sim):
     sim.live(120)
 
 
+def user_pins_failing_jobs(sim):
+    user, pin = sim.rng.choice(USERS), {"required_nodes": sim.rng.choice(sim.members("batch"))}
+    sim.doom = lambda job, nodes: (0, 1) if job.needs.required_nodes else None
+    for _ in range(10):
+        _submit_batch(sim, "", sim.rng.randint(5, 15), cpu=1, user=user, needs=pin)
+        sim.live(4)
+
+
+def broken_array_lands_on_one_node(sim):
+    sim.evict(sim.members("batch")[:1])
+    sim.pack = True
+    sim.doom = lambda job, nodes: (0, 1) if job.array else None
+    for array in ("900000", "900001", "900002"):
+        _submit_batch(sim, "", sim.rng.randint(12, 16), array, cpu=1, user="user0")
+        sim.live(6)
+    sim.live(20)
+
+
 FAULTS = [
     *(nodes_fail, drained_nodes_starve_a_queue, queue_is_left_closed, quota_is_too_low, request_never_fits),
     *(gpus_are_in_pieces, scheduler_stops, node_eats_jobs, user_submits_a_broken_batch, shared_storage_breaks),
     *(node_is_overbooked, work_is_pinned_to_a_few_nodes, controller_dies),
+    *(one_array_feeds_a_black_hole, node_eats_jobs_under_a_flood),
 ]
 LOOK_ALIKES = [
     *(ordinary_day, full_but_moving, packed, wide_job_gathers_nodes, maintenance, rolling_reboot),
-    *(cloud_scales_down, one_users_typo),
+    *(cloud_scales_down, one_users_typo, user_pins_failing_jobs, broken_array_lands_on_one_node),
 ]
 
 

@@ -5,6 +5,8 @@ from typing import Literal
 from schedwatch.model.records import Record
 
 BurstCause = Literal["node", "user", "array", "exit_code", "cluster", "cannot_tell"]
+# Failed on black holes, lost with their nodes, one user's own, or none of these.
+PartKind = Literal["black_hole", "lost", "one_user", "other"]
 
 
 class Attribution(Record, frozen=True, kw_only=True):
@@ -17,7 +19,7 @@ class Attribution(Record, frozen=True, kw_only=True):
 
 
 class Exits(Record, frozen=True, kw_only=True):
-    """Jobs that ended within the window."""
+    """Jobs that ended within the window, or a part of them."""
 
     window_seconds: int
     ended: int
@@ -30,3 +32,9 @@ class Exits(Record, frozen=True, kw_only=True):
     latest: tuple[str, ...] = ()
     hash: str = ""
     attribution: Attribution | None = None
+    # The failures divided by what is behind them, so that one trouble cannot hide another.
+    parts: tuple["Exits", ...] = ()
+    # Of a part: its kind, the user with the most failures, and the nodes that are blamed, as a folded host list.
+    kind: PartKind = "other"
+    user: str = ""
+    nodes: str = ""

@@ -41,7 +41,7 @@ def test_a_burst_lasts_until_failures_fall_below_half():
         world.end()
         world.run(2)
     assert "resolved" not in [notice.kind for notice in world.notices]
-    assert brief(world.run(15)) == [("exit_burst", "resolved", "warning")]
+    assert brief(world.run(15)) == [("exit_burst", "resolved", "info")]
 
 
 def test_a_node_that_kills_many_users_jobs_is_named():
@@ -74,7 +74,7 @@ def test_one_user_on_many_nodes_is_named():
     for node in world.nodes:
         world.end(3, node, user="lin")
     world.end(1, "n1", user="ada")
-    assert burst(world) == ("user", "lin", "warning")
+    assert burst(world) == ("user", "lin", "info")
 
 
 def test_one_user_on_one_node_cannot_be_told_apart_until_another_runs_there():
@@ -83,14 +83,14 @@ def test_one_user_on_one_node_cannot_be_told_apart_until_another_runs_there():
         world.end(12, "n1", user="lin")
         if neighbour:
             world.end(1, "n1", state="completed")
-        assert burst(world)[:2] == expected
+        assert burst(world) == (*expected, "info")
 
 
 def test_an_array_is_named():
     world = World()
     for node in world.nodes:
         world.end(2, node, array="88")
-    assert burst(world) == ("array", "88", "warning")
+    assert burst(world) == ("array", "88", "info")
 
 
 @pytest.mark.parametrize(("code", "expected"), [(127, ("exit_code", "exit code 127")), (1, ("cluster", ""))])
@@ -100,6 +100,56 @@ def test_many_users_on_many_nodes(code, expected):
         for user in USERS:
             world.end(1, node, user=user, exit_code=code)
     assert burst(world) == (*expected, "critical")
+
+
+def test_one_users_failures_on_top_of_everyones_usual_few_are_that_users():
+    world = World()
+    for node, user in zip(world.nodes, USERS * 2, strict=False):
+        world.end(4, node, user="max")
+        world.end(2, node, user=user)
+        world.end(12, node, state="completed", user=user)
+    assert burst(world) == ("user", "max", "info")
+    assert world.notices[0].summary == "48 jobs failed, mostly max's"
+
+
+@pytest.mark.parametrize(
+    ("others", "fields", "expected"),
+    [
+        (USERS, {"exit_code": 127}, ("exit_code", "exit code 127", "critical")),
+        (USERS, {"failure": "node_failure"}, ("node", "n[1-8]", "critical")),
+        (("lin", "lin"), {}, ("user", "max", "warning")),
+    ],
+)
+def test_one_users_flood_does_not_hide_a_burst_among_the_others(others, fields, expected):
+    world = World()
+    for node in world.nodes:
+        world.end(100, node, user="max")
+        for user in others:
+            world.end(1, node, user=user, **fields)
+    assert burst(world) == expected
+    assert "800 of the" in text(world.notices[0])
+    assert "Also: " in text(world.notices[0])
+
+
+def test_a_burst_ends_on_a_cluster_that_always_has_some_failures():
+    world = World()
+    world.end(40, user="max")
+    for now in range(30):
+        world.end(1, f"n{now % 8 + 1}", user=USERS[now % 5])
+        world.end(19, "n2", state="completed")
+        world.run()
+    assert brief(world.notices) == [("exit_burst", "opened", "info"), ("exit_burst", "resolved", "info")]
+
+
+def test_the_headline_gives_the_whole_burst_and_the_part_that_the_cause_is_of():
+    world = World(toml='[detect]\ncooldown = "0s"')
+    world.end(10)
+    world.run(8)
+    world.end(5)
+    world.run(4)
+    world.end(7)
+    (notice,) = world.run()
+    assert (notice.count, notice.summary) == (22, "22 jobs failed, 12 of them in the last 10 min, all ada's")
 
 
 @pytest.mark.parametrize("minutes_between", [1, 3])

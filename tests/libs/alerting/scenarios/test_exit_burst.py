@@ -23,7 +23,7 @@ def test_a_burst_is_told_with_its_cause_and_figures():
     burst = exits({-4: 2, 0: 10}, 20, "user", "lin", users=2, by_status=statuses, latest=("9", "8"))
     (notice,) = Timeline("exit_burst").poll(0, exits=burst)
     assert shown(notice) == [
-        "warning: 12 jobs failed",
+        "warning: 12 jobs failed, of 2 users",
         "Cause: It is so.",
         "Failed: 12 in the last 10 min, of 20 that ended; 9 with exit code 7, 3 with signal 9",
         "Latest: 9, 8",
@@ -48,8 +48,6 @@ def test_it_takes_ten_failures_that_are_a_fifth_of_what_ended(failed, ended, tol
         ("cluster", 4, 10, "warning"),
         # The others fail at under a fifth, which is usual.
         ("cluster", 5, 11, "warning"),
-        ("user", 5, 10, "warning"),
-        ("array", 5, 10, "warning"),
     ],
 )
 def test_it_is_critical_if_a_node_is_the_cause_or_five_users_are_hit(cause, users, most_of_one_user, severity):
@@ -61,9 +59,22 @@ def test_it_lasts_while_there_are_half_as_many_failures():
     cluster = Timeline("exit_burst")
     cluster.poll(0, exits=exits({0: 10}))
     assert cluster.reasons(1, exits=exits({0: 10})) == ["unchanged"]
-    assert cluster.reasons(11, exits=exits({11: 5}, 500, hash="b")) == ["no_news"]
+    assert cluster.reasons(11, exits=exits({11: 5}, 50, hash="b")) == ["no_news"]
     assert cluster.reasons(12, 30, error="timeout") == ["cannot_tell"] * 2
     assert cluster.reasons(31, exits=exits({31: 4})) + cluster.reasons(32, exits=exits({31: 5})) == ["clearing"] * 2
+
+
+def test_it_lasts_while_they_are_half_as_large_a_share():
+    cluster = Timeline("exit_burst")
+    cluster.poll(0, exits=exits({0: 20}))
+    assert cluster.reasons(1, exits=exits({0: 20}, 200)) == ["unchanged"]
+    assert cluster.reasons(2, exits=exits({0: 20}, 201)) == ["clearing"]
+
+
+def test_what_stands_out_as_it_dies_down_is_no_news_and_no_worse():
+    cluster = Timeline("exit_burst", 'cooldown = "0s"')
+    cluster.poll(0, exits=exits({0: 10}, 0, "user", "lin"))
+    assert cluster.poll(11, exits=exits({11: 6}, 20, "cluster", users=6)) == []
 
 
 def test_each_failure_counts_once_as_the_window_moves_and_the_next_burst_starts_from_none():
