@@ -36,9 +36,10 @@ class Line(Struct, kw_only=True, omit_defaults=True):
     queues: list[Any] = []
     jobs: list[Any] = []
     removed: dict[Collection, Sequence[str | int]] = {}
-    # These two are replaced whole.
+    # These three are replaced whole.
     reservations: list[Any] | None = None
     diagnostics: Patch | None = None
+    health: Patch | None = None
     # A recording's changes to the observation's other fields. Its records are taken as they are.
     recorded: Patch | None = None
 

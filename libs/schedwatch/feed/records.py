@@ -20,6 +20,7 @@ from schedwatch.model.codec import UnreadableError
 from schedwatch.model.observation import Job, Needs, Node, Observation, Queue, Reservation
 from schedwatch.model.reasons import SENTENCES, Reason
 from schedwatch.model.records import Amount, Resources
+from schedwatch.model.scheduler_health import SchedulerHealth
 from schedwatch.model.times import bounded
 from schedwatch.model.words import clip
 
@@ -34,6 +35,7 @@ _MAX_NAME = 255
 _STRUCTS = (Node, Queue, Job, Needs, Reservation)
 _FIELDS = {kind: frozenset(kind.__struct_fields__) for kind in _STRUCTS}
 _FIELDS[Job] |= {"pending_reason"}
+_HEALTH_FIELDS = frozenset(SchedulerHealth.__struct_fields__)
 _NULLABLE: dict[type, set[str]] = {
     kind: {each.name for each in fields(kind) if NoneType in get_args(each.type)} for kind in _STRUCTS
 }
@@ -222,6 +224,21 @@ def read_diagnostics(given: Patch, notes: list[str]) -> dict[str, Amount]:
         except msgspec.ValidationError:
             notes.append(f"the diagnostic {clip(name)} is not a number of 0 or more; it is ignored")
     return figures
+
+
+def read_health(given: Patch, notes: list[str]) -> SchedulerHealth:
+    """A field that cannot be read is not known."""
+    health = SchedulerHealth()
+    for name, value in known_fields(given, _HEALTH_FIELDS, "line's `health`", notes).items():
+        if name in ("accounting", "scheduling", "backfill") and isinstance(value, str):
+            value = _keyword(value)
+        try:
+            if value is not None:
+                read = msgspec.convert({name: value}, SchedulerHealth, strict=False)
+                health = replace(health, **{name: getattr(read, name)})
+        except msgspec.ValidationError as error:
+            notes.append(f"`health.{name}` is ignored: {clip(str(error), 120)}")
+    return health
 
 
 def read_recorded(line: Line) -> Patch:

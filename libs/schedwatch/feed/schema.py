@@ -9,10 +9,12 @@ from schedwatch.feed.records import KEY_FIELD, KINDS
 from schedwatch.model.observation import Job, Node, Queue, Reservation
 from schedwatch.model.reasons import SENTENCES
 from schedwatch.model.records import Amount
+from schedwatch.model.scheduler_health import SchedulerHealth
 
 
 def line_schema() -> dict[str, Any]:
-    _, parts = msgspec.json.schema_components([Line, Node, Queue, Job, Reservation], ref_template="#/$defs/{name}")
+    kinds = [Line, Node, Queue, Job, Reservation, SchedulerHealth]
+    _, parts = msgspec.json.schema_components(kinds, ref_template="#/$defs/{name}")
     line = parts.pop("Line")
     for collection, kind in KINDS.items():
         line["properties"][collection]["items"] = {"$ref": f"#/$defs/{kind.__name__}"}
@@ -20,6 +22,7 @@ def line_schema() -> dict[str, Any]:
         parts[kind.__name__]["required"] = [KEY_FIELD[kind]]
     line["properties"]["reservations"]["anyOf"][0]["items"] = {"$ref": "#/$defs/Reservation"}
     line["properties"]["diagnostics"]["anyOf"][0]["additionalProperties"] = msgspec.json.schema(Amount)
+    line["properties"]["health"]["anyOf"][0] = {"$ref": "#/$defs/SchedulerHealth"}
     del parts["Job"]["properties"]["reason"]
     reason = parts.pop("Reason")["properties"]
     del reason["code"]

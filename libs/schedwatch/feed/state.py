@@ -124,6 +124,7 @@ class FeedState:
     def resume(self, last: Observation, last_line_at: datetime | None) -> None:
         """Goes on from a stored observation, for a scheduler that has pushed only changes since."""
         self._known = Observation(cluster=last.cluster, at=last.at, scheduler="feed", reservations=last.reservations)
+        self._known = replace(self._known, diagnostics=last.diagnostics, health=last.health)
         self._known.nodes.update(last.nodes)
         self._known.queues.update(last.queues)
         self.has_base, self.order.latest, self._full_at = True, last_line_at, last_line_at or _NEVER
@@ -176,6 +177,8 @@ class FeedState:
         self._known.earlier_exits.update(header.pop("earlier_exits", {}))
         if line.diagnostics is not None and not late:
             header["diagnostics"] = records.read_diagnostics(line.diagnostics, self._notes)
+        if line.health is not None and not late:
+            header["health"] = records.read_health(line.health, self._notes)
         if line.reservations is not None:
             try:
                 reservations = records.read_reservations(line.reservations, self._notes)

@@ -16,6 +16,7 @@ from schedwatch.model.hostlist import expand, fold
 from schedwatch.model.limits import BILLING, JOBS, LICENSE, NODES, Limit
 from schedwatch.model.observation import Dependency, Hints, Job, Node, Observation, Queue, Reservation
 from schedwatch.model.reasons import SENTENCES, Reason
+from schedwatch.model.scheduler_health import Load
 from schedwatch.model.words import listing
 from schedwatch.replay.aliases import Aliases, NameReplacer
 
@@ -84,10 +85,13 @@ class Anonymizer:
             (Job, "name"): partial(self._name, "job"),
             (Limit, "name"): self._label,
             (Limit, "resource"): self._limited,
+            **dict.fromkeys(["accounting_command", "settings_command", "off_by", (Load, "request")], self._label),
             "scheduler": str,
             # These quote records that could not be read, so the names in them have not been seen.
             "refusal": lambda _: "(left out of an anonymized recording)",
-            "gaps": lambda gap: self._text(gap.partition(": ")[0]),
+            **dict.fromkeys(
+                ["gaps", "accounting_error", "failed_checks"], lambda text: self._text(text.partition(": ")[0])
+            ),
         }
         self._keys: dict[str, Change] = {
             **dict.fromkeys(["jobs", "reason_logs", "priority_factors"], self._id),

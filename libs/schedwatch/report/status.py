@@ -6,6 +6,7 @@ from schedwatch.analysis import Visibility
 from schedwatch.model import words
 from schedwatch.model.observation import NodeState
 from schedwatch.model.records import Amount
+from schedwatch.model.scheduler_health import SchedulerHealth
 from schedwatch.model.snapshot import ClusterState, Usage
 from schedwatch.query import Cluster, ClusterStatus, IncidentList
 from schedwatch.report.blocks import Block, Facts, Heading, Table
@@ -53,6 +54,11 @@ def _diagnostic(name: str, value: Amount) -> str:
     return f"{label} {words.number(value)}"
 
 
+def _parts(health: SchedulerHealth) -> list[str]:
+    parts = {"scheduling": health.scheduling, "backfill": health.backfill, "accounting": health.accounting}
+    return [f"{name} {state}" for name, state in parts.items() if state and state != "absent"]
+
+
 def cluster_facts(state: ClusterState) -> Facts:
     exits = state.exits
     recent = f"{exits.ended:,} in the last {words.duration(exits.window_seconds)}, {exits.failed:,} of them failed"
@@ -62,7 +68,10 @@ def cluster_facts(state: ClusterState) -> Facts:
             ("In use", in_use(state.resources)),
             ("Jobs", _job_counts(state)),
             ("Exits", recent + (f". {exits.attribution.why}" if exits.attribution and exits.failed > 2 else "")),
-            ("Scheduler", ", ".join(_diagnostic(*item) for item in state.diagnostics.items())),
+            (
+                "Scheduler",
+                ", ".join([*_parts(state.health), *(_diagnostic(*item) for item in state.diagnostics.items())]),
+            ),
             ("Unreadable", f"{words.plural(state.refused, 'record')}; {state.refusal}" if state.refused else ""),
             ("Not seen", "; ".join(state.gaps)),
             ("Not watched", ", ".join(state.unwatched)),

@@ -27,8 +27,12 @@ class SpareTime:
     def __init__(self, timeout: timedelta) -> None:
         self._deadline = time.monotonic() + timeout.total_seconds()
 
+    @property
+    def seconds(self) -> float:
+        return min((self._deadline - time.monotonic()) / 2, _LONGEST_WAIT_SECONDS)
+
     def limit(self) -> asyncio.Timeout:
-        return asyncio.timeout(min((self._deadline - time.monotonic()) / 2, _LONGEST_WAIT_SECONDS))
+        return asyncio.timeout(self.seconds)
 
 
 class SlowFact(Generic[T]):

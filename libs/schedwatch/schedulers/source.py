@@ -104,7 +104,10 @@ async def observe(source: Source, cluster: ClusterSettings) -> list[Observation]
 def _scrubbed(observation: Observation) -> Observation:
     """These are the fields that quote a server, a command or a feed."""
     error, refusal, gaps = observation.error, observation.refusal, observation.gaps
-    return replace(observation, error=error and scrub(error), refusal=scrub(refusal), gaps=tuple(map(scrub, gaps)))
+    health = replace(observation.health, accounting_error=scrub(observation.health.accounting_error))
+    return replace(
+        observation, error=error and scrub(error), refusal=scrub(refusal), gaps=tuple(map(scrub, gaps)), health=health
+    )
 
 
 def require_http_url(url: str) -> None:

@@ -36,7 +36,7 @@ def test_every_scenario_gives_a_decision_for_each_of_its_scopes():
         Decision("worker_health", "", "absent"),
         Decision("pend_stall", "a", "clearing", minute(11)),
         Decision("pend_stall", "b", "unchanged"),
-        *(Decision(name, "", "absent") for name in ("exit_burst", "overcommit", "util_skew")),
+        *(Decision(name, "", "absent") for name in ("exit_burst", "overcommit", "util_skew", "scheduler_health")),
     ]
     assert {each.reason for each in judge(cluster.record, snapshot(2, "timeout"), cluster.settings).decisions[1:]} == {
         "cannot_tell"

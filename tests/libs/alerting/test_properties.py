@@ -69,6 +69,8 @@ def test_an_unchanged_cluster_gives_only_what_is_due(history, notify_on):
     # Every threshold and cooldown runs out, and all held news is told.
     world.run(480, every=5)
     later = world.run(3000, every=60)
+    # A queue that was found closed, and has no jobs, becomes known.
+    later = [notice for notice in later if (notice.scenario, notice.reason) != ("scheduler_health", "severity_fell")]
     assert {notice.reason for notice in later} <= {"still_open", "severity_rose"}
     # The one timer that is longer: a wait that reaches a day.
     assert all(notice.scenario == "pend_stall" for notice in later if notice.reason == "severity_rose")
@@ -79,6 +81,7 @@ def test_every_announced_incident_closes_once(history):
     world = lived(history)
     world.error, world.jobs = None, {}
     world.repair(*world.nodes)
+    take(world, ("queue", "open"))
     world.run(480, every=5)
     stories = defaultdict(list)
     for notice in world.notices:

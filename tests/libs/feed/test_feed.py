@@ -15,6 +15,7 @@ from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.observation import Hints, Job, Needs, Node, Observation, Queue, ReasonEntry, Reservation
 from schedwatch.model.packing import Packer, Unpacker, unpack_observation
 from schedwatch.model.reasons import Reason
+from schedwatch.model.scheduler_health import SchedulerHealth
 from schedwatch.replay.anonymize import Anonymizer
 from schedwatch.replay.output import FeedOutput
 from schedwatch.replay.pipeline import Pipeline
@@ -466,3 +467,14 @@ def test_a_bad_sacct_row_is_named_and_the_rest_go_on():
     content, problems = imported(SACCT + "FAILED|z|10|01/02/2026|Unknown|Unknown|1:0|ada|n1|batch\nhalf a row\n")
     assert content == imported(SACCT)[0]
     assert [problem[:29] for problem in problems] == ["line 6: End is '01/02/2026'; ", "line 7: it has 1 field, and t"]
+
+
+def test_health_is_replaced_whole_and_a_bad_field_costs_only_itself(feed):
+    given = {"Accounting": "DOWN", "scheduling": "sideways", "max_accounting_queue": "500", "mood": 1, "load": None}
+    seen, problems = feed(opening(), line(1, health=given), line(2), line(3, health={"backfill": "off"}), opening(4))
+    down = SchedulerHealth(accounting="down", max_accounting_queue=500)
+    assert [each.health for each in seen[1:]] == [down, down, SchedulerHealth(backfill="off"), SchedulerHealth()]
+    assert ["mood" in problems[0], "`health.scheduling` is ignored" in problems[1], len(problems)] == [True, True, 2]
+    writer = FeedWriter()
+    recorded, _ = feed(*(writer.line(each).decode() for each in seen))
+    assert [each.health for each in recorded] == [each.health for each in seen]

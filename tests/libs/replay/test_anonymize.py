@@ -12,6 +12,7 @@ from schedwatch.cli.commands.demo import RECORDING
 from schedwatch.model.limits import JobClass, License, Limit
 from schedwatch.model.observation import Dependency, Job, Queue
 from schedwatch.model.reasons import Reason
+from schedwatch.model.scheduler_health import Load, SchedulerHealth
 from schedwatch.model.settings import SnapshotSettings
 from schedwatch.replay.anonymize import Anonymizer
 from schedwatch.replay.pipeline import Pipeline
@@ -169,3 +170,15 @@ def test_a_queue_that_was_written_before_its_owner_was_seen_is_reported_once():
             world.submit(user=user)
             assert "alice" in anonymizer.apply(world.observation()).queues
     assert [line["names"] for line in logs] == ["alice"]
+
+
+def test_the_schedulers_health_loses_names_that_no_job_has():
+    health = SchedulerHealth(
+        accounting="down",
+        accounting_error="sacct failed: no route to acme-db",
+        failed_checks=("Orphans: [acme-train]",),
+        load=Load(user="acme-bot"),
+    )
+    anonymized = Anonymizer().apply(replace(World().observation(), health=health))
+    assert "acme" not in written(anonymized)
+    assert (anonymized.health.accounting, anonymized.health.failed_checks) == ("down", ("Orphans",))

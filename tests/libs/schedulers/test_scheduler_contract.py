@@ -103,7 +103,12 @@ def test_an_observation_hangs_together(staged):
 
 def test_the_same_scenarios_judge_it(staged):
     _, situations = captures.judged(observed(staged), '[detect.pend_stall]\nafter = "0s"')
-    assert {scenario for scenario, _ in situations} - {"util_skew"} == {"worker_health", "pend_stall"}
+    assert {scenario for scenario, _ in situations} - {"util_skew", "scheduler_health"} == {
+        "worker_health",
+        "pend_stall",
+    }
+    closed = {name for name, queue in observed(staged).queues.items() if queue.state in ("closed", "draining")}
+    assert {scope for scenario, scope in situations if scenario == "scheduler_health"} == closed
 
 
 def test_an_unchanged_cluster_gives_an_unchanged_observation(staged):

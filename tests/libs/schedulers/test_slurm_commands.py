@@ -133,3 +133,12 @@ async def test_all_jobs_are_shown_at_once_only_if_they_are_few(site, jobs, asked
 async def test_excluded_nodes_on_every_release(site, release, excluded):
     site.jobs, site.answers = [JOB | {"ExcNodes": "n2"}], {"--version": f"slurm-wlm {release}", "%x": "7,n9"}
     assert (await site.poll()).jobs["7"].needs.excluded_nodes == excluded
+
+
+async def test_a_new_configuration_is_read_at_the_next_poll(site):
+    found = []
+    for since, interval in ((1, 60), (1, -1), (2, -1), (3, 60)):
+        site.answers["sdiag"] = f"Data since      today ({since})\nMain schedule statistics:\n\tTotal cycles: 1"
+        site.answers["config"] = f"SchedulerParameters = sched_interval={interval}"
+        found.append((await site.poll()).health.scheduling)
+    assert found == ["up", "up", "off", "up"]

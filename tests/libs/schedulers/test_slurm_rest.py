@@ -129,10 +129,10 @@ def test_the_token_goes_with_its_users_name_and_requests_are_logged_without_it()
     with Replies(captures.newest("healthy")) as server:
         result = schedwatch("check", server.url, "--log-level", "debug", env={"SLURM_JWT": token})
     sent = {
-        (each.path[:7], each.headers["X-SLURM-USER-NAME"], each.headers["X-SLURM-USER-TOKEN"])
+        (each.path[:6], each.headers["X-SLURM-USER-NAME"], each.headers["X-SLURM-USER-TOKEN"])
         for each in server.requests
     }
-    assert sent == {("/slurm/", "ada", token), ("/ws/v1/", None, None), ("/versio", None, None)}
+    assert sent == {("/slurm", "ada", token), ("/ws/v1", None, None), ("/versi", None, None)}
     logged = [event for event in map(json.loads, result.stderr.splitlines()) if event["event"] == "request"]
     assert len(logged) == len(server.requests)
     assert all(event["seconds"] >= 0 for event in logged)

@@ -81,3 +81,16 @@ def test_kubernetes_supplies_readiness_and_exits(write):
     )
     assert captures.judged(seen)[1]["worker_health", ""].summary == "worker-01 is unresponsive"
     assert "cannot connect" in yunikorn.read(replies, extra).error
+
+
+def test_a_failed_health_check_is_told_unless_it_is_about_an_overcommitted_node():
+    replies, path = yunikorn.replies_of(yunikorn.DATA / "cluster-full"), "/ws/v1/scheduler/healthcheck"
+
+    def judged(*messages):
+        checks = [{"Name": "Check", "Succeeded": False, "DiagnosisMessage": each} for each in messages]
+        seen = yunikorn.read(replies | {path: json.dumps({"HealthChecks": checks}).encode()})
+        return captures.judged(seen)[1].get(("scheduler_health", ""))
+
+    overcommitted = 'Nodes with negative resources: ["worker-05"]'
+    assert judged(overcommitted) is None
+    assert judged(overcommitted, "Orphan allocations: [a]").details[:-1] == ("Failed: Check: Orphan allocations: [a]",)

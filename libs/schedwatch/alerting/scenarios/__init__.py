@@ -8,6 +8,7 @@ from schedwatch.alerting.scenarios import (
     no_data,
     overcommit,
     pend_stall,
+    scheduler_health,
     self_health,
     util_skew,
     worker_health,
@@ -20,6 +21,7 @@ _ALL: tuple[ClusterScenario[Any, Any], ...] = (
     exit_burst.SCENARIO,
     overcommit.SCENARIO,
     util_skew.SCENARIO,
+    scheduler_health.SCENARIO,
 )
 SCENARIOS = {scenario.name: scenario for scenario in _ALL}
 ALL_SCENARIOS: dict[str, Scenario[Any]] = {**SCENARIOS, self_health.SCENARIO.name: self_health.SCENARIO}

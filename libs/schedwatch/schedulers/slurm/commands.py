@@ -12,14 +12,18 @@ from schedwatch.model.errors import PollError
 from schedwatch.model.job_finder import JobFinder
 from schedwatch.model.limits import License
 from schedwatch.model.observation import Job, Node, Observation
+from schedwatch.model.records import Amount
 from schedwatch.model.times import LATEST
 from schedwatch.schedulers.process import run_command
 from schedwatch.schedulers.records import Refusals, Reuse
 from schedwatch.schedulers.slow_facts import SlowFact, SpareTime
 from schedwatch.schedulers.slurm import text
+from schedwatch.schedulers.slurm.accounting import PROBED_JOB, Answer, failed_with
 from schedwatch.schedulers.slurm.configuration import Configuration, parse_configuration
+from schedwatch.schedulers.slurm.counters import Counters, parse_counters
 from schedwatch.schedulers.slurm.details import NO_DETAILS, Details, Shown, parse_excluded, parse_shown
 from schedwatch.schedulers.slurm.diagnostics import parse_diagnostics
+from schedwatch.schedulers.slurm.health import HealthCheck, Stopwatch
 from schedwatch.schedulers.slurm.licenses import read_licenses
 from schedwatch.schedulers.slurm.limits import LimitTable
 from schedwatch.schedulers.slurm.limits_text import read_limits
@@ -77,6 +81,13 @@ class Commands:
     async def configuration(self) -> Configuration:
         return parse_configuration(await self.output("scontrol", "show", "config"))
 
+    async def probe_accounting(self) -> Answer:
+        try:
+            await self.run("sacct", "-n", "-X", "-j", PROBED_JOB, "-o", "JobID")
+        except PollError as error:
+            return failed_with(str(error).rpartition("; ")[0].replace("sacct: error: ", ""))
+        return Answer("up")
+
     async def overheads(self) -> dict[str, Overhead]:
         return text.parse_overheads(await self.output("scontrol", "-a", "-o", "show", "node"))
 
@@ -93,8 +104,11 @@ class Commands:
 class CommandSource:
     """Reads Slurm through its text commands, which cost the controller a hundredth of what JSON does."""
 
-    def __init__(self, prefix: Sequence[str], rules: Rules) -> None:
-        self._commands, self._rules = Commands(prefix), rules
+    def __init__(self, prefix: Sequence[str], rules: Rules, health: HealthCheck) -> None:
+        self._commands, self._rules, self._health = Commands(prefix), rules, health
+        # What a command takes that asks the controller nothing: the cost of a prefix such as ssh.
+        self._launch_seconds = 0.0
+        self._counters = Counters()
         # Names can hold any byte, so a record ends with something that no user can guess.
         self._record_end = f"\x1e{secrets.token_hex(4)}"
         self._release = SlowFact[str]("release")
@@ -108,16 +122,27 @@ class CommandSource:
         )
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
-        refusals, spare = Refusals(), self._rules.spare_time()
+        try:
+            return [await self._read(cluster, at)]
+        except BaseException:
+            self._health.start_afresh()
+            raise
+
+    async def close(self) -> None:
+        await self._health.close()
+
+    async def _read(self, cluster: str, at: datetime) -> Observation:
+        refusals, spare, watch = Refusals(), self._rules.spare_time(), Stopwatch()
         await self._check_release(spare)
         # Nodes come first: a job that ends in between is still listed, and explains what they held.
         node_lines = await self._records(text.NODE_FIELDS, "sinfo", "-N")
         job_lines = await self._records(text.JOB_FIELDS, "squeue", "-t", "all")
-        queues = await self._optional(text.parse_partitions, "scontrol", "-a", "-o", "show", "partition")
+        queues = await self._optional(watch, text.parse_partitions, "scontrol", "-a", "-o", "show", "partition")
         if "Only one cluster" in queues.error:
             raise PollError("SLURM_CLUSTERS names several clusters; give each a [[cluster]] table of its own")
-        reservations = await self._optional(text.parse_reservations, "scontrol", "-o", "show", "reservation")
-        diagnostics = await self._optional(parse_diagnostics, "sdiag")
+        reservations = await self._optional(watch, text.parse_reservations, "scontrol", "-o", "show", "reservation")
+        self._counters = Counters()
+        diagnostics = await self._optional(watch, self._parse_diagnostics, "sdiag")
         jobs = self._jobs.convert(job_lines, refusals)
         if waiting := [job for job in jobs if job.state == "pending"]:
             if await self._overheads.refresh(self._commands.overheads, spare):
@@ -127,13 +152,25 @@ class CommandSource:
                 jobs = self._jobs.convert(job_lines, Refusals())
         nodes = self._nodes.convert(text.group_node_lines(node_lines), refusals)
         observation = build_observation(cluster, at, nodes, jobs, queues, reservations, diagnostics, refusals)
-        return [await self._rules.added_to(observation, self._commands, spare)]
+        observation = await self._rules.added_to(observation, self._commands, spare)
+        configuration, reply_seconds = self._rules.configuration, watch.longest - self._launch_seconds
+        probe = self._commands.probe_accounting if configuration and configuration.health.accounting else None
+        return await self._health.added_to(observation, configuration, self._counters, reply_seconds, probe, spare)
 
-    async def close(self) -> None:
-        pass
+    def _parse_diagnostics(self, output: str, refusals: Refusals) -> dict[str, Amount]:
+        self._counters = parse_counters(output)
+        self._rules.note(self._counters)
+        return parse_diagnostics(output, refusals)
+
+    async def _read_release(self) -> str | None:
+        watch = Stopwatch()
+        with watch.timing():
+            release = await self._commands.release()
+        self._launch_seconds = watch.longest
+        return release
 
     async def _check_release(self, spare: SpareTime) -> None:
-        if await self._release.refresh(self._commands.release, spare):
+        if await self._release.refresh(self._read_release, spare):
             self._update_details()
             self._jobs.forget(bool)
         if self._release.value and self._release.value < _OLDEST_RELEASE:
@@ -183,9 +220,11 @@ class CommandSource:
             raise PollError(f"the output of {command[0]} is cut short or is not Slurm's; run it by hand to see")
         return lines
 
-    async def _optional(self, parse: Callable[[str, Refusals], T], *command: str) -> OptionalReply[T]:
+    async def _optional(self, watch: Stopwatch, parse: Callable[[str, Refusals], T], *command: str) -> OptionalReply[T]:
         async def read(refusals: Refusals) -> T:
-            return parse(await self._commands.output(*command), refusals)
+            with watch.timing():
+                output = await self._commands.output(*command)
+            return parse(output, refusals)
 
         return await read_optional(" ".join(command), read)
 

@@ -12,14 +12,19 @@ from msgspec.structs import replace
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.limits import License
-from schedwatch.model.observation import Job, Node, Observation
+from schedwatch.model.observation import Job, Node, Observation, Queue
+from schedwatch.model.records import Amount
 from schedwatch.model.settings import Secret
+from schedwatch.schedulers.background import Background
 from schedwatch.schedulers.http import HttpClient
 from schedwatch.schedulers.records import Refusals
-from schedwatch.schedulers.slow_facts import SlowFact
+from schedwatch.schedulers.slow_facts import SlowFact, SpareTime
 from schedwatch.schedulers.slurm import replies
+from schedwatch.schedulers.slurm.accounting import PROBED_JOB, Answer, failed_with
 from schedwatch.schedulers.slurm.commands import Commands
 from schedwatch.schedulers.slurm.configuration import Configuration
+from schedwatch.schedulers.slurm.counters import Counters, read_counters
+from schedwatch.schedulers.slurm.health import HealthCheck, Stopwatch
 from schedwatch.schedulers.slurm.licenses import get_licenses
 from schedwatch.schedulers.slurm.limits import LimitTable
 from schedwatch.schedulers.slurm.limits_rest import get_limits
@@ -45,7 +50,13 @@ class RestSource:
     """Reads Slurm through slurmrestd, by the newest API version that it serves."""
 
     def __init__(
-        self, http: HttpClient, versions: Sequence[str], token: Secret | None, user: str, rules: Rules
+        self,
+        http: HttpClient,
+        versions: Sequence[str],
+        token: Secret | None,
+        user: str,
+        rules: Rules,
+        health: HealthCheck,
     ) -> None:
         """`versions` are those to try, newest first."""
         self._http, self._token, self._user, self._rules = http, token, user, rules
@@ -57,15 +68,33 @@ class RestSource:
         self._older_jobs_served = _LAST_WITH_EXCLUSIVE in versions
         self._local = SlowFact[Commands]("local commands")
         self._overheads = SlowFact[dict[str, Overhead]]("node overheads")
+        self._health, self._counters = health, Counters()
+        self._partitions = Background[OptionalReply[list[Queue]]]()
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
-        refusals, spare = Refusals(), self._rules.spare_time()
+        try:
+            return [await self._read(cluster, at)]
+        except BaseException:
+            self._partitions.cancel()
+            self._health.start_afresh()
+            raise
+
+    async def close(self) -> None:
+        await self._health.close()
+        await self._partitions.close()
+        await self._http.close()
+
+    async def _read(self, cluster: str, at: datetime) -> Observation:
+        refusals, spare, watch = Refusals(), self._rules.spare_time(), Stopwatch()
         # Nodes come first: a job that ends in between is still listed, and explains what they held.
         nodes = await self._nodes_by_newest_version(refusals)
         jobs = await self._jobs(refusals)
-        queues = await self._optional("partitions", replies.read_partitions)
-        reservations = await self._optional("reservations", replies.read_reservations)
-        diagnostics = await self._optional("diag", replies.read_diagnostics)
+        queues = await self._queues(spare)
+        self._counters = Counters()
+        with watch.timing():
+            reservations = await self._optional("reservations", replies.read_reservations)
+        with watch.timing():
+            diagnostics = await self._optional("diag", self._read_diagnostics)
         observation = build_observation(cluster, at, nodes, jobs, queues, reservations, diagnostics, refusals)
         await self._local.refresh(self._find_commands, spare)
         if self._version < _FIRST_WITH_OVERHEAD and self._local.value and any(job.state == "pending" for job in jobs):
@@ -73,10 +102,30 @@ class RestSource:
         if self._overheads.value is not None:
             known = {name: _with_overhead(node, self._overheads.value) for name, node in observation.nodes.items()}
             observation = replace(observation, nodes=known)
-        return [await self._rules.added_to(observation, self, spare)]
+        observation = await self._rules.added_to(observation, self, spare)
+        return await self._health.added_to(
+            observation, self._rules.configuration, self._counters, watch.longest, self._probe_accounting, spare
+        )
 
-    async def close(self) -> None:
-        await self._http.close()
+    async def _queues(self, spare: SpareTime) -> OptionalReply[list[Queue]]:
+        """Newer releases ask slurmdbd before they list partitions, and hang if it does."""
+        if self._partitions.start(partial(self._optional, "partitions", replies.read_partitions)):
+            await self._partitions.wait(spare.seconds)
+        return self._partitions.take() or OptionalReply(None, "no answer in time")
+
+    def _read_diagnostics(self, body: Body, refusals: Refusals) -> dict[str, Amount]:
+        figures, self._counters = replies.read_diagnostics(body, refusals), read_counters(body)
+        self._rules.note(self._counters)
+        return figures
+
+    async def _probe_accounting(self) -> Answer:
+        # The commands come first: slurmdbd may not take tokens, and a request that hangs ties up slurmrestd.
+        if self._local.value and (answer := await self._local.value.probe_accounting()).state:
+            return answer
+        status, body = await self._http.get(f"/slurmdb/{self._version}/job/{PROBED_JOB}", self._headers())
+        if error := replies.read_error(body):
+            return failed_with(f"slurmrestd reports {error}")
+        return Answer("up" if status == 200 else None)
 
     async def _nodes_by_newest_version(self, refusals: Refusals) -> list[Node | None]:
         # The version that answered last comes first; an upgrade of Slurm may have removed it.
@@ -166,6 +215,8 @@ class RestSource:
             raise ForbiddenError(f"{problem}; {self._token_advice()}")
         if "Unable to contact" in error:
             raise PollError(f"{problem}; check that slurmctld is running")
+        if "slurmdb" in error.lower():
+            raise PollError(f"{problem}; slurmrestd needs accounting for this, so check that slurmdbd is running")
         # Old releases give the same answer for a dead controller and for a bad token.
         raise PollError(f"{problem}; check that slurmctld and slurmdbd are running, then {self._token_advice()}")
 

@@ -17,6 +17,7 @@ from schedwatch.model.observation import Job, Observation, Policy, Queue
 from schedwatch.model.reasons import Reason
 from schedwatch.schedulers.slow_facts import SlowFact, SpareTime
 from schedwatch.schedulers.slurm.configuration import Configuration
+from schedwatch.schedulers.slurm.counters import Counters
 from schedwatch.schedulers.slurm.limits import LimitTable
 from schedwatch.schedulers.slurm.limits_own import at_own_limit
 from schedwatch.schedulers.slurm.privacy import PrivacyCheck
@@ -50,6 +51,17 @@ class Rules:
         self._licenses = SlowFact[dict[str, License]]("licences")
         self._factors = SlowFact[dict[str, dict[str, int]]]("priority factors")
         self._held_back: set[tuple[str, str, str, str]] = set()
+        # The controller's mark of its configuration: now, and when we last read that.
+        self._mark = self._mark_read = object()
+
+    @property
+    def configuration(self) -> Configuration | None:
+        return self._configuration.value
+
+    def note(self, counters: Counters) -> None:
+        """So that a new configuration is read at once."""
+        if counters.since is not None:
+            self._mark = counters.configuration_mark
 
     def spare_time(self) -> SpareTime:
         return SpareTime(self._timeout)
@@ -64,7 +76,8 @@ class Rules:
         }
         # A rule that has begun to hold somebody back may be new.
         early, self._held_back = not held_back <= self._held_back, held_back
-        reads = [self._configuration.refresh(read.configuration, spare)]
+        reconfigured = self._mark != self._mark_read
+        reads = [self._configuration.refresh(partial(self._read_configuration, read), spare, early=reconfigured)]
         if accounted:
             reads.append(self._limits.refresh(read.limits, spare, early=early))
         if licensed := any(job.needs.licenses for job in waiting):
@@ -94,6 +107,10 @@ class Rules:
             unseen_rules=(*unseen, *(["limits"] if accounted and self._limits.error else []), "the site's plugins"),
         )
         return await self._privacy.marked(observation, self._configuration, spare)
+
+    async def _read_configuration(self, read: RuleReader) -> Configuration | None:
+        self._mark_read = self._mark
+        return await read.configuration()
 
 
 def _exempt_qos(table: LimitTable | None) -> tuple[str, ...] | None:

@@ -55,15 +55,19 @@ class SlurmSettings(ClusterSettings, frozen=True, kw_only=True):
         return self._open(None, jobs)
 
     def _open(self, state: SourceState | None, asked: Collection[str]) -> Source:
+        from schedwatch.schedulers.slurm.accounting import AccountingCheck
         from schedwatch.schedulers.slurm.commands import CommandSource
+        from schedwatch.schedulers.slurm.health import HealthCheck
         from schedwatch.schedulers.slurm.rules import Rules
 
         rules = Rules(self.timeout, state, asked)
+        # A question about jobs has no use for the probe.
+        health = HealthCheck(None if asked else AccountingCheck(self.timeout, single_poll=state is None))
         if not self.url:
-            return CommandSource(shlex.split(self.command_prefix), rules)
+            return CommandSource(shlex.split(self.command_prefix), rules, health)
         # Imported here, so that a site without slurmrestd never loads an HTTP client.
         from schedwatch.schedulers.http import HttpClient
         from schedwatch.schedulers.slurm.rest import RestSource
 
         versions = (self.api_version,) if self.api_version else API_VERSIONS
-        return RestSource(HttpClient(self.url, self.ca_file), versions, self.token, self.user, rules)
+        return RestSource(HttpClient(self.url, self.ca_file), versions, self.token, self.user, rules, health)

@@ -112,6 +112,8 @@ class UserUsage(Wire):
 
 class Check(Struct, rename="pascal"):
     succeeded: bool = False
+    name: str = ""
+    diagnosis_message: str = ""
 
 
 class Health(Struct, rename="pascal"):

@@ -3,11 +3,22 @@
 from collections.abc import Iterator
 
 from schedwatch.model.observation import Job, Needs, Node, NodeState, Queue, QueueState, ReasonEntry
+from schedwatch.model.scheduler_health import SchedulerHealth
+from schedwatch.model.words import clip
 from schedwatch.schedulers.records import checked, node_name
-from schedwatch.schedulers.yunikorn.objects import Application, Ask, Partition, YuniNode, YuniQueue, instant, resources
+from schedwatch.schedulers.yunikorn.objects import (
+    Application,
+    Ask,
+    Health,
+    Partition,
+    YuniNode,
+    YuniQueue,
+    instant,
+    resources,
+)
 from schedwatch.schedulers.yunikorn.reasons import ReasonFinder, logged_reason
 
-_MAX_LOG_ENTRIES = 8
+_MAX_LOG_ENTRIES, _MAX_CHECKS = 8, 20
 _PLAIN = Needs()
 
 
@@ -76,6 +87,18 @@ def build_job(partition: Partition, application: Application, ask: Ask, finder: 
         reason=reason,
         placement={node_name(ask.node_id): request} if ask.node_id else {},
     )
+
+
+def build_health(health: Health | None) -> SchedulerHealth:
+    if not (health and health.health_checks):
+        return SchedulerHealth()
+    # A node with less than nothing free holds more than it has, which `overcommit` reports.
+    failed = (
+        clip(f"{check.name or 'unnamed'}: {check.diagnosis_message}".removesuffix(": "), 200)
+        for check in health.health_checks
+        if not check.succeeded and not check.diagnosis_message.startswith("Nodes with negative resources")
+    )
+    return SchedulerHealth(failed_checks=tuple(failed)[:_MAX_CHECKS])
 
 
 def build_log(ask: Ask) -> tuple[ReasonEntry, ...]:

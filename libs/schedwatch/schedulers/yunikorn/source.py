@@ -59,6 +59,7 @@ class YuniKornSource:
             scheduler="yunikorn",
             reservations={},
             diagnostics={"failed_health_checks": failed_checks} if health else {},
+            health=records.build_health(health),
             refused=refusals.count,
             refused_jobs=refusals.jobs,
             refusal=refusals.first,
