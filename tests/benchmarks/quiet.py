@@ -17,7 +17,7 @@ from tests.support.limit_rounds import await_changes, manage
 from tests.support.processes import Daemon, schedwatch, wait_until
 from tests.support.slurm_lab import Lab, as_user
 
-USERS = ("daemon", "bin", "sys", "nobody")
+USERS = ("daemon", "bin", "sys", "man")
 CARELESS = "games"
 # In turn. The plain requests wait until the node is idle, and it takes jobs meanwhile.
 REBOOTS = {"cpu6": "", "gpu2": ""} | dict.fromkeys(
@@ -55,7 +55,7 @@ class Work:
             "add qos urgent Priority=100 Preempt=spare,scratch",
             "add qos few MaxJobsPerUser=2",
             "add account optics GrpTRES=cpu=12",
-            f"add user daemon,bin,sys,{CARELESS} account=users",
+            f"add user {','.join(USERS)},{CARELESS} account=users",
             f"add user {','.join(USERS)} account=optics",
             f"modify user {','.join(USERS)} set QOS=normal,spare,scratch,urgent,few DefaultQOS=normal",
         )
