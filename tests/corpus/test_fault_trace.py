@@ -36,12 +36,13 @@ def test_no_fault_that_outlasts_the_threshold_goes_untold_or_is_told_late():
     # Polls every 30 s, but only while a timer can run: a year of unchanged polls would add nothing.
     edges = {at - at % POLL for each in spans.values() for span in each for at in span}
     polls = sorted({edge + offset for edge in edges for offset in range(0, FORGET + 3 * POLL, POLL)})
-    pipeline, told = Pipeline(configure().rules_of), defaultdict(list)
+    pipeline, told, severities = Pipeline(configure().rules_of), defaultdict(list), Counter()
     for now in polls:
         out = [name for name, each in spans.items() if any(start <= now < end for start, end in each)]
         nodes = up | {name: replace(up[name], state="down") for name in out}
         step = pipeline.step(Observation(cluster="hbd", at=START + timedelta(seconds=now), nodes=nodes))
         for notice in step.judgement.notices:
+            severities[notice.severity] += 1
             for name in expand(notice.new_nodes):
                 told[name].append(now)
 
@@ -57,5 +58,8 @@ def test_no_fault_that_outlasts_the_threshold_goes_untold_or_is_told_late():
                 delays.append(first_told - start)
                 previous_end = end
     print(f"{len(delays)} outages in {len(polls)} polls; the longest delay was {max(delays)} s")
-    assert len(delays) > 500
+    assert len(delays) == 564
     assert max(delays) <= POLL + THRESHOLD + COOLDOWN
+    # Some node is out nearly all year, so most of these are news of one incident.
+    assert 0 < severities["critical"] <= 5
+    assert severities["critical"] + severities["warning"] <= 612
