@@ -8,14 +8,16 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Set
 from functools import cached_property, lru_cache
-from math import comb, prod
+from itertools import chain
+from math import exp, log, prod
 from typing import NamedTuple
 
 from schedwatch.analysis.analysis import Analysis
-from schedwatch.analysis.outcomes import Outcome, Peers, outcomes, seconds_to_prove, start_order
+from schedwatch.analysis.outcomes import Outcome, Peers, log_choose, outcomes, seconds_to_prove
 from schedwatch.model.observation import Job
 
 _LEAST_FAILURES = 5
+_NEARLY_ALL = 0.8
 # The accepted chance of blaming any sound node. It is shared among the nodes in use, or among this many at least.
 _RISK, _LEAST_NODES = 0.002, 10
 # The least chances that are allowed for: that a job fails by itself, and that all of a user's jobs do.
@@ -88,27 +90,37 @@ class _Inquiry:
         self._candidates, self._now = candidates, analysis.observation.at
         self._jobs = [*analysis.job_index.exits, *analysis.job_index.placed]
         failed = [job for job in failed if not candidates.isdisjoint(job.placement)]
-        self._proof, users = seconds_to_prove(failed), {job.user for job in failed}
-        by_work: dict[Work, list[Job]] = defaultdict(list)
-        for job in [job for job in self._jobs if job.user in users]:
-            if _may_be_the_nodes_fault(job):
-                by_work[_work(job)].append(job)
+        self._proof = seconds_to_prove(failed)
+        self._jobs_of: dict[str, list[Job]] = {job.user: [] for job in failed}
+        for job in [job for job in self._jobs if job.user in self._jobs_of]:
+            self._jobs_of[job.user].append(job)
         self._works: dict[Work, Peers] = {}
         self._works_on: dict[str, dict[str, list[Peers]]] = defaultdict(lambda: defaultdict(list))
-        latest: dict[str, list[Outcome]] = defaultdict(list)
+        self._users: dict[str, Peers] = {}
+        by_work: dict[Work, list[Job]] = {_work(job): [] for job in failed}
+        for job in chain.from_iterable(self._jobs_of.values()):
+            if (work := _work(job)) in by_work:
+                by_work[work].append(job)
         for work, jobs in by_work.items():
             user, array, *_ = work
-            proof = seconds_to_prove(jobs) if any(job.state == "failed" for job in jobs) else self._proof
-            peers = self._works[work] = Peers(outcomes(jobs, self._now, proof), candidates, one_submission=bool(array))
-            latest[user] += peers.outcomes[-1:]
-            for node in peers.on:
-                self._works_on[node][user].append(peers)
-        # Among a user's jobs, each piece of work counts once.
-        self._users = {user: Peers(found, candidates) for user, found in latest.items()}
+            found = self._outcomes(jobs, seconds_to_prove(jobs))
+            self._works[work] = Peers(found, candidates, one_submission=bool(array))
+            for node in self._works[work].on:
+                self._works_on[node][user].append(self._works[work])
+
+    def _outcomes(self, jobs: Iterable[Job], proof: float) -> list[Outcome]:
+        return outcomes(filter(_may_be_the_nodes_fault, jobs), self._now, proof)
+
+    def _work_of(self, user: str) -> Peers:
+        """Among a user's jobs, each piece of work counts once, by its latest job."""
+        if user not in self._users:
+            found = self._outcomes(self._jobs_of[user], self._proof)
+            self._users[user] = Peers({_work(outcome.job): outcome for outcome in found}.values(), self._candidates)
+        return self._users[user]
 
     @cached_property
     def _all(self) -> Peers:
-        return Peers(outcomes(filter(_may_be_the_nodes_fault, self._jobs), self._now, self._proof), self._candidates)
+        return Peers(self._outcomes(self._jobs, self._proof), self._candidates)
 
     @cached_property
     def _everyone(self) -> Peers:
@@ -140,7 +152,9 @@ class _Inquiry:
         failing = [found for peers in works if (found := peers.compare(node, suspects)).streak]
         if not failing:
             return None
-        overall = self._users[user].compare(node, suspects, min(found.streak[0].started for found in failing))
+        overall = failing[0]
+        if len(failing) > 1 or not overall.ran_elsewhere:
+            overall = self._work_of(user).compare(node, suspects, min(found.streak[0].started for found in failing))
         # Work that has run nowhere else is judged by its owner's other work.
         kept = [found for found in failing if not (found if found.ran_elsewhere else overall).fails_elsewhere]
         if not kept:
@@ -155,44 +169,47 @@ class _Inquiry:
     def _hits_several(self, victims: dict[str, _Victim], node: str, suspects: Set[str]) -> bool:
         """Users do not share scripts, so their chances multiply, unless something is failing everyone's jobs."""
 
-        def chance(usual_rate: float) -> float:
+        def by_users(usual: float) -> float:
             return prod(
-                min(victim.chance, max(_USER_FAILS, max(usual_rate, victim.rate_elsewhere) ** victim.failed))
-                for victim in victims.values()
+                min(each.chance, max(_USER_FAILS, max(usual, each.rate_elsewhere) ** each.failed))
+                for each in victims.values()
             )
 
-        if len(victims) < 2 or not self._is_unlikely(chance(_JOB_FAILS)):
+        if len(victims) < 2 or not self._is_unlikely(by_users(_JOB_FAILS)):
             return False
-        since = min((outcome for victim in victims.values() for outcome in victim.streak), key=start_order).started
-        spared = {each.job.user for each in self._all.on[node] if each.started >= since and not each.failed}
-        spared -= victims.keys()
-        everyone = self._everyone.compare(node, suspects, since)
-        if everyone.fails_elsewhere or len(victims) < 2 * len(spared):
+        since = min(outcome.started for victim in victims.values() for outcome in victim.streak)
+        everyone, failed = self._everyone.compare(node, suspects, since), sum(each.failed for each in victims.values())
+        good = [outcome for outcome in self._all.on[node] if not outcome.failed]
+        spared = sum(outcome.started >= since for outcome in good)
+        if everyone.fails_elsewhere or failed < 2 * spared:
             return False
-        # Any others could have been the unlucky ones. The bound only keeps the figure within a float's range.
-        ways = min(comb(len(victims) + len(spared), len(spared)), 10**300)
-        return self._is_unlikely(ways * chance(max(_JOB_FAILS, everyone.rate_elsewhere)))
+        usual = max(_JOB_FAILS, everyone.rate_elsewhere)
+        # Any of the jobs could have been the unlucky ones, and a streak could have begun after any that did well.
+        ways = log_choose(failed + spared, spared) + log(1 + len(good))
+        by_jobs = ways + sum(each.failed * log(max(usual, each.rate_elsewhere)) for each in victims.values())
+        return self._is_unlikely(max(by_users(usual), exp(min(0, by_jobs))))
 
     def report(self, found: dict[str, list[Outcome]]) -> BlackHoles:
         nodes = frozenset(found)
         there = {outcome.job.exit_key: outcome.job for streak in found.values() for outcome in streak}.values()
         failed = [job for job in there if job.state == "failed"]
 
-        def elsewhere(works: Iterable[Work]) -> list[Job]:
-            jobs = (outcome.job for work in works for outcome in self._works[work].outcomes)
-            return [job for job in jobs if nodes.isdisjoint(job.placement)]
+        def elsewhere(groups: Iterable[list[Outcome]]) -> list[Job]:
+            return [each.job for group in groups for each in group if nodes.isdisjoint(each.job.placement)]
 
-        same, users = elsewhere(set(map(_work, failed))), {job.user for job in failed}
-        others = same or elsewhere(work for work in self._works if work[0] in users)
+        same = elsewhere(self._works[work].outcomes for work in set(map(_work, failed)))
+        users = {job.user for job in failed}
+        others = same or elsewhere(self._outcomes(self._jobs_of[user], self._proof) for user in users)
         return BlackHoles(nodes, failed, [job for job in there if job.state != "failed"], others, bool(same))
 
 
 def _without_bystanders(found: dict[str, list[Outcome]]) -> dict[str, list[Outcome]]:
-    """Sound nodes share in the failures of the wide jobs that a bad one kills. Nodes that share them all stay."""
-    failures = {node: frozenset(each.job.exit_key for each in streak if each.failed) for node, streak in found.items()}
-    kept, explained = set(), set[str]()
-    for jobs in sorted(dict.fromkeys(failures[node] for node in sorted(found)), key=len, reverse=True):
-        if len(jobs - explained) * 2 >= len(jobs):
-            kept.add(jobs)
-            explained |= jobs
-    return {node: streak for node, streak in found.items() if failures[node] in kept}
+    """Sound nodes share in the failures of the wide jobs that a bad one kills. Those that share nearly all stay."""
+    failures = {node: [id(each.job) for each in streak if each.failed] for node, streak in found.items()}
+    # For each job, the most failures that any of its nodes has.
+    worst = {job: len(jobs) for jobs in sorted(failures.values(), key=len) for job in jobs}
+    return {
+        node: found[node]
+        for node, jobs in failures.items()
+        if 2 * sum(len(jobs) >= _NEARLY_ALL * worst[job] for job in jobs) >= len(jobs)
+    }

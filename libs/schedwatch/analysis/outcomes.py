@@ -46,10 +46,10 @@ def outcomes(jobs: Iterable[Job], now: datetime, proof: float) -> list[Outcome]:
         for job in jobs
         if job.state in ("failed", "completed") or _epoch(job.ended_at or now) - _epoch(job.started_at) > proof
     ]
-    return sorted(found, key=start_order)
+    return sorted(found, key=_start_order)
 
 
-def start_order(outcome: Outcome) -> tuple[float, bool, str]:
+def _start_order(outcome: Outcome) -> tuple[float, bool, str]:
     return outcome.started, not outcome.failed, outcome.job.id
 
 
@@ -63,7 +63,7 @@ def _streak(here: list[Outcome]) -> list[Outcome]:
     return here[len(here) - length :]
 
 
-def _log_choose(total: int, chosen: int) -> float:
+def log_choose(total: int, chosen: int) -> float:
     return lgamma(total + 1) - lgamma(chosen + 1) - lgamma(total - chosen + 1)
 
 
@@ -72,8 +72,8 @@ def chance_of(failed: int, ran: int, failed_elsewhere: int, ran_elsewhere: int) 
 
     It is an upper bound on Fisher's exact test, and equals it when every job on the node has failed.
     """
-    ways = _log_choose(ran, failed) + _log_choose(failed + failed_elsewhere, failed)
-    return exp(min(0, ways - _log_choose(ran + ran_elsewhere, failed)))
+    ways = log_choose(ran, failed) + log_choose(failed + failed_elsewhere, failed)
+    return exp(min(0, ways - log_choose(ran + ran_elsewhere, failed)))
 
 
 class Comparison(NamedTuple):
@@ -98,7 +98,7 @@ class Peers:
     """Jobs that should fare alike on any node. Comparing a node costs little more than that node's own jobs."""
 
     def __init__(self, found: Iterable[Outcome], nodes: Set[str], *, one_submission: bool = False) -> None:
-        self.outcomes, self._one_submission = sorted(found, key=start_order), one_submission
+        self.outcomes, self._one_submission = sorted(found, key=_start_order), one_submission
         self.on: dict[str, list[Outcome]] = defaultdict(list)
         for outcome in self.outcomes:
             for node in outcome.job.placement:

@@ -20,7 +20,7 @@ def ran(world, count, *nodes, state="failed", ago=1, took=0.05, submitted=None, 
     if state != "running":
         times |= {"ended_at": minute(start + took), "exit_code": 7 if state == "failed" else 0}
     for node in nodes * count:
-        world.add(state=state, placement={node: {}}, **times | fields)
+        world.add(state=state, **{"placement": {node: {}}} | times | fields)
 
 
 def blamed(world):
@@ -105,6 +105,14 @@ def test_under_a_flood_it_is_news_at_once_and_is_charged_only_with_its_own(flood
     assert notice.summary == "n3 is failing jobs: 18 jobs failed there in the last 10 min, of 3 users"
     assert "In all: 418 have failed since the burst began" in notice.details
     assert any(line.startswith("Also: ") and "max's" in line for line in notice.details)
+
+
+def test_a_flood_makes_no_page_of_a_few_tasks_on_one_node():
+    world = World()
+    ran(world, 6, "n3", array="7")
+    ran(world, 50, "n1", state="running", array="7")
+    ran(world, 50, "n4", "n5", user="max")
+    assert (blamed(world), brief(world.run())) == ("n3", [("exit_burst", "opened", "info")])
 
 
 def busy(world, rng, jobs, rate, users=40):
@@ -197,6 +205,18 @@ def test_a_failure_of_the_whole_cluster_is_not_blamed_on_the_node_with_most_room
         ran(world, 5, "n1", state="running", ago=60, user=f"user{index}")
         ran(world, 1, "n3" if index < 12 else f"n{index}", user=f"user{index}")
     assert world.run()[0].evidence["cause"] == "exit_code"
+
+
+@pytest.mark.parametrize(
+    ("spans", "expected"), [([(1, 2), (1, 3), (1, 4)], "n1"), ([(1, 2)] * 3, "n[1-2]"), ([range(1, 21)] * 3, "")]
+)
+def test_of_the_nodes_that_wide_jobs_failed_on_only_those_in_common_are_blamed(spans, expected):
+    world = World(40)
+    for user in USERS:
+        for span in spans * 2:
+            ran(world, 1, "n1", user=user, placement={f"n{index}": {} for index in span})
+    ran(world, 1, "n1")
+    assert blamed(world) == expected
 
 
 def test_the_node_stays_the_cause_while_its_failures_leave_the_window():

@@ -81,12 +81,18 @@ def _is_enough(exits: Exits, settings: ExitBurstSettings, times: int) -> bool:
 
 def _parts_to_tell(exits: Exits, settings: ExitBurstSettings) -> list[Exits]:
     """What stands out most, and whatever else would be a burst by itself."""
-    holes = [part for part in exits.parts if part.kind == "black_hole" and part.failed * 2 >= settings.count]
+    holes = [part for part in exits.parts if part.kind == "black_hole" and _matters(part, exits, settings.count)]
     others = [part for part in exits.parts if part.kind != "black_hole"]
     if holes and not settings.is_burst(exits.failed - holes[0].failed, exits.ended - holes[0].ended):
         return holes
     first, *rest = others or [exits]
     return [*holes, first, *(part for part in rest if settings.is_burst(part.failed, part.ended))]
+
+
+def _matters(hole: Exits, exits: Exits, count: int) -> bool:
+    """A few failures of one user on a node do not become a page because somebody else has a burst."""
+    stands_out = hole.users > 1 or hole.failed * 2 >= exits.failed
+    return hole.failed * (2 if stands_out else 1) >= count
 
 
 def _with_remembered_nodes(
