@@ -123,9 +123,11 @@ class RestSource:
         if self._local.value and (answer := await self._local.value.probe_accounting()).state:
             return answer
         status, body = await self._http.get(f"/slurmdb/{self._version}/job/{PROBED_JOB}", self._headers())
-        if error := replies.read_error(body):
-            return failed_with(f"slurmrestd reports {error}")
-        return Answer("up" if status == 200 else None)
+        error = replies.read_error(body)
+        # To old releases, it is an error that the job has been purged.
+        if "Nothing found" in error or (status == 200 and not error):
+            return Answer("up")
+        return failed_with(f"slurmrestd reports {error}") if error and status != 404 else Answer(None)
 
     async def _nodes_by_newest_version(self, refusals: Refusals) -> list[Node | None]:
         # The version that answered last comes first; an upgrade of Slurm may have removed it.
