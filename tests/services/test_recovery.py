@@ -30,6 +30,7 @@ def pager():
 
 def paging(pager, name="pager", more=""):
     keys = f'url = "{pager.url}"\nrouting_key = "{pager.routing_key}"\npace = "0s"\n{more}\n'
+    keys += 'min_severity = "warning"\ngather = "0s"\n'
     return f'[[receiver]]\nname = "{name}"\ntype = "pagerduty"\n{keys}'
 
 
@@ -40,7 +41,7 @@ def actions(pager):
 def test_a_pager_that_is_added_renamed_and_routed_away_and_back(pager, slurm, write, launch):
     common = LISTEN + TIMERS + cluster(slurm)
     watcher = launch("run", "-c", write(common))
-    wait_until(lambda: "CRITICAL" in watcher.output, "the incident")
+    wait_until(lambda: "worker_health opened" in watcher.output, "the incident")
     for name, more, count in (
         ("pager", "", 1),
         ("oncall", "", 1),

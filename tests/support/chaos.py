@@ -23,6 +23,7 @@ from schedwatch.state import keys
 from tests.support import kube
 from tests.support.clock import Clock
 from tests.support.http import Server, Webhook
+from tests.support.pagers import PagerDuty
 from tests.support.processes import Daemon, free_port, schedwatch, wait_until
 from tests.support.servers import start_nats, start_redis
 
@@ -105,6 +106,7 @@ class Chaos:
         self._names, self._clock, self._offsets = names, Clock(folder), {0}
         # The receiver that is changed: each destination that it has had, and its other settings.
         self._team, self._team_name, self._team_clusters = [self._stack.enter_context(Webhook())], "team", names
+        self.pager = self._stack.enter_context(PagerDuty())
         self.config = folder / "chaos.toml"
         self._configure()
         self.daemons = [
@@ -120,6 +122,8 @@ class Chaos:
             f'[[receiver]]\nname = "ops"\ntype = "webhook"\nurl = "{self.webhook.url}"\n'
             f'[[receiver]]\nname = "{self._team_name}"\ntype = "webhook"\nurl = "{self._team[-1].url}"\n'
             f'min_severity = "critical"\nclusters = {json.dumps(self._team_clusters)}\n'
+            f'[[receiver]]\nname = "pager"\ntype = "pagerduty"\nurl = "{self.pager.url}"\nmin_severity = "warning"\n'
+            f'routing_key = "{self.pager.routing_key}"\n'
             + "".join(
                 f'[[cluster]]\nname = "{name}"\nscheduler = "kubernetes"\nurl = "{self.fleet.url}/{name}"\npoll = "2s"\ntimeout = "3s"\n'
                 for name in self._names
@@ -279,7 +283,9 @@ class Chaos:
                 view = Counter((each["cluster"], each["scenario"]) for each in last if each["kind"] != "resolved")
                 wrong += [f"{name} has {each} open" for each in view - Counter(expected)]
                 wrong += [f"{name} lacks {each}" for each in Counter(expected) - view]
-            return wrong
+            # A shared page says how many it has. A lone one has one.
+            paged = sum(each["custom_details"]["evidence"].get("open", 1) for each in list(self.pager.open.values()))
+            return wrong + [f"the pager has {paged} open, not {len(everything)}"] * (paged != len(everything))
 
         deadline, settled_since = time.monotonic() + 200, time.monotonic()
         while time.monotonic() < min(deadline, settled_since + 2 * LONG_PAUSE):

@@ -40,13 +40,13 @@ def pings(message, but="\0"):
 
 
 class Slack(Server):
-    def __init__(self):
+    def __init__(self, second=1.0):
         self.messages, self.throttled = [], 0
-        self._last = 0
+        self._last, self._gap = 0, 0.95 * second
         super().__init__()
 
     def answer(self, request):
-        if request.at - self._last < 0.95:
+        if request.at - self._last < self._gap:
             self.throttled += 1
             return 429, b"rate_limited", {"Retry-After": 1}
         self._last = request.at

@@ -68,7 +68,7 @@ class DeliveryState(Struct, kw_only=True):
     @property
     def is_settled(self) -> bool:
         """Whether it is over, and everyone who knew of it has been told so."""
-        return self.latest.kind == "resolved" and not any(map(_left_open, self.deliveries.values()))
+        return self.latest.kind == "resolved" and not any(map(left_open, self.deliveries.values()))
 
 
 def with_notice(state: DeliveryState | None, notice: Notice) -> DeliveryState:
@@ -111,9 +111,9 @@ def route(
         if latest.kind == "resolved":
             # If all that came before was lost, a needless resolve does less harm than a page that is left open.
             all_else_lost = news is not None and len(state.history) == 1
-            notice = latest if _left_open(last) or (all_else_lost and receiver in wanted) else None
+            notice = latest if left_open(last) or (all_else_lost and receiver in wanted) else None
         elif receiver not in wanted:
-            notice = _withdrawal(latest, receiver, wanted, withdraw) if _left_open(last) else None
+            notice = _withdrawal(latest, receiver, wanted, withdraw) if left_open(last) else None
         elif current and receiver in recipients(routes, current) and not _is_spared(receiver, current, silences):
             source, notice = current, _difference(state, current, None if receiver.key in moved else last, may_open)
         if notice:
@@ -130,7 +130,7 @@ def _is_spared(receiver: Route, notice: Notice, silences: Sequence[Silence]) -> 
     return receiver.takes(cause) and not is_silenced(silences, cause, untold_nodes=())
 
 
-def _left_open(last: Delivery | None) -> bool:
+def left_open(last: Delivery | None) -> bool:
     """Whether a receiver that was last sent this may still show the incident as open."""
     return last is not None and (last.kind != "resolved" or last.in_doubt)
 

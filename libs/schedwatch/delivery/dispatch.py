@@ -1,4 +1,5 @@
-from collections import deque
+import asyncio
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import UTC, datetime
 
@@ -18,6 +19,8 @@ from schedwatch.telemetry import metrics
 log = structlog.get_logger()
 
 _MAX_UNPUBLISHED = 10_000
+# Counting a queue may take as long as reading it, so it is done once for this many notices.
+_COUNT_EVERY = 500
 
 
 class Dispatcher:
@@ -26,6 +29,7 @@ class Dispatcher:
     def __init__(self, bus: Bus, store: Store, wake: Callable[[str], None]) -> None:
         self._bus, self._store, self._wake = bus, store, wake
         self._unpublished: deque[DeliveryEvent] = deque(maxlen=_MAX_UNPUBLISHED)
+        self._room: Counter[str] = Counter()
 
     async def take(self, notice: Notice, routes: Sequence[Route]) -> None:
         """A notice from the bus, which may come late or twice."""
@@ -60,7 +64,7 @@ class Dispatcher:
             sent = []
             for receiver, notice in route(state, routes, in_force, withdraw=withdraw, moved=moved):
                 if await self._has_room(receiver):
-                    sent.append((receiver.key, notice))
+                    sent.append((receiver, notice))
                 elif receiver.key in before:
                     state.deliveries[receiver.key] = before[receiver.key]
                 else:
@@ -73,23 +77,28 @@ class Dispatcher:
                 put=put,
                 lifetimes=dict.fromkeys(put, incidents.lifetime(latest)),
                 delete=[marker] if state.is_settled else [],
-                append=[(keys.outbox(receiver), msgspec.json.encode(notice)) for receiver, notice in sent],
+                append=[(_queue_of(receiver), msgspec.json.encode(notice)) for receiver, notice in sent],
             )
             if not (put or state.is_settled) or await self._store.commit(change):
                 break
-        for receiver_key, _ in sent:
-            self._wake(receiver_key)
+        for receiver, _ in sent:
+            self._wake(receiver.key)
             if not latest.replayed:
                 copy = DeliveryEvent(
                     at=datetime.now(UTC),
                     cluster=latest.cluster,
                     incident=latest.incident,
-                    receiver=receiver_key,
-                    delivery=state.deliveries[receiver_key],
+                    receiver=receiver.key,
+                    delivery=state.deliveries[receiver.key],
                 )
-                self._unpublished.append(copy)
+                self.keep_copy(copy)
         await self.publish_copies()
+        # With SQLite nothing above yields, and a flood must hold up neither polls nor deliveries.
+        await asyncio.sleep(0)
         return state
+
+    def keep_copy(self, event: DeliveryEvent) -> None:
+        self._unpublished.append(event)
 
     async def publish_copies(self) -> None:
         """No delivery waits for its copy, so notices get out while NATS is away."""
@@ -102,8 +111,16 @@ class Dispatcher:
                 return
 
     async def _has_room(self, receiver: Route) -> bool:
-        if await self._store.length(keys.outbox(receiver.key)) < deliveries.MAX_QUEUED:
+        if self._room[receiver.key] <= 0:
+            queued = await deliveries.count_queued(self._store, receiver.key)
+            self._room[receiver.key] = min(deliveries.MAX_QUEUED - queued, _COUNT_EVERY)
+        if self._room[receiver.key] > 0:
+            self._room[receiver.key] -= 1
             return True
         metrics.DELIVERIES.labels(receiver.name, "dropped").inc()
         log.error("the queue is full, so a notice is left out", receiver=receiver.name, limit=deliveries.MAX_QUEUED)
         return False
+
+
+def _queue_of(receiver: Route) -> str:
+    return (keys.intake if receiver.read_by_people else keys.outbox)(receiver.key)

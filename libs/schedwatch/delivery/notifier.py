@@ -12,12 +12,14 @@ from datetime import UTC, datetime
 
 import structlog
 
-from schedwatch.alerting import KnownReceiver, Silence
+from schedwatch.alerting import KnownReceiver, PagingStyle, Silence
 from schedwatch.bus import Bus
 from schedwatch.delivery.dispatch import Dispatcher
+from schedwatch.delivery.paging import NoPages, PageKeeper
 from schedwatch.delivery.reconcile import Reconciler
 from schedwatch.delivery.worker import DeliveryWorker
 from schedwatch.model.errors import ConfigError
+from schedwatch.model.hashing import digest
 from schedwatch.model.notice import Notice
 from schedwatch.model.route import Route
 from schedwatch.receivers import ReceiverSettings, Site
@@ -52,11 +54,12 @@ class Notifier:
         self._reconciler = Reconciler(bus, store, self._dispatcher)
         self._silences: list[Silence] = []
         self._recover_at = self._reconcile_at = 0.0
+        self._checked_pages = False
 
     async def run(self) -> None:
-        routes = await retry("look up the receivers", self.routes)
-        for receiver, route in zip(self._receivers, routes, strict=True):
-            self._workers[route.key] = DeliveryWorker(receiver, route.key, self._site, self._store)
+        keepers = await retry("look up the receivers", self.page_keepers)
+        for receiver, (key, keeper) in zip(self._receivers, keepers.items(), strict=True):
+            self._workers[key] = DeliveryWorker(receiver, key, self._site, self._store, keeper)
         async with asyncio.TaskGroup() as group:
             group.create_task(forever("reconcile", self._tick))
             for worker in self._workers.values():
@@ -71,6 +74,16 @@ class Notifier:
             each.route(self._site, key_of[each.name], self._known[each.name].destination) for each in self._receivers
         ]
 
+    async def page_keepers(self) -> dict[str, PageKeeper]:
+        """By the key of each receiver."""
+        routes, keepers = await self.routes(), {}
+        for receiver, route in zip(self._receivers, routes, strict=True):
+            shares = sum(other.destination == route.destination for other in routes) > 1
+            style = PagingStyle(receiver.can_edit, f"-{digest(route.key)[:6]}" if shares else "")
+            kind = PageKeeper if receiver.read_by_people else NoPages
+            keepers[route.key] = kind(self._store, route.key, style, self._dispatcher.keep_copy)
+        return keepers
+
     async def recover(self) -> bool:
         """Returns whether the store had forgotten anything."""
         await self._dispatcher.publish_copies()
@@ -83,6 +96,10 @@ class Notifier:
             with suppress(ConfigError):
                 self._known[receiver.name] = KnownReceiver(receiver.name, receiver.destination())
         await self._register()
+        if not self._checked_pages:
+            for keeper in (await self.page_keepers()).values():
+                await keeper.drop_strays()
+            self._checked_pages = True
         return await self._reconciler.reconcile(await self.routes())
 
     async def _register(self) -> dict[str, str]:

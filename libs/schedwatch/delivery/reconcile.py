@@ -1,3 +1,4 @@
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -6,9 +7,10 @@ from functools import partial
 import structlog
 from msgspec.structs import replace
 
-from schedwatch.alerting import DeliveryState, with_notice
+from schedwatch.alerting import DeliveryState, PagingStyle, with_notice
 from schedwatch.bus import DELIVERIES, NOTICES, Bus
 from schedwatch.delivery.dispatch import Dispatcher
+from schedwatch.delivery.paging import PageKeeper
 from schedwatch.delivery.refusals import retry_refused
 from schedwatch.model.delivery import DeliveryEvent
 from schedwatch.model.errors import OutageError
@@ -38,9 +40,10 @@ class Reconciler:
             async with unchecked(self._bus, self._store, DELIVERIES) as events:
                 # After the deliveries were read, so that the notice of each is among those taken back.
                 found = await self._incidents.recover()
-                ordered = sorted(events, key=lambda event: event.delivery.ordinal)
+                ordered = sorted((each for each in events if not each.page), key=lambda event: event.delivery.ordinal)
                 for event in {(each.incident, each.receiver): each for each in ordered}.values():
                     found |= await self._take_back(event)
+                found |= await self._take_back_pages([each for each in events if each.page])
         if found:
             log.info("the store lacked notices that the bus has, and has taken them back")
         return found
@@ -54,7 +57,7 @@ class Reconciler:
                 return False
             if state is None:
                 notice = await fetch(self._store, keys.last_notice(event.incident), Notice)
-                if notice is None or (sent.kind == "resolved" and datetime.now(UTC) - event.at > _RESOLVE_IN_DOUBT):
+                if notice is None or _is_long_resolved(event):
                     return False
                 state = with_notice(None, notice)
             state.deliveries[event.receiver] = replace(sent, in_doubt=True)
@@ -62,13 +65,24 @@ class Reconciler:
             if await save(self._store, put, as_read, incidents.lifetime(state.latest)):
                 return True
 
+    async def _take_back_pages(self, events: Sequence[DeliveryEvent]) -> bool:
+        last, by_receiver = {(each.receiver, each.incident): each for each in events}, defaultdict(list)
+        for event in events:
+            if not _is_long_resolved(last[event.receiver, event.incident]):
+                by_receiver[event.receiver].append(event)
+        found = False
+        for receiver, own in by_receiver.items():
+            found |= await PageKeeper(self._store, receiver, PagingStyle(), self._dispatcher.keep_copy).take_back(own)
+        return found
+
     async def reconcile(self, routes: Sequence[Route]) -> bool:
         """Returns whether it is complete."""
         if not self._started:
             await self._mark_unmarked()
         names = [key.removeprefix(keys.UNSETTLED) for key in await self._store.keys(keys.UNSETTLED)]
         # In this order. If a notice had been published, and the bus has nothing left for us, it is lost or handled.
-        last_notices = {name: await self._last_notice(name) for name in names if not name.startswith(keys.REPLAY)}
+        live = [name for name in names if not name.startswith(keys.REPLAY)]
+        last_notices = await self._incidents.last_notices({name: await self._last_heard(name) for name in live})
         quiet = False
         with suppress(OutageError):
             quiet = not await self._bus.backlog(NOTICES, group="notify")
@@ -90,7 +104,7 @@ class Reconciler:
         for receiver in routes:
             await retry_refused(self._store, receiver.key, also_gone=not self._started)
         self._started = True
-        return quiet and all(last_notices.values())
+        return quiet and len(last_notices) == len(live)
 
     async def _mark_unmarked(self) -> None:
         """Format 1 has no marks."""
@@ -100,9 +114,9 @@ class Reconciler:
                 marker = {keys.unsettled(state.latest.incident): b""}
                 await save(self._store, marker, expect={}, keep=incidents.lifetime(state.latest))
 
-    async def _last_notice(self, incident: str) -> incidents.StoredNotice | None:
+    async def _last_heard(self, incident: str) -> Notice | None:
         state = await fetch(self._store, keys.delivery_state(incident), DeliveryState)
-        return await self._incidents.last_notice(incident, state.latest if state else None)
+        return state.latest if state else None
 
     async def _moved(self, key: str, routes: Sequence[Route]) -> list[str]:
         """The receivers that took the last word on an incident at another destination than they have now."""
@@ -119,6 +133,10 @@ class Reconciler:
             elif receipts and receipts.destination != receiver.destination and last.id in receipts.taken:
                 moved.append(receiver.key)
         return moved
+
+
+def _is_long_resolved(event: DeliveryEvent) -> bool:
+    return event.delivery.kind == "resolved" and datetime.now(UTC) - event.at > _RESOLVE_IN_DOUBT
 
 
 def _caught_up(last: Notice | None, state: DeliveryState | None) -> DeliveryState | None:

@@ -6,10 +6,13 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
+from schedwatch.delivery.paging import BATCH, PageKeeper
 from schedwatch.model.codec import NewerVersionError, UnreadableError, from_json
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.model.notice import Notice
+from schedwatch.model.page import Covered, PageNotice
 from schedwatch.receivers import GoneError, ReceiverSettings, RefusedError, RetryLaterError, Site
 from schedwatch.state import DeliveryFailure, Receipts, Refusal, StoredChannel, deliveries, incidents, keys
 from schedwatch.store import Change, Lease, Store, fetch, fetch_all
@@ -24,15 +27,16 @@ _IDLE_SECONDS = 1
 _LONGEST_BACKOFF_SECONDS = 30
 _LONGEST_RETRY_AFTER_SECONDS = 3600
 _STOP_GRACE_SECONDS = 5
-_LONGEST_GATHER_SECONDS = 45
+# With the time to find a notice and to send it, a lone page is out within 10 s.
+_LONGEST_GATHER_SECONDS = 7
 _MAX_RECEIPTS = 100
 
 
 class DeliveryWorker:
     """Empties one receiver's queue, in order. A notice leaves the queue only after the receiver has it."""
 
-    def __init__(self, receiver: ReceiverSettings, key: str, site: Site, store: Store) -> None:
-        self._receiver, self._key, self._store = receiver, key, store
+    def __init__(self, receiver: ReceiverSettings, key: str, site: Site, store: Store, pages: PageKeeper) -> None:
+        self._receiver, self._key, self._store, self._pages = receiver, key, store, pages
         self._channel = receiver.open(site, StoredChannel(store, key))
         self._queue = keys.outbox(key)
         self._lease = Lease(store, keys.delivery_lease(key), _LEASE)
@@ -54,7 +58,8 @@ class DeliveryWorker:
     async def _step(self) -> float:
         self._woken.clear()
         due = self._channel.keep_alive_every is not None and time.monotonic() >= self._keep_alive_at
-        if (due or await self._store.head(self._queue, 1)) and await self._lease.acquire():
+        due = due or bool(await self._store.head(self._queue, 1)) or await self._pages.has_work(datetime.now(UTC))
+        if due and await self._lease.acquire():
             await self._lease.keep_during(self._drain())
             await self._lease.release()
         with suppress(TimeoutError):
@@ -64,12 +69,10 @@ class DeliveryWorker:
 
     async def _gather(self) -> None:
         """Waits for a lull, so that notices that come together go out together."""
-        lull, until = self._receiver.gather.total_seconds(), time.monotonic() + _LONGEST_GATHER_SECONDS
-        seen = 0
-        while lull and seen < (seen := await self._store.length(self._queue)) < self._receiver.batch:
-            if time.monotonic() >= until:
-                return
-            await asyncio.sleep(lull)
+        lull, seen = self._receiver.gather.total_seconds(), 0
+        until = time.monotonic() + (max(lull, _LONGEST_GATHER_SECONDS) if lull else 0)
+        while time.monotonic() < until and seen < (seen := await self._store.length(keys.intake(self._key))) < BATCH:
+            await asyncio.sleep(min(lull, until - time.monotonic()))
 
     async def _keep_alive(self) -> None:
         if (every := self._channel.keep_alive_every) and time.monotonic() >= self._keep_alive_at:
@@ -84,10 +87,15 @@ class DeliveryWorker:
     async def _drain(self) -> None:
         while True:
             await self._keep_alive()
-            await self._gather()
-            items = await self._store.head(self._queue, self._receiver.batch) if await self._lease.acquire() else []
-            if not items:
+            if not await self._lease.acquire():
                 return
+            if not (items := await self._store.head(self._queue, self._receiver.batch)):
+                # Only now, so that what piles up while the receiver is away is grouped as a whole.
+                if not await self._pages.has_work(datetime.now(UTC)):
+                    return
+                await self._gather()
+                await self._pages.group(datetime.now(UTC))
+                continue
             attempt = asyncio.create_task(self.attempt(items))
             try:
                 rest = await asyncio.shield(attempt)
@@ -101,7 +109,11 @@ class DeliveryWorker:
     async def attempt(self, items: list[bytes]) -> float:
         """Sends the head of the queue. Returns the seconds to rest."""
         try:
-            notices, destination = [from_json(item, Notice) for item in items], self._receiver.destination()
+            pages, destination = [from_json(item, PageNotice) for item in items], self._receiver.destination()
+            notices = [
+                replace(page, covers=[]) if self._receiver.read_by_people else from_json(item, Notice)
+                for page, item in zip(pages, items, strict=True)
+            ]
             await self._channel.send(notices)
         except (RetryLaterError, ConfigError, NewerVersionError) as error:
             return await self._back_off(error)
@@ -119,27 +131,31 @@ class DeliveryWorker:
             return await self._back_off(bug)
         else:
             # Until the store has this, going on would only repeat the delivery.
-            await retry("record a delivery", lambda: self._record(items, notices, destination))
+            await retry("record a delivery", lambda: self._record(items, pages, destination))
             for notice in notices:
                 log.info("delivered", id=notice.id)
             DELIVERIES.labels(self._receiver.name, "delivered").inc(len(notices))
         self._failures = 0
         return self._receiver.pace.total_seconds()
 
-    async def _record(self, items: list[bytes], notices: list[Notice], destination: str) -> None:
+    async def _record(self, items: list[bytes], notices: list[PageNotice], destination: str) -> None:
         now, name = datetime.now(UTC), self._key
-        receipt_keys = list({keys.receipts(name, notice.incident): None for notice in notices})
-        found = await fetch_all(self._store, receipt_keys, Receipts)
-        receipts = {key: each or Receipts() for key, each in zip(receipt_keys, found, strict=True)}
-        for notice in notices:
-            own = receipts[keys.receipts(name, notice.incident)]
-            taken, own.destination = own.taken, destination
-            taken[notice.id] = now
+        told = [
+            (keys.receipts(name, each.incident), each)
+            for notice in notices
+            for each in (notice.covers if notice.path else [Covered.of(notice)])
+        ]
+        lifetimes = {key: incidents.KEEP_FINISHED if each.resolved else incidents.KEEP_OPEN for key, each in told}
+        found = await fetch_all(self._store, list(lifetimes), Receipts)
+        receipts = {key: each or Receipts() for key, each in zip(lifetimes, found, strict=True)}
+        for key, covered in told:
+            taken, receipts[key].destination = receipts[key].taken, destination
+            taken[covered.id] = now
             if len(taken) > _MAX_RECEIPTS:
                 del taken[list(taken)[1]]
         change = Change(
             put={key: msgspec.json.encode(value) for key, value in receipts.items()},
-            lifetimes={keys.receipts(name, notice.incident): incidents.lifetime(notice) for notice in notices},
+            lifetimes=lifetimes,
             delete=[keys.delivery_failure(name)],
             remove=[(self._queue, item) for item in items],
         )

@@ -17,6 +17,13 @@ class Delivery(Struct, frozen=True, kw_only=True, omit_defaults=True):
     in_doubt: bool = False
 
 
+class PageCopy(Struct, frozen=True):
+    """The incidents that have joined a page."""
+
+    scenario: str
+    joined: list[str]
+
+
 class DeliveryEvent(Struct, frozen=True, kw_only=True):
     """A copy of a delivery outside the store, so that a restored backup can learn who was told what."""
 
@@ -26,3 +33,5 @@ class DeliveryEvent(Struct, frozen=True, kw_only=True):
     incident: str
     receiver: str
     delivery: Delivery
+    # If set, `incident` is the key of a page, and the delivery's kind says whether that is open.
+    page: PageCopy | None = None

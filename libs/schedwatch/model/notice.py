@@ -2,6 +2,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Literal
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
@@ -79,7 +80,11 @@ class Notice(Struct, frozen=True, kw_only=True):
 
     @property
     def headline(self) -> str:
-        return f"{'[replay] ' if self.replayed else ''}{self.cluster}: {self.summary}"
+        return "[replay] " * self.replayed + (f"{self.cluster}: {self.summary}" if self.cluster else self.summary)
+
+    @property
+    def dashboard_path(self) -> str:
+        return f"/incident/{quote(self.incident)}"
 
     @property
     def label(self) -> str:

@@ -23,6 +23,12 @@ class PagerDutySettings(ReceiverSettings, frozen=True, kw_only=True):
     min_severity: Severity = "critical"
     # It allows about 120 events a minute.
     pace: Duration = Duration(milliseconds=500)
+    gather: Duration = Duration(seconds=2)
+
+    @property
+    def can_edit(self) -> bool:
+        """A trigger for an alert that is open pages nobody."""
+        return True
 
     def open(self, site: Site, state: ChannelState) -> Channel:
         return PagerDuty(self, site)
@@ -33,7 +39,7 @@ def event(notice: Notice, link: str) -> dict[str, object]:
         return {"event_action": "resolve", "dedup_key": notice.alert_key}
     payload = {
         "summary": clip(notice.headline, 1024),
-        "source": notice.cluster,
+        "source": notice.cluster or "schedwatch",
         "severity": notice.severity,
         "timestamp": notice.at,
         "class": notice.scenario,

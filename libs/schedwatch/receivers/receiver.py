@@ -7,7 +7,6 @@ from datetime import timedelta
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Annotated, ClassVar, Protocol
-from urllib.parse import quote
 
 from msgspec import Meta
 
@@ -46,7 +45,7 @@ class Site:
 
     def link(self, notice: Notice) -> str:
         shown = self.public_url and not notice.replayed
-        return f"{self.public_url.rstrip('/')}/incident/{quote(notice.incident)}" if shown else ""
+        return self.public_url.rstrip("/") + notice.dashboard_path if shown else ""
 
 
 class ChannelState(Protocol):
@@ -100,9 +99,14 @@ class ReceiverSettings(Settings, frozen=True, kw_only=True):
     queues: tuple[str, ...] = ()
     # The least time between two messages.
     pace: Duration = Duration()
-    # How long a lull must be before notices that have come together go out.
+    # How long a lull must be before the notices that have come are grouped into pages. Only if people read it.
     gather: Duration = Duration()
     timeout: Duration = Duration(seconds=10)
+
+    @property
+    def can_edit(self) -> bool:
+        """Whether it can revise a message without alerting anyone."""
+        return False
 
     def takes_cluster(self, cluster: str, site: Site) -> bool:
         return _any_of(self.clusters, cluster) and self.labels.items() <= site.labels.get(cluster, {}).items()

@@ -34,6 +34,10 @@ class SlackSettings(ReceiverSettings, frozen=True, kw_only=True):
             raise ValueError("give either an incoming webhook's url_env, or a bot's token_env and channel")
         split_http_url(self.api_url)
 
+    @property
+    def can_edit(self) -> bool:
+        return bool(self.token)
+
     def open(self, site: Site, state: ChannelState) -> Channel:
         if self.token:
             return Bot(self, self.api_url, self.token, self.channel, site, state)

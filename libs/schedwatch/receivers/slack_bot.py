@@ -1,6 +1,6 @@
-"""Slack with a bot token: one message per incident, edited as it changes, with the news in its thread.
+"""Slack with a bot token: one message per page, edited as it changes, with the news in its thread.
 
-Incidents that open together share a message. Each step is stored as soon as Slack has taken it, so
+Pages that open together share a message. Each step is stored as soon as Slack has taken it, so
 a batch that fails half way does not repeat its first half.
 """
 
@@ -9,7 +9,6 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any
 
 import msgspec
@@ -17,15 +16,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from schedwatch.model.notice import Notice
+from schedwatch.model.page import MEMBERS_CHANGED
 from schedwatch.model.settings import Secret
 from schedwatch.receivers.http import HttpChannel, header_value
 from schedwatch.receivers.receiver import ChannelState, ReceiverSettings, RefusedError, RetryLaterError, Site
-from schedwatch.receivers.slack_blocks import MAX_NOTICES, message
+from schedwatch.receivers.slack_blocks import message
 from schedwatch.store import Change, fetch
 from schedwatch.telemetry import retry
 
-# For this long after the last, an incident of the same kind may join a message that is already posted.
-_JOIN_WINDOW = timedelta(minutes=2)
 # chat.update allows about 50 calls a minute, and chat.postMessage 60.
 _EDIT_PACE = 1.2
 _FINAL_ERRORS = ("invalid_blocks", "invalid_blocks_format", "msg_too_long", "msg_blocks_too_long", "no_text")
@@ -72,7 +70,7 @@ class Bot(HttpChannel):
         # The first notice of an incident that has no message opens one, whatever its kind.
         firsts = {notice.incident: notice for notice in reversed(notices)}.values()
         if openings := [notice for notice in firsts if await self._opens(notice)]:
-            await self._open(openings[::-1])
+            await self._save(await self._post(openings[::-1]))
         threads: dict[str, tuple[Post, list[Notice]]] = {}
         for notice in notices:
             if (post := await self._post_at(self._state.key(notice.incident, notice))) and post.is_behind(notice):
@@ -85,20 +83,14 @@ class Bot(HttpChannel):
         # An incident that had fallen below this receiver's severity, and has risen again, is news again.
         return post is None or (notice.kind == "opened" and post.is_behind(notice))
 
-    async def _open(self, openings: list[Notice]) -> None:
-        recent = await self._post_at(self._state.key("recent", openings[0]))
-        if recent and _may_join(recent, openings) and await self._edit(recent, openings):
-            await self._save(recent, recent=True)
-        else:
-            await self._save(await self._post(openings), recent=True)
-
     async def _continue(self, post: Post, news: list[Notice]) -> None:
         if not await self._edit(post, news):
             await self._save(post := await self._post(list(post.notices.values())))
         # A reply reaches only those who follow the thread, and a rise concerns everyone.
         rose = any(notice.reason == "severity_rose" for notice in news)
         reply = {"channel": post.channel, "thread_ts": post.ts, "reply_broadcast": rose}
-        await self._call("chat.postMessage", message(news, self._site) | reply)
+        if announced := [notice for notice in news if notice.reason != MEMBERS_CHANGED]:
+            await self._call("chat.postMessage", message(announced, self._site) | reply)
         await self._save(post)
 
     async def _post(self, notices: list[Notice]) -> Post:
@@ -139,9 +131,9 @@ class Bot(HttpChannel):
         # Nobody may be reading the channel that was configured before.
         return post if post and post.configured in ("", self._channel) else None
 
-    async def _save(self, post: Post, *, recent: bool = False) -> None:
+    async def _save(self, post: Post) -> None:
         notices = list(post.notices.values())
-        key, recent_key = self._state.key(f"post:{post.ts}", notices[0]), self._state.key("recent", notices[0])
+        key = self._state.key(f"post:{post.ts}", notices[0])
         pointers = [self._state.key(notice.incident, notice) for notice in notices]
         # An incident that has moved on to a newer message keeps that one.
         current = [await self._post_at(pointer) for pointer in pointers]
@@ -153,15 +145,4 @@ class Bot(HttpChannel):
         brief = {name: replace(notice, evidence={}, nodes="", new_nodes="") for name, notice in post.notices.items()}
         put = {key: msgspec.json.encode(replace(post, notices=brief))} | dict.fromkeys(ours, key.encode())
         lifetimes = dict.fromkeys(put, max(map(self._state.lifetime, notices)))
-        if recent:
-            put[recent_key], lifetimes[recent_key] = key.encode(), _JOIN_WINDOW
         await retry("record a Slack message", lambda: self._state.store.commit(Change(put=put, lifetimes=lifetimes)))
-
-
-def _may_join(post: Post, openings: list[Notice]) -> bool:
-    """An edit alerts nobody, so only more of what the channel has just been told may join."""
-    posted = {(notice.scenario, notice.severity) for notice in post.notices.values() if notice.kind != "resolved"}
-    more_of_it = all((notice.scenario, notice.severity) in posted for notice in openings)
-    # Clusters that go dark one after another nearly always share a cause.
-    in_burst = len(post.notices) > 1 or len(openings) > 1 or openings[0].scenario == "no_data"
-    return more_of_it and in_burst and len(post.notices) + len(openings) <= MAX_NOTICES

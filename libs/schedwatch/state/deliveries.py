@@ -115,12 +115,16 @@ async def receiver_keys(store: Store, names: Sequence[str]) -> dict[str, str]:
     return {name: key_of.get(name, name) for name in names}
 
 
+async def count_queued(store: Store, receiver: str) -> int:
+    return await store.length(keys.intake(receiver)) + await store.length(keys.outbox(receiver))
+
+
 async def receiver_statuses(store: Store, names: Sequence[str]) -> list[ReceiverStatus]:
     statuses = []
     for name, receiver in (await receiver_keys(store, names)).items():
         refusals = await store.head(keys.refused(receiver), MAX_REFUSED)
         last = load(keys.refused(receiver), refusals[-1], Refusal) if refusals else None
-        queued = await store.length(keys.outbox(receiver))
+        queued = await count_queued(store, receiver)
         failure = await fetch(store, keys.delivery_failure(receiver), DeliveryFailure)
         statuses.append(ReceiverStatus(name, queued, failure, len(refusals), last.error if last else ""))
     return statuses

@@ -4,7 +4,8 @@ A record and its new notices are stored in one compare-and-set, and published af
 repeats a notice under the same id; nothing is decided twice, and nothing is lost.
 """
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import NamedTuple
@@ -33,6 +34,14 @@ Extras = Callable[[ClusterRecord], Awaitable[Mapping[str, bytes]]]
 
 def record_key_of(notice: Notice) -> str:
     return keys.SELF_RECORD if notice.scenario == self_health.SCENARIO.name else keys.incident_record(notice.cluster)
+
+
+def _by_record(notices: Iterable[Notice]) -> dict[str, list[Notice]]:
+    """A record holds all of a cluster's incidents, so it must not be read once for each of them."""
+    grouped = defaultdict(list)
+    for notice in notices:
+        grouped[record_key_of(notice)].append(notice)
+    return grouped
 
 
 def lifetime(last: Notice) -> timedelta:
@@ -89,42 +98,64 @@ class IncidentStore:
             ordered = sorted(published, key=lambda each: each.ordinal)
             last = {each.incident: each for each in ordered if not each.replayed}
             # An incident that has ended makes way for the one after it.
-            for notice in sorted(last.values(), key=lambda each: (each.kind != "resolved", each.opened_at)):
-                found |= await self._take_back(notice)
+            in_turn = sorted(last.values(), key=lambda each: (each.kind != "resolved", each.opened_at))
+            for key, notices in _by_record(in_turn).items():
+                found |= await self._take_back(key, notices)
         return found
 
-    async def _take_back(self, notice: Notice) -> bool:
-        key, last_key = record_key_of(notice), keys.last_notice(notice.incident)
+    async def _take_back(self, key: str, notices: Sequence[Notice]) -> bool:
+        last_keys = [keys.last_notice(each.incident) for each in notices]
         while True:
-            last, last_as_read = await fetch_for_update(self._store, last_key, Notice)
-            if last and last.ordinal >= notice.ordinal:
+            forgotten, last_as_read = [], AsRead()
+            for notice, last_key, stored in zip(notices, last_keys, await self._store.get(*last_keys), strict=True):
+                last = load(last_key, stored, Notice)
+                if last is None or last.ordinal < notice.ordinal:
+                    forgotten.append(notice)
+                    last_as_read[last_key] = stored
+            if not forgotten:
                 return False
             record, as_read = await self._read(key)
-            caught_up = catch_up(record, notice)
+            caught_up = [catch_up(record, notice) for notice in forgotten]
             put = {key: msgspec.json.encode(record)}
-            if await self._write(put, [caught_up], as_read | last_as_read, mark_resolved=False):
-                log.debug("took back a notice from the bus", id=notice.id)
+            if await self._write(put, caught_up, as_read | last_as_read, mark_resolved=False):
+                for notice in forgotten:
+                    log.debug("took back a notice from the bus", id=notice.id)
                 return True
 
-    async def last_notice(self, incident: str, last_heard: Notice | None) -> StoredNotice | None:
-        """An incident's last notice, given the last that notify has heard. None if it has just changed."""
-        last_key = keys.last_notice(incident)
-        if (found := last_heard or await fetch(self._store, last_key, Notice)) is None:
-            await self._store.commit(Change(expect={last_key: None}, delete=[keys.unsettled(incident)]))
-            return None
-        key = record_key_of(found)
-        stored_last, stored = await self._store.get(last_key, key)
-        last, record = load(last_key, stored_last, Notice), load(key, stored, ClusterRecord) or ClusterRecord()
-        known = record.incident(found.scenario, found.scope)
-        unsent = [each for each in record.unsent if each.incident == incident]
-        if last and last.ordinal >= found.ordinal:
-            if last.kind == "resolved" or (known and known.opened_at == last.opened_at):
-                return StoredNotice(last, stored_last, unsent)
-            found = last
-        # The record was lost, or is older than the notice.
-        found = catch_up(record, found)
-        saved = await self._write({key: msgspec.json.encode(record)}, [found], {key: stored, last_key: stored_last})
-        return StoredNotice(found, msgspec.json.encode(found), unsent) if saved else None
+    async def last_notices(self, last_heard: Mapping[str, Notice | None]) -> dict[str, StoredNotice]:
+        """Each incident's last notice, given the last that notify has heard. It leaves out what has just changed."""
+        known = []
+        for incident, heard in last_heard.items():
+            last_key = keys.last_notice(incident)
+            if notice := heard or await fetch(self._store, last_key, Notice):
+                known.append(notice)
+            else:
+                await self._store.commit(Change(expect={last_key: None}, delete=[keys.unsettled(incident)]))
+        found: dict[str, StoredNotice] = {}
+        for key, notices in _by_record(known).items():
+            found |= await self._last_notices(key, notices)
+        return found
+
+    async def _last_notices(self, key: str, heard: Sequence[Notice]) -> dict[str, StoredNotice]:
+        last_keys = [keys.last_notice(each.incident) for each in heard]
+        stored, *stored_lasts = await self._store.get(key, *last_keys)
+        record, unsent = load(key, stored, ClusterRecord) or ClusterRecord(), defaultdict(list)
+        for each in record.unsent:
+            unsent[each.incident].append(each)
+        found, ahead, as_read = {}, [], {key: stored}
+        for notice, last_key, stored_last in zip(heard, last_keys, stored_lasts, strict=True):
+            last, known = load(last_key, stored_last, Notice), record.incident(notice.scenario, notice.scope)
+            last = last if last and last.ordinal >= notice.ordinal else None
+            if last and (last.kind == "resolved" or (known and known.opened_at == last.opened_at)):
+                found[last.incident] = StoredNotice(last, stored_last, unsent[last.incident])
+            else:
+                # The record was lost, or is older than the notice.
+                ahead.append(catch_up(record, last or notice))
+                as_read[last_key] = stored_last
+        if ahead and await self._write({key: msgspec.json.encode(record)}, ahead, as_read):
+            for each in ahead:
+                found[each.incident] = StoredNotice(each, msgspec.json.encode(each), unsent[each.incident])
+        return found
 
     async def add_missing_last_notices(self) -> None:
         """The open incidents of format 1 have none."""

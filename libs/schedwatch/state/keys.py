@@ -36,6 +36,10 @@ delivery_state = KeyFamily("story:")
 
 # By receiver.
 outbox = KeyFamily("outbox:")
+# If people read it: the notices that are yet to be grouped, its open pages, and when one has something to announce.
+intake = KeyFamily("intake:")
+pages = KeyFamily("pages:")
+pages_due = KeyFamily("pages-due:")
 refused = KeyFamily("refused:")
 delivery_failure = KeyFamily("trouble:")
 delivery_lease = KeyFamily("lease:deliver:")

@@ -14,7 +14,7 @@ from schedwatch.model.packing import unpack_observation
 from schedwatch.model.privacy import PRIVACY, Privacy
 from schedwatch.model.snapshot import Snapshot
 from schedwatch.state import keys
-from schedwatch.state.deliveries import Receipts, receiver_keys
+from schedwatch.state.deliveries import Receipts, count_queued, receiver_keys
 from schedwatch.state.polls import LastPoll
 from schedwatch.state.snapshots import Trend
 from schedwatch.state.visibility import LastJudged
@@ -89,7 +89,7 @@ async def read_deliveries(
 
 
 async def read_queued(store: Store, receivers: Sequence[str]) -> dict[str, int]:
-    return {name: await store.length(keys.outbox(key)) for name, key in (await receiver_keys(store, receivers)).items()}
+    return {name: await count_queued(store, key) for name, key in (await receiver_keys(store, receivers)).items()}
 
 
 async def read_privacy(store: Store, clusters: Sequence[str]) -> dict[str, Privacy]:

@@ -7,7 +7,7 @@ import asyncio
 import itertools
 import sqlite3
 from collections import defaultdict
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -15,6 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from msgspec.structs import replace
 
 from schedwatch.alerting.judgement import ClusterRecord
+from schedwatch.alerting.page import Pages
 from schedwatch.alerting.silences import Silence
 from schedwatch.alerting.wording import incident_id
 from schedwatch.analysis.snapshot import build_snapshot
@@ -24,9 +25,11 @@ from schedwatch.delivery.notifier import Notifier
 from schedwatch.delivery.worker import DeliveryWorker
 from schedwatch.detection.detector import Detector
 from schedwatch.model.errors import OutageError
-from schedwatch.model.severity import RANK
+from schedwatch.model.page import PageNotice
+from schedwatch.model.severity import RANK, worst
 from schedwatch.receivers.receiver import Channel, ReceiverSettings, RefusedError, RetryLaterError, Site
 from schedwatch.state import keys, silences
+from schedwatch.state.deliveries import count_queued
 from schedwatch.store.records import fetch
 from schedwatch.store.sqlite import IN_MEMORY, SqliteStore
 from tests.support.world import World, minute
@@ -80,7 +83,7 @@ class Pager(Channel):
         for notice in notices:
             if notice.id not in self.by_id:
                 self.last_new[notice.incident] = notice
-            assert self.by_id.setdefault(notice.id, notice) == notice
+            assert self.by_id.setdefault(notice.id, notice) == notice or isinstance(notice, PageNotice)
             self.last[notice.incident] = notice
 
     def views(self):
@@ -91,6 +94,8 @@ class Pager(Channel):
 
 
 class Convergence(RuleBasedStateMachine):
+    read_by_people = False
+
     def __init__(self):
         super().__init__()
         self.runner, self.numbers = asyncio.Runner(), itertools.count()
@@ -104,6 +109,7 @@ class Convergence(RuleBasedStateMachine):
             def open(self, site, store):
                 return pagers[self.url]
 
+        Settings.read_by_people = self.read_by_people
         self.receivers = [Settings(name=f"r{slot}", type="test", url=f"first{slot}") for slot in range(3)]
         self.configured = {0}
         self.restart()
@@ -163,8 +169,13 @@ class Convergence(RuleBasedStateMachine):
 
     @rule(count=st.sampled_from([1, 99]))
     def deliver(self, count):
+        keepers = self.do(self.notify.page_keepers())
         for receiver, route in zip(self.active, self.routes, strict=True):
-            worker = DeliveryWorker(receiver, route.key, Site(), self.store)
+            worker = DeliveryWorker(receiver, route.key, Site(), self.store, keepers[route.key])
+            # The second round is for what a page announces after a lull.
+            for minutes in (0, 1) if count > 1 else (0,):
+                self.do(keepers[route.key].group(datetime.now(UTC) + timedelta(minutes=minutes)))
+            self.do(self.notify._dispatcher.publish_copies())
             for _ in range(min(count, self.do(self.store.length(keys.outbox(route.key))))):
                 self.do(worker.attempt(self.do(self.store.head(keys.outbox(route.key), 1))))
 
@@ -240,14 +251,43 @@ class Convergence(RuleBasedStateMachine):
                 self._poll(world, 0, True)
             self.reconcile()
             self.deliver(9999)
-        for receiver in self.active:
-            assert self.pagers[receiver.url].views() == [dict(self._open_incidents(receiver))] * 2
+        for receiver, route in zip(self.active, self.routes, strict=True):
+            self._check_view(receiver, route)
         # Having settled, it says nothing more.
         self.restart()
         self.reconcile()
-        assert [self.do(self.store.head(keys.outbox(route.key), 9)) for route in self.routes] == [[]] * len(self.routes)
+        assert [self.do(count_queued(self.store, route.key)) for route in self.routes] == [0] * len(self.routes)
         self.runner.close()
+
+    def _check_view(self, receiver, route):
+        assert self.pagers[receiver.url].views() == [dict(self._open_incidents(receiver))] * 2
+
+
+class ConvergenceOfPages(Convergence):
+    """Each open incident is on one page that is open at the receiver, and no other page is."""
+
+    read_by_people = True
+
+    @rule(out=st.sampled_from([(), ("n1",), ("n1", "n2", "n3"), None]), prompt=st.booleans())
+    def strike_all(self, out, prompt):
+        now = max(world.now for world in self.worlds.values())
+        for name, world in self.worlds.items():
+            world.now = now
+            self.fail_polls(name, prompt) if out is None else self.set_nodes(name, out, 12, prompt)
+
+    @initialize(prompt=st.booleans())
+    def begin_with_an_outage(self, prompt):
+        self.strike_all(("n1",), prompt)
+
+    def _check_view(self, receiver, route):
+        pages = (self.do(fetch(self.store, keys.pages(route.key), Pages)) or Pages()).open
+        members = [(name, each.severity) for page in pages.values() for name, each in page.members.items()]
+        assert sorted(members) == sorted(self._open_incidents(receiver))
+        expected = {key: worst(each.severity for each in page.members.values()) for key, page in pages.items()}
+        assert self.pagers[receiver.url].views()[0] == expected
 
 
 TestConvergence = Convergence.TestCase
 TestConvergence.settings = settings(max_examples=300, stateful_step_count=30)
+TestConvergenceOfPages = ConvergenceOfPages.TestCase
+TestConvergenceOfPages.settings = settings(max_examples=60, stateful_step_count=30)

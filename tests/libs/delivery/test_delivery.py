@@ -11,7 +11,10 @@ from standardwebhooks import Webhook as Verifier
 
 from schedwatch.bus.local import LocalBus
 from schedwatch.delivery.notifier import Notifier
+from schedwatch.delivery.refusals import resend_refused
 from schedwatch.state import keys
+from schedwatch.state.deliveries import count_queued
+from schedwatch.state.reading import read_deliveries
 from schedwatch.store.redis import RedisStore
 from tests.support import slack
 from tests.support.http import Webhook
@@ -71,7 +74,7 @@ async def notify(store):
 
 async def drained(store, receiver="ops"):
     async with asyncio.timeout(40):
-        while await store.length(keys.outbox(receiver)):
+        while await count_queued(store, receiver):
             await asyncio.sleep(0.02)
 
 
@@ -132,12 +135,12 @@ async def test_slack_gets_a_large_outage_as_one_message_in_which_names_stay_text
     assert "&lt;!channel&gt;" in slack.words(message)
 
 
-async def test_slack_gets_many_clusters_as_a_digest(notify, store):
+async def test_slack_gets_many_clusters_as_one_message(notify, store):
     """Forty clusters that fail at once must not flood the channel."""
     openings = [outage(f"cluster{index:02}", of=20, reason="<&>" * 30)[0] for index in range(40)]
     messages = await through_slack(notify, store, openings)
     assert len(messages) == 1
-    assert all(notice.headline in "".join(map(slack.words, messages)) for notice in openings)
+    assert "40 clusters have unhealthy nodes: cluster00, cluster01, cluster02 and 37 more" in messages[0]["text"]
 
 
 def bot(server):
@@ -182,23 +185,86 @@ async def test_a_bot_keeps_one_message_per_incident_with_the_news_in_its_thread(
     assert not any(slack.pings(request.json, but="<https://watch.example/") for request in server.requests)
 
 
-async def test_a_blackout_is_one_digest_that_is_edited_as_clusters_join(notify, store):
-    stories = [blackout(f"cluster{index:02}") for index in range(40)]
-    with slack.SlackApi(second=0.1) as server:
-        service = notify(bot(server))
-        for start, end in ((0, 1), (1, 2), (2, 25), (25, 40)):
-            for opening, _ in stories[start:end]:
-                await service.handle(opening)
-            await drained(store)
-        (post,) = server.posts
-        assert (post["text"], server.edits, server.thread(post)) == ("schedwatch: 40 critical", 3, [])
-        assert all(opening.headline in slack.words(post) for opening, _ in stories)
-        await one_by_one(service, store, outage()[:1])
-        for _, resolve in stories:
-            await service.handle(resolve)
+def pagerduty(server, name="ops", extra=""):
+    keys = f'url = "{server.url}"\nrouting_key = "{server.routing_key}"\npace = "0s"\ngather = "50ms"\n{extra}'
+    return f'[[receiver]]\nname = "{name}"\ntype = "pagerduty"\n{keys}\n'
+
+
+def blackouts(count):
+    """The openings, and the resolves, of that many clusters that go dark together."""
+    return zip(*(blackout(f"c{index:03}") for index in range(count)), strict=True)
+
+
+async def together(service, store, notices, receivers=("ops",)):
+    for notice in notices:
+        await service.handle(notice)
+    for name in receivers:
+        await drained(store, name)
+
+
+async def test_a_blackout_is_one_page_that_grows_and_closes_across_restarts_and_a_new_name(notify, store):
+    openings, resolves = blackouts(130)
+    names, key, late = ("ops", "hook", "pager"), openings[0].incident, openings[7].incident
+    with slack.SlackApi(second=0.1) as api, slack.Slack(second=0.1) as hooked, PagerDuty() as pager:
+        toml = (
+            bot(api)
+            + f'[[receiver]]\nname = "hook"\ntype = "slack"\nurl = "{hooked.url}"\npace = "100ms"\ngather = "200ms"\n'
+        )
+        service = notify(toml + pagerduty(pager, "pager"))
+        await together(service, store, openings[:1], names)
+        assert pager.open[key]["summary"] == openings[0].headline
+        await together(service, store, openings[1:], names)
+        headline = "130 clusters cannot be read: c000, c001, c002 and 127 more. Cause: connection refused"
+        assert (pager.open[key]["summary"], api.posts[0]["text"][2:]) == (headline, headline)
+        # The incoming webhook has not been told of the stragglers yet.
+        assert sorted((await read_deliveries(store, late, names))[1]) == ["ops", "pager"]
+        await notify.stop()
+        service = notify(toml + pagerduty(pager, "renamed"))
+        await together(service, store, resolves[:-1], names)
+        assert pager.open[key]["summary"] == "c129: the cluster cannot be read (the last of 130)"
+        await together(service, store, resolves[-1:], names)
+    over = "all 130 clusters can be seen again"
+    assert ({event["dedup_key"] for event in pager.events}, pager.open) == ({key}, {})
+    assert [post["text"][2:] for post in hooked.messages] == [openings[0].headline, over]
+    assert [post["text"][2:] for post in (*api.posts, *api.thread(api.posts[0]))] == [over, over]
+    assert (await read_deliveries(store, late, ["hook"]))[1]["hook"].taken_at(resolves[7].id)
+
+
+async def test_a_shared_page_that_was_refused_is_sent_again_but_never_after_its_end(notify, store):
+    openings, resolves = blackouts(5)
+    with PagerDuty() as pager:
+        service, right_key = notify(pagerduty(pager)), pager.routing_key
+        pager.routing_key = "another"
+        await together(service, store, openings[:4])
+        await together(service, store, openings[4:])
+        pager.routing_key = right_key
+        await service.reconcile()
         await drained(store)
-    digest, _ = server.posts
-    assert (digest["text"], len(server.thread(digest)), server.throttled) == ("schedwatch: 40 resolved", 1, 0)
+        assert [alert["summary"][:10] for alert in pager.open.values()] == ["5 clusters"]
+        await together(service, store, resolves)
+        assert await resend_refused(store, "ops") > 0
+        await drained(store)
+    assert pager.open == {}
+
+
+async def test_a_receiver_with_the_same_routing_key_does_not_resolve_the_page_of_another(notify, store):
+    openings, resolves = blackouts(5)
+    with PagerDuty() as pager:
+        service, names = notify(pagerduty(pager) + pagerduty(pager, "one", 'clusters = ["c000"]')), ("ops", "one")
+        for notices in (openings[:1], openings[1:], resolves[:1]):
+            await together(service, store, notices, names)
+        assert [alert["summary"][:10] for alert in pager.open.values()] == ["4 clusters"]
+
+
+async def test_a_page_is_closed_if_its_incidents_ended_while_its_receiver_was_of_another_type(notify, store, webhook):
+    openings, resolves = blackouts(2)
+    with PagerDuty() as pager:
+        for toml, notices in ((pagerduty(pager), openings), (hook(webhook), resolves)):
+            await together(notify(toml), store, notices)
+            await notify.stop()
+        assert len(pager.open) == 1
+        notify(pagerduty(pager))
+        await eventually(lambda: not pager.open)
 
 
 async def test_a_bot_posts_afresh_if_its_message_is_gone_and_repeats_nothing_after_an_error(notify, store):
@@ -216,12 +282,9 @@ async def test_a_bot_posts_afresh_if_its_message_is_gone_and_repeats_nothing_aft
 
 async def test_pagerduty_is_triggered_for_what_is_critical_and_resolved_when_that_ends(notify, store):
     with PagerDuty() as pager:
-        service = notify(
-            f'[[receiver]]\nname = "ops"\ntype = "pagerduty"\nurl = "{pager.url}"\nrouting_key = "{pager.routing_key}"'
-        )
-        await one_by_one(service, store, escalation())
+        await one_by_one(notify(pagerduty(pager)), store, escalation())
     assert ([event["event_action"] for event in pager.events], pager.open) == (["trigger", "resolve"], {})
-    assert pager.events[0]["payload"]["summary"] == "alpha: 3 of 20 nodes are drained"
+    assert pager.events[0]["payload"]["summary"].startswith("alpha: 3 of 20 nodes are drained")
     assert all(line.isprintable() for line in pager.events[0]["payload"]["custom_details"]["details"])
 
 
