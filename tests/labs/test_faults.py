@@ -18,6 +18,14 @@ worker_health.after = "2s"
 worker_health.completing_after = "2s"
 pend_stall.after = "1s"
 """
+CONF = """
+RebootProgram=/bin/true
+SuspendProgram=/bin/true
+ResumeProgram=/bin/true
+SuspendTime=3600
+SuspendTimeout=1
+ResumeTimeout=3
+"""
 SCRIPTS = {
     "Prolog": "[ ! -e FOLDER/fail-$SLURMD_NODENAME ]",
     "Epilog": "while [ -e FOLDER/hang-$SLURMD_NODENAME ]; do sleep 0.2; done",
@@ -26,7 +34,7 @@ SCRIPTS = {
 
 @pytest.fixture(scope="module")
 def site():
-    with Lab("RebootProgram=/bin/true\nResumeTimeout=3") as lab:
+    with Lab(CONF) as lab:
         with Path(lab.env["SLURM_CONF"]).open("a") as conf:
             for key, line in SCRIPTS.items():
                 (script := lab.folder / key).write_text(f"#!/bin/sh\n{line.replace('FOLDER', str(lab.folder))}\n")
@@ -105,7 +113,7 @@ def test_a_hanging_epilog_names_the_node_and_the_job_that_will_not_end(lab, watc
     job = lab.submit("-w cpu2", "true")
     watch.told("worker_health", f"cpu2 is stuck: job {job} of nobody is still completing", "scontrol show node cpu2")
     lab.submit("-w cpu2")
-    watch.told("pend_stall", "waiting for cpu2", severity="warning")
+    watch.told("pend_stall", "waiting for cpu2", "scontrol show node cpu2", severity="warning")
     flag.unlink()
     watch.resolved("worker_health", "pend_stall")
 
@@ -182,4 +190,14 @@ def test_a_node_that_has_lost_a_gpu_is_told(lab, watch):
     restart(whole)
     wait_until(lambda: "inval" not in lab.run("sinfo", "-h", "-p", "gpu", "-O", "StateComplete"), "it to register")
     lab.update("nodename=gpu1 state=resume")
+    watch.resolved("worker_health")
+
+
+def test_a_node_that_power_saving_cannot_start_is_told(lab, watch):
+    lab.update("nodename=cpu6 state=power_down")
+    wait_until(lambda: "idle~" in lab.run("sinfo", "-h", "-p", "batch", "-o", "%t"), "the node to be off", 60)
+    lab.control("stop", "slurmd-cpu6")
+    lab.update("nodename=cpu6 state=power_up")
+    watch.told("worker_health", 'cpu6 is down: "ResumeTimeout reached"', seconds=60)
+    lab.update("nodename=cpu6 state=resume")
     watch.resolved("worker_health")

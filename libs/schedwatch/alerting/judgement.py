@@ -19,7 +19,7 @@ from schedwatch.model.notice import Notice
 from schedwatch.model.snapshot import ClusterState, Snapshot
 
 SettingsByScenario = Mapping[str, ScopedSettings[Any]]
-_LONGEST_WAIT_FOR_CAUSE = timedelta(minutes=2)
+_LONGEST_WAIT_FOR_CAUSE = timedelta(minutes=5)
 
 
 class ClusterRecord(Struct):

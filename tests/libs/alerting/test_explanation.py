@@ -1,10 +1,13 @@
 """A stall that failed nodes explain is told in their notice, and names their incident."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from schedwatch.alerting.judgement import ClusterRecord, judge
 from schedwatch.alerting.recovery import catch_up
 from schedwatch.model.reasons import Reason
+from schedwatch.model.severity import RANK
 from tests.support.timeline import nodes, out, queue, snapshot, stall
 from tests.support.world import World, brief, configure
 
@@ -24,7 +27,7 @@ def test_a_stall_waits_for_its_nodes_to_be_told_and_then_names_their_incident():
     assert (effect.explained_by, effect.explained_by_scenario) == (cause.incident, "worker_health")
 
 
-@pytest.mark.parametrize(("setting", "waits"), [('after = "1h"', 2), ("enabled = false", 0)])
+@pytest.mark.parametrize(("setting", "waits"), [('after = "1h"', 5), ("enabled = false", 0)])
 def test_a_stall_is_told_by_itself_if_its_nodes_will_not_be_told_soon(setting, waits):
     world = stalled_by_n1(f"[detect.worker_health]\n{setting}")
     assert world.run(waits) == []
@@ -101,3 +104,30 @@ def test_an_incident_that_is_rebuilt_from_its_notice_is_told_by_itself_once_its_
         catch_up(rebuilt, notice)
     told = [each for at in (2, 12) for each in judged(rebuilt, at, stall("no_nodes"), blamed="")]
     assert [each.explained_by for each in told if each.scenario == "pend_stall"] == [""]
+
+
+STEPS = {
+    "drain": lambda world, node: world.drain(node),
+    "die": lambda world, node: world.drain(node, state="down"),
+    "repair": lambda world, node: world.repair(node),
+    "wait": lambda world, node: world.ask(cpu=4, required_nodes=node, waited=90),
+    "hold": lambda world, node: world.submit(reason=Reason("system_hold", nodes=node)),
+    "clear": lambda world, node: world.jobs.clear(),
+}
+
+
+@given(st.lists(st.tuples(st.sampled_from(list(STEPS)), st.sampled_from(["n1", "n2"]), st.integers(1, 12)), max_size=8))
+def test_no_warning_stays_hidden_behind_a_cause_that_is_over_or_milder(steps):
+    world = World(3)
+    for step, node, minutes in steps:
+        STEPS[step](world, node)
+        world.run(minutes)
+    world.run(30)
+    last = {}
+    for notice in world.notices:
+        assert notice.explained_by in ("", *last)
+        last[notice.incident] = notice
+    for notice in last.values():
+        if notice.kind != "resolved" and (cause := last.get(notice.explained_by)):
+            assert cause.kind != "resolved"
+            assert RANK[cause.severity] >= RANK[notice.severity]

@@ -9,7 +9,8 @@ from msgspec import Meta, Struct
 from schedwatch.alerting.advice import next_step
 from schedwatch.alerting.scenario import ClusterScenario, Findings, ScenarioInput, ScenarioSettings, Situation, Suspect
 from schedwatch.model import words
-from schedwatch.model.hostlist import abridge, expand
+from schedwatch.model.hostlist import abridge, expand, fold
+from schedwatch.model.observation import LOOKS_UP
 from schedwatch.model.reasons import CAUSE_WORDS, EXPECTED_CODES, Cause, ReasonCode, severity_of
 from schedwatch.model.settings import Duration, settling_time
 from schedwatch.model.severity import RANK, Severity, worst
@@ -150,9 +151,18 @@ def _describe(job: StarvedJob) -> str:
     return f"{job.id} ({', '.join(filter(None, facts))})"
 
 
+def _looking_up(inputs: ScenarioInput[PendStallSettings], queue: QueueSummary) -> str:
+    """The first of the blamed nodes that the scheduler does not list as failed."""
+    groups = inputs.snapshot.state.nodes.unhealthy if inputs.snapshot.state else ()
+    nodes = {name for group in groups if group.state in LOOKS_UP for name in expand(group.nodes)}
+    return fold(sorted(nodes.intersection(expand(queue.blamed_nodes)))[:20])
+
+
 def _next(inputs: ScenarioInput[PendStallSettings], queue: QueueSummary, stall: Stall) -> str:
     if queue.held_jobs:
         return next_step(inputs.snapshot.hints.release, ",".join(queue.held_jobs))
+    if stall.cause == "nodes_unhealthy" and (nodes := _looking_up(inputs, queue)):
+        return next_step(inputs.snapshot.hints.node, nodes)
     if command := inputs.snapshot.hints.for_cause(stall.cause):
         return next_step(command, queue.name)
     return next_step("schedwatch why {}", queue.longest[0].id)
