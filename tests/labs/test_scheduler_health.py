@@ -26,11 +26,12 @@ cooldown = "0s"
 scheduler_health.after = "500ms"
 """
 # While the file `slow` is there, the controller stands still for two seconds just as sdiag asks it.
+# While `no-sacct` is there, that command is missing.
 PREFIX = """#!/bin/sh
 PATH={path}
 case "$*" in *sdiag) if [ -e {folder}/slow ]; then
     kill -STOP {controller}; (sleep 2.2; kill -CONT {controller}) >/dev/null 2>&1 &
-fi ;; esac
+fi ;; *"sacct "*) [ ! -e {folder}/no-sacct ] || exit 127 ;; esac
 exec {user} "$@"
 """
 
@@ -57,9 +58,8 @@ class Watched:
 
     def told(self, words, clusters=BOTH, scope=""):
         """The first cluster's notice, once the last notice of each has these words."""
-        found = [self._until(each, scope, lambda notice: words in text_of(notice)) for each in clusters]
-        print(text_of(found[0]))
-        return found[0]
+        first, *_ = [self._until(each, scope, lambda notice: words in text_of(notice)) for each in clusters]
+        return first
 
     def resolved(self, clusters=BOTH, scope=""):
         for cluster in clusters:
@@ -85,8 +85,6 @@ def pid_of(lab, daemon):
     """As this machine numbers it. The lab's own number is that within its namespace."""
     run = lab.folder / "slurm/run"
     init, inner = (run / "init").read_text().split()[0], (run / f"{daemon}.nspid").read_text().strip()
-    if daemon == "slurmctld":
-        inner = (run / "slurmctld.pid").read_text().strip()
     children = lab.run("pgrep", "--ns", init, "--nslist", "pid", "-x", daemon).split()
     return next(int(pid) for pid in children if f"NSpid:\t{pid}\t{inner}\n" in Path(f"/proc/{pid}/status").read_text())
 
@@ -170,14 +168,19 @@ def test_a_frozen_database_is_told_and_fails_no_poll(watched):
     assert not watched.notices("text", scenario="no_data") + watched.notices("rest", scenario="no_data")
 
 
-def test_a_locked_job_table_is_told_with_its_growing_backlog(watched):
+def test_a_locked_job_table_is_told_by_the_probe_or_else_by_its_growing_backlog(watched):
     lab = watched.lab
+    (lab.folder / "no-sacct").touch()
     client = ["mariadb", "--no-defaults", f"--socket={lab.folder}/slurm/run/mariadb.sock", "slurm"]
     with subprocess.Popen(client, stdin=subprocess.PIPE, bufsize=0) as session:
         session.stdin.write(b"LOCK TABLES lab_job_table WRITE;\n")
-        lab.submit("--array=1-5", "true", user="root")
-        watched.told("slurmdbd or its database hangs")
+        for _ in range(4):
+            lab.submit("--array=1-3", "true", user="root")
+            watched.polls(2)
+        watched.told("slurmdbd or its database hangs", ["rest"])
+        watched.told("warning: accounting is falling behind", ["text"])
         assert lab.run("sacctmgr", "-n", "-P", "show", "cluster", "format=Cluster") == "lab"
+    (lab.folder / "no-sacct").unlink()
     watched.resolved()
 
 
@@ -232,11 +235,11 @@ def test_resting_backfill_is_quiet_and_stopped_loops_are_told(watched):
         "-p gpu", command=f"trap '' TERM; touch {stubborn}; while [ -e {stubborn} ]; do sleep 0.2; done", user="root"
     )
     wait_until(stubborn.exists, "the job to ignore signals")
-    watched.polls(12)
-    assert not watched.notices("text")
-
-    lab.run("scancel", job)
     try:
+        watched.polls(12)
+        assert [notice["summary"] for notice in watched.notices("text")] == []
+        lab.run("scancel", job)
+        watched.told("has stopped", ["text"])
         lab.submit("-p gpu", user="root")
         watched.told("critical: scheduling has stopped, so no job starts", ["text"])
     finally:

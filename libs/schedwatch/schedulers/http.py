@@ -1,3 +1,4 @@
+import re
 import ssl
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -44,6 +45,10 @@ class HttpClient:
         except aiohttp.ClientPayloadError:
             raise PollError(f"the reply to {path} is cut short; check the server and any proxy before it") from None
         except aiohttp.ClientError as error:
+            # A server may send two error replies to one request. aiohttp then drops the first, and quotes the second.
+            if second := re.search(r"Data after .*?HTTP/1\.1 ([45]\d\d) ", str(error), re.DOTALL):
+                status = int(second[1])
+                return status, b""
             kind = type(error).__name__
             raise PollError(f"{self.url} gave no HTTP reply ({kind}); check the URL's scheme and port") from None
         finally:

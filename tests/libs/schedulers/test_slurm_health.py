@@ -9,11 +9,13 @@ import pytest
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Observation
 from schedwatch.model.scheduler_health import Load
+from schedwatch.schedulers import http
 from schedwatch.schedulers.slow_facts import SpareTime
 from schedwatch.schedulers.slurm.accounting import AccountingCheck, Answer, failed_with
 from schedwatch.schedulers.slurm.configuration import build_configuration
 from schedwatch.schedulers.slurm.counters import Counters, parse_counters, read_counters
 from schedwatch.schedulers.slurm.health import HealthCheck
+from tests.support import captures
 from tests.support.world import minute
 
 TIMEOUT = timedelta(milliseconds=30)
@@ -160,3 +162,31 @@ async def test_the_load_is_that_since_the_last_poll_and_is_read_only_under_strai
     polls = [(0, sdiag(0, 0), 0), (1, sdiag(10, 10), 6), (2, sdiag(6010, 5410), 6), (3, sdiag(9000, 8000), 0)]
     loads = [(await polled(check, at, each, reply_seconds=seconds)).health.load for at, each, seconds in polls]
     assert loads == [None, None, Load(per_second=100, user="ada", percent=90, request="JOB_INFO"), None]
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "state"),
+    [
+        (200, b'{"jobs": []}', "up"),
+        (200, b'{"errors": [{"error": "Nothing found with query"}]}', "up"),
+        (200, b'{"errors": [{"error": "Unable to connect to database"}]}', "down"),
+        (502, b"", "down"),
+        (401, b"Authentication failure", None),
+        (404, b"", None),
+    ],
+)
+def test_slurmrestd_is_asked_for_one_job(status, body, state):
+    replies = captures.newest("healthy") | {"/slurmdb/v0.0.45/job/1": (status, body)}
+    assert captures.read(replies).health.accounting == state
+
+
+async def test_an_error_that_is_sent_twice_keeps_its_status():
+    """As slurmrestd 26.05 sends it."""
+
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 502 BAD GATEWAY\r\nConnection: Close\r\nContent-Length: 2\r\n\r\n{}" * 2)
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1") as server:
+        assert (await http.probe(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", "/"))[0] == 502

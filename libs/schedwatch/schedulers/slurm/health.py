@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -17,7 +17,7 @@ from schedwatch.schedulers.slurm.configuration import Configuration
 from schedwatch.schedulers.slurm.counters import Counters
 
 # The main loop runs every sched_interval, even with no job. It may skip a turn, while jobs are completing.
-_MISSED_TURNS, _STOPPED_AFTER_UNKNOWN_INTERVAL = 3, timedelta(minutes=10)
+_MISSED_TURNS, _LEAST_TURN_SECONDS, _UNKNOWN_TURN_SECONDS = 3, 2, 200
 _MANY_THREADS = 128
 
 
@@ -97,7 +97,9 @@ class HealthCheck:
             self._seen_running = True
         cycled_at = self._cycled_at = at if ran else min(at, self._cycled_at or at)
         interval = configuration.main_loop_seconds if configuration else 0
-        if at - cycled_at > (timedelta(seconds=_MISSED_TURNS * interval) or _STOPPED_AFTER_UNKNOWN_INTERVAL):
+        if (at - cycled_at).total_seconds() > _MISSED_TURNS * max(
+            interval or _UNKNOWN_TURN_SECONDS, _LEAST_TURN_SECONDS
+        ):
             return "down"
         return "up" if configured or self._seen_running else None
 

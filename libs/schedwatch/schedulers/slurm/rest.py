@@ -127,6 +127,8 @@ class RestSource:
         # To old releases, it is an error that the job has been purged.
         if "Nothing found" in error or (status == 200 and not error):
             return Answer("up")
+        if status == 502 and not error:
+            return Answer("down", "slurmrestd cannot reach slurmdbd or its database")
         return failed_with(f"slurmrestd reports {error}") if error and status != 404 else Answer(None)
 
     async def _nodes_by_newest_version(self, refusals: Refusals) -> list[Node | None]:
