@@ -114,9 +114,9 @@ def shared():
 
 @pytest.fixture
 def watched(shared):
-    shared.begin()
-    yield shared
     shared.lab.reset()
+    shared.begin()
+    return shared
 
 
 @contextmanager
@@ -226,9 +226,7 @@ def test_scheduling_that_is_switched_off_is_told_at_once(watched):
 def test_resting_backfill_is_quiet_and_stopped_loops_are_told(watched):
     """With CompleteWait, Slurm starts nothing while a job that has ended is still on its node."""
     lab, stubborn = watched.lab, watched.lab.folder / "stubborn"
-    with Path(lab.env["SLURM_CONF"]).open("a") as conf:
-        print("CompleteWait=300", file=conf)
-    lab.schedule(True)
+    lab.schedule(True, "\nCompleteWait=300")
     lab.start("-N2 --exclusive", user="root")
     lab.submit("-N2", user="root")
     job = lab.start(
@@ -244,4 +242,5 @@ def test_resting_backfill_is_quiet_and_stopped_loops_are_told(watched):
         watched.told("critical: scheduling has stopped, so no job starts", ["text"])
     finally:
         stubborn.unlink()
+        lab.schedule(True, "\nCompleteWait=0")
     watched.resolved(["text"])

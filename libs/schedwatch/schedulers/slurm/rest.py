@@ -219,8 +219,6 @@ class RestSource:
             raise ForbiddenError(f"{problem}; {self._token_advice()}")
         if "Unable to contact" in error:
             raise PollError(f"{problem}; check that slurmctld is running")
-        if "slurmdb" in error.lower():
-            raise PollError(f"{problem}; slurmrestd needs accounting for this, so check that slurmdbd is running")
         # Old releases give the same answer for a dead controller and for a bad token.
         raise PollError(f"{problem}; check that slurmctld and slurmdbd are running, then {self._token_advice()}")
 
