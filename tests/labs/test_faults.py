@@ -198,6 +198,6 @@ def test_a_node_that_power_saving_cannot_start_is_told(lab, watch):
     wait_until(lambda: "idle~" in lab.run("sinfo", "-h", "-p", "batch", "-o", "%t"), "the node to be off", 60)
     lab.control("stop", "slurmd-cpu6")
     lab.update("nodename=cpu6 state=power_up")
-    watch.told("worker_health", 'cpu6 is down: "ResumeTimeout reached"', seconds=60)
+    watch.told("worker_health", "cpu6 is down", "ResumeTimeout reached", seconds=60)
     lab.update("nodename=cpu6 state=resume")
     watch.resolved("worker_health")

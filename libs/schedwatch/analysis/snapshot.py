@@ -80,6 +80,7 @@ def summarise_queue(analysis: Analysis, name: str, detail: int) -> QueueSummary:
         stall_hash=stalls.stall_hash(stalled),
         blamed_nodes=stalls.blamed_nodes(analysis, stalled),
         would_start=stalls.would_start(analysis, stalled),
+        sole_nodes=stalls.sole_nodes(analysis, stalled),
         held_jobs=stalls.held_jobs(stalled),
         longest=stalls.most_starved(analysis, stalled, detail),
         moving=any(found.cause == "not_started" for _, found in stalled) and _is_moving(analysis, name),

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from heapq import nsmallest
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from schedwatch.analysis.analysis import Analysis
 from schedwatch.analysis.explain.diagnosis import describe_cause
 from schedwatch.model import words
 from schedwatch.model.arrays import fold_ids, fold_tasks
+from schedwatch.model.diagnosis import NodesOut
 from schedwatch.model.hashing import set_digest
 from schedwatch.model.hostlist import abridge, expand, fold
 from schedwatch.model.observation import Job
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from schedwatch.analysis.verdicts import Verdict
 
 Stalled = tuple[Job, "Verdict"]
-_LONGEST_LIST = 400
+_LONGEST_LIST, _MOST_KINDS = 400, 20
 
 
 def _seniority(stalled: Stalled) -> tuple[datetime | None, int, str]:
@@ -126,6 +127,16 @@ def blamed_nodes(analysis: Analysis, stalled: list[Stalled]) -> str:
     waiting = min((item for item in stalled if item[1].cause == "nodes_unhealthy"), key=_seniority, default=None)
     lists = (*held, analysis.diagnose(waiting[0]).nodes) if waiting else held
     return fold({name for nodes in lists for name in expand(nodes)})
+
+
+def sole_nodes(analysis: Analysis, stalled: list[Stalled]) -> str:
+    """A job that names its nodes has only itself to blame."""
+    waiting = [job for job, found in stalled if found.cause == "nodes_unhealthy"]
+    free_to_choose = (job for job in waiting if not (job.needs.required_nodes or job.needs.allowed_nodes))
+    kinds = {(job.needs.features, *job.request): job for job in free_to_choose}
+    found = (analysis.diagnose(job).evidence[0] for job in islice(kinds.values(), _MOST_KINDS))
+    sole = (out for out in found if isinstance(out, NodesOut) and out.count == out.suitable and out.state != "degraded")
+    return fold({name for out in sole for name in expand(out.nodes)})
 
 
 def would_start(analysis: Analysis, stalled: list[Stalled]) -> int:

@@ -153,6 +153,8 @@ class QueueSummary(Part, frozen=True, kw_only=True):
     # The nodes that its stalls are blamed on, and how many stalled tasks would start if all its nodes came back.
     blamed_nodes: str = ""
     would_start: int = 0
+    # Nodes that are out of service, and are all that could take one of its stalled jobs.
+    sole_nodes: str = ""
     # The first of its jobs that only an operator can free.
     held_jobs: tuple[str, ...] = ()
     longest: tuple[StarvedJob, ...] = ()

@@ -236,3 +236,17 @@ def test_a_drain_is_on_purpose_if_a_person_has_set_it(fields, on_purpose):
     world = World()
     world.set("n1", **{"state": "drained", "reason": "new BIOS", "reason_by": "root"} | fields)
     assert world.state().nodes.unhealthy[0].on_purpose == on_purpose
+
+
+@pytest.mark.parametrize(
+    ("asked", "severity"),
+    [({"gpu": 1}, "critical"), ({"gpu": 1, "waited": 0}, "warning"), ({"cpu": 1, "required_nodes": "n2"}, "warning")],
+)
+def test_a_drain_pages_once_it_has_left_a_stalled_job_no_node_at_all(asked, severity):
+    world = World.of({"cpu": 8}, {"cpu": 8, "gpu": 4, "state": "drained", "reason": "BIOS", "reason_by": "root"})
+    world.ask(**{"waited": 90} | asked)
+    notice = world.run(2)[0]
+    assert (notice.severity, "no node is left for some jobs in batch" in notice.summary) == (
+        severity,
+        severity == "critical",
+    )

@@ -79,7 +79,10 @@ def test_kubernetes_supplies_readiness_and_exits(write):
         "out_of_memory",
         False,
     )
-    assert captures.judged(seen)[1]["worker_health", ""].summary == "worker-01 is unresponsive"
+    assert (
+        captures.judged(seen)[1]["worker_health", ""].summary
+        == 'worker-01 is unresponsive: "NotReady"; 1 job is cut off'
+    )
     assert "cannot connect" in yunikorn.read(replies, extra).error
 
 

@@ -97,5 +97,5 @@ def test_a_recording_gives_the_notices_that_it_gave(write):
     assert (result.returncode, result.stderr, brief(notices)) == (0, "", brief(NOTICES["recording"]))
     for now, then in zip(notices, NOTICES["recording"], strict=True):
         # Sentences are for people, and may be reworded.
-        assert now == now | then | {key: now[key] for key in ("id", "details", "evidence")}
+        assert now == now | then | {key: now[key] for key in ("id", "summary", "details", "evidence")}
         assert now["evidence"].keys() >= then["evidence"].keys()

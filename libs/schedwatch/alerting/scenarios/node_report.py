@@ -52,6 +52,12 @@ class NodeReport:
         return [each for each in queues if each.stranded_by and self.out.keys() >= {*expand(each.stranded_by)}]
 
     @cached_property
+    def starved(self) -> list[QueueSummary]:
+        """The queues that have other nodes, but none that could take some of their stalled jobs."""
+        queues = (each for each in self._state.queues if each.sole_nodes and not each.stranded_by)
+        return [each for each in queues if self.out.keys() >= {*expand(each.sole_nodes)}]
+
+    @cached_property
     def _stalled(self) -> list[tuple[QueueSummary, int]]:
         """The queues in which jobs are stalled by these nodes, with how many."""
         return [
@@ -79,6 +85,8 @@ class NodeReport:
     def _harm(self) -> str:
         if self.stranded:
             return f"no node is left in {words.listing([queue.name for queue in self.stranded], 2)}"
+        if self.starved:
+            return f"no node is left for some jobs in {words.listing([queue.name for queue in self.starved], 2)}"
         if hit := self.lost_jobs:
             return f"{words.plural(hit.jobs, 'job')} {words.verb(hit.jobs, 'was', 'were')} hit"
         if hit := self._cut_off_jobs:

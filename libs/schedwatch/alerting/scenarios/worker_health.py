@@ -115,6 +115,8 @@ def _why_critical(inputs: Inputs, memory: Memory, report: NodeReport, unexpected
     ]
     if stranded:
         yield f"no node is left in {words.listing(stranded)}"
+    if starved := [queue.name for queue in report.starved if not unexpected.isdisjoint(expand(queue.sole_nodes))]:
+        yield f"no node is left for some jobs in {words.listing(starved)}"
 
 
 SCENARIO = ClusterScenario(
