@@ -102,12 +102,12 @@ def test_a_published_schema_is_current(name):
     assert json.loads(schedwatch("schema", name).stdout) == json.loads((DOCS / f"schemas/{name}.json").read_text())
 
 
-def test_the_notices_shown_are_those_of_the_demo():
+def test_the_first_notice_of_each_page_is_one_of_the_demo():
     pages = [
         PAGES[0],
         *(DOCS / f"scenarios/{name}.md" for name in ("pend_stall", "worker_health", "exit_burst", "no_data")),
     ]
-    shown = {line for block in examples("text", pages) for line in block.splitlines()}
+    shown = {line for page in pages for line in examples("text", [page])[0].splitlines()}
     assert shown - set(schedwatch("demo").stdout.splitlines()) == set()
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from schedwatch.alerting.scenario import Situation
 from schedwatch.model.hostlist import expand
 from schedwatch.model.severity import RANK, worst
+from schedwatch.model.words import plural
 
 # A scenario and a scope.
 Key = tuple[str, str]
@@ -42,7 +43,7 @@ def _with_effects(cause: Situation, effects: list[Situation]) -> Situation:
     effects = sorted(effects, key=lambda effect: (-RANK[effect.severity], -effect.count, effect.scope))
     shown, (*findings, next_step) = effects[:_MOST_SHOWN], cause.details
     more = [f"Because of this too: {len(effects) - len(shown):,} more incidents."] if effects[_MOST_SHOWN:] else []
-    news = {f"{effect.scenario} {effect.scope}": effect.summary for effect in effects}
+    news = {f"{effect.scenario} {effect.scope}": _as_news(effect) for effect in effects}
     return replace(
         cause,
         severity=worst(each.severity for each in (cause, *effects)),
@@ -50,6 +51,10 @@ def _with_effects(cause: Situation, effects: list[Situation]) -> Situation:
         causes=(*cause.causes, *news),
         cause_words=cause.cause_words | news,
     )
+
+
+def _as_news(effect: Situation) -> str:
+    return f"it affects {plural(effect.count, 'job')}" + (f" in {effect.scope}" if effect.scope else "")
 
 
 def _lines(effects: Iterable[Situation]) -> Iterable[str]:

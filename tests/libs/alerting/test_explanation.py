@@ -43,7 +43,7 @@ def test_a_later_stall_is_news_of_the_nodes_and_raises_known_ones_to_a_warning()
     world.ask(cpu=4, required_nodes="n1", waited=90)
     cause, effect = world.run(30)
     assert (cause.reason, cause.severity, effect.explained_by) == ("severity_rose", "warning", cause.incident)
-    assert cause.evidence["news"] == [effect.summary]
+    assert cause.evidence["news"] == ["it affects 1 job in batch"]
 
 
 def test_a_stall_that_passes_with_its_cause_is_never_told_by_itself():
