@@ -195,6 +195,7 @@ def _nodes_from_notice(record: ClusterRecord, scenario: str) -> str:
 def _verdicts(findings: Findings, known_scopes: Iterable[str]) -> dict[str, Verdict]:
     rest: Verdict = "absent" if findings.rest_absent else "cannot_tell"
     found: dict[str, Verdict] = dict.fromkeys(known_scopes, rest)
+    found.update(dict.fromkeys(findings.unknown, "cannot_tell"))
     found.update(dict.fromkeys(findings.below_threshold, "below_threshold"))
     found.update({situation.scope: situation for situation in findings.present})
     return dict(sorted(found.items())) or {"": rest}

@@ -10,9 +10,10 @@ from schedwatch.alerting.timers import Timers
 from schedwatch.model.hostlist import expand, fold
 from schedwatch.model.snapshot import ClusterState, NodeGroup
 
-REPEAT_WINDOW, _MAX_REPEATS = timedelta(days=7), 20
+_REPEAT_WINDOW, _MAX_REPEATS = timedelta(days=7), 20
 # A node that fails this often within the window is flapping, however briefly it is out each time.
-FLAP_WINDOW, _FLAP_COUNT = timedelta(hours=1), 3
+_FLAP_WINDOW, _FLAP_COUNT = timedelta(hours=2), 3
+_LONGEST_CALM = timedelta(hours=1)
 
 
 class Outage(Struct, array_like=True):
@@ -35,14 +36,16 @@ class Outages(Timers):
     """Its timers are those of the outages that are not yet confirmed."""
 
     outages: dict[str, Outage] = {}
-    # By node: its confirmed failures of the last week, and each time that it was seen to fail in the last hour.
+    # By node: its confirmed failures of the last week, and each time that it was seen to fail of late.
     failures: dict[str, list[datetime]] = {}
     drops: dict[str, list[datetime]] = {}
 
     def note_failures(self, unhealthy: Mapping[str, NodeGroup], at: datetime, *, was_watching: bool) -> list[str]:
         """Returns the nodes that have only now begun to flap."""
         self.drops = {
-            name: recent for name, times in self.drops.items() if (recent := [t for t in times if at - t < FLAP_WINDOW])
+            name: recent
+            for name, times in self.drops.items()
+            if (recent := [t for t in times if at - t < _FLAP_WINDOW])
         }
         began = []
         for name, group in unhealthy.items():
@@ -54,13 +57,13 @@ class Outages(Timers):
                 if outage.flaps or len(times) >= _FLAP_COUNT:
                     began += [] if outage.flaps else [name]
                     gaps = (later - earlier for earlier, later in pairwise(times))
-                    outage.calm_seconds = min(2 * max(gaps, default=FLAP_WINDOW), FLAP_WINDOW).total_seconds()
+                    outage.calm_seconds = min(2 * max(gaps, default=_FLAP_WINDOW), _LONGEST_CALM).total_seconds()
                     outage.flaps = outage.flaps + 1 if outage.flaps else len(times)
         return sorted(began)
 
     def confirm(self, unhealthy: Collection[str], at: datetime, threshold: timedelta) -> list[str]:
         """Returns the nodes that have only now met the threshold. One that flaps has met it."""
-        week_ago = at - REPEAT_WINDOW
+        week_ago = at - _REPEAT_WINDOW
         unconfirmed = {name for name in unhealthy if not self.outages[name].confirmed}
         lasting = self.lasting(unconfirmed, at, lambda _: threshold)
         confirmed = sorted({*lasting, *(name for name in unconfirmed if self.outages[name].flaps)})

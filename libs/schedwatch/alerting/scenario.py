@@ -90,7 +90,8 @@ class Findings(Struct):
     present: list[Situation] = []
     # Scopes that show the symptom, but not yet for long enough.
     below_threshold: set[str] = set()
-    # Whether a scope that is in neither of those is known to be fine.
+    # Scopes that cannot be judged, and whether every other scope is known to be fine.
+    unknown: set[str] = set()
     rest_absent: bool = True
 
 
@@ -130,6 +131,8 @@ class Scenario(Generic[SettingsT]):
     # What a resolve says, and what its count counts.
     all_clear: str
     unit: str = ""
+    # What a resolve says of the whole cluster, if the scenario's other scopes are queues.
+    cluster_clear: str = ""
     per_queue: bool = False
     # Whether its notices list nodes, so that a silence of nodes can hold them.
     names_nodes: bool = False

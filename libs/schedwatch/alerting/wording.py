@@ -122,4 +122,5 @@ def _closing(announcement: Announcement, at: datetime) -> tuple[str, list[str]]:
         where = f" in {situation.scope}" if situation.scope else ""
         summary = f"{scenario.name}{where} is no longer watched; this is not an all-clear"
         return summary, [*lines, *_changes(announcement), f"Last seen: {situation.summary}"]
-    return scenario.all_clear.format(situation.scope), [*lines, *_changes(announcement)]
+    all_clear = scenario.all_clear if situation.scope else scenario.cluster_clear or scenario.all_clear
+    return all_clear.format(situation.scope), [*lines, *_changes(announcement)]

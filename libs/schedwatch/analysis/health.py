@@ -70,8 +70,8 @@ def _group(key: _Key, nodes: list[Node]) -> NodeGroup:
 
 
 def _is_on_purpose(node: Node) -> bool:
-    by_somebody = bool(node.reason_by) and not (node.automatic or _HEALTH_CHECK.search(node.reason))
-    return node.state in DRAINED and by_somebody
+    by_a_person = bool(node.reason_by) if node.automatic is None else not node.automatic
+    return node.state in DRAINED and by_a_person and not _HEALTH_CHECK.search(node.reason)
 
 
 def lost_by(pool: Pool) -> Resources:

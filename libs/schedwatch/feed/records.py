@@ -40,7 +40,7 @@ _NULLABLE: dict[type, set[str]] = {
     kind: {each.name for each in fields(kind) if NoneType in get_args(each.type)} for kind in _STRUCTS
 }
 _TIMES = {kind: [name for name in kind.__struct_fields__ if name.endswith("_at")] for kind in _STRUCTS}
-_RESOURCE_FIELDS = {Node: ("capacity", "allocated", "foreign"), Queue: ("quota",), Job: ("request",)}
+_RESOURCE_FIELDS = {Node: ("capacity", "allocated", "foreign", "missing"), Queue: ("quota",), Job: ("request",)}
 # "Not set", in the spellings that are no valid time with a zone.
 _NO_TIME = re.compile(r"\s*$|000[01]-|1970-01-01|9999-")
 _ALWAYS, _FOR_EVER = datetime(1971, 1, 1, tzinfo=UTC), datetime(2999, 1, 1, tzinfo=UTC)

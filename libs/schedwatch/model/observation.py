@@ -48,8 +48,8 @@ class Node(Record, frozen=True, kw_only=True):
     reason: str = ""
     reason_by: str = ""
     reason_at: Instant | None = None
-    # The scheduler has set its state by itself, whatever name it gives for that.
-    automatic: bool = False
+    # Whether its state was set by the scheduler, or by a person. If that is not known, `reason_by` decides.
+    automatic: bool | None = None
     queues: tuple[str, ...] = ()
     capacity: Resources = {}
     allocated: Resources = {}

@@ -38,7 +38,7 @@ def test_a_blip_is_nothing():
         world.set("n1", state="unresponsive")
         world.run(0.5, every=0.5)
         world.repair("n1")
-        world.run(30, every=0.5)
+        world.run(60, every=0.5)
     assert world.notices == []
 
 

@@ -65,6 +65,16 @@ def test_message(message, code):
     assert (parse_message(message).code, parse_message(message).raw) == (code, message)
 
 
+def test_a_cordon_is_on_purpose_and_unhealthy_gpus_are_missing():
+    short = kube.node("short")
+    short["status"]["capacity"]["nvidia.com/gpu"], short["status"]["allocatable"]["nvidia.com/gpu"] = "8", "7"
+    state, _ = captures.judged(read([short, kube.node("closed", unschedulable=True)], []))
+    assert {(each.nodes, each.state, each.reason, each.on_purpose) for each in state.nodes.unhealthy} == {
+        ("short", "degraded", "only 7 of 8 GPUs are left", False),
+        ("closed", "drained", "cordoned", True),
+    }
+
+
 def test_node_states():
     pressed = kube.node("pressed")
     pressed["status"]["conditions"].append({"type": "DiskPressure", "status": "True"})

@@ -190,3 +190,9 @@ async def test_an_error_that_is_sent_twice_keeps_its_status():
 
     async with await asyncio.start_server(answer, "127.0.0.1") as server:
         assert (await http.probe(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", "/"))[0] == 502
+
+
+def test_slurmrestd_gives_the_limits_as_numbers():
+    conf = b'{"slurm_conf": {"MaxDBDMsgs": 20012, "MessageTimeout": 10, "SchedulerParameters": ["bf_interval=-1"]}}'
+    found = captures.read(captures.newest("healthy") | {"/slurm/v0.0.45/conf": conf}).health
+    assert (found.max_accounting_queue, found.timeout_seconds, found.backfill) == (20012, 10, "off")

@@ -43,7 +43,7 @@ def test_each_staged_wait_gets_its_cause():
 
 
 @pytest.mark.parametrize(
-    ("scenario", "status"), [("healthy", 0), ("pending_reasons", 1), ("node_states", 2), ("private_data", 3)]
+    ("scenario", "status"), [("healthy", 0), ("pending_reasons", 1), ("node_states", 1), ("private_data", 3)]
 )
 def test_check_exits_by_the_worst_that_it_finds(scenario, status):
     with Replies(captures.newest(scenario)) as server:

@@ -76,8 +76,10 @@ def _judge_scheduler(inputs: Inputs, memory: Memory, state: ClusterState, findin
     if told := {name: fault for name, fault in faults.items() if name in memory.failed}:
         since = min(memory.since[name] for name in told)
         findings.present.append(_scheduler_situation(inputs, state, told, since))
-    elif faults or memory.failed:
+    elif faults:
         findings.below_threshold.add("")
+    elif memory.failed or (state.gaps and not state.diagnostics):
+        findings.unknown.add("")
 
 
 def _scheduler_situation(inputs: Inputs, state: ClusterState, faults: dict[str, Fault], since: datetime) -> Situation:
@@ -114,13 +116,13 @@ def _judge_queues(inputs: Inputs, memory: Memory, state: ClusterState, findings:
     if memory.closures and (unknown or state.refused > state.refused_jobs):
         unknown |= memory.closures.keys() - {queue.name for queue in state.queues}
     before, memory.closures = memory.closures, {name: each for name, each in memory.closures.items() if name in unknown}
-    findings.below_threshold.update(memory.closures)
+    # An incident that was rebuilt from its notice has no closure.
+    findings.unknown.update(unknown if state.gaps else memory.closures)
     witnessed, memory.queues_seen = memory.queues_seen, memory.queues_seen or len(unknown) < len(state.queues)
     if not closed:
         return
     by_name = {queue.name: queue for queue in state.queues}
     long_out = {name for group in state.nodes.unhealthy if group.known for name in expand(group.nodes)}
-    all_stopped = all(queue.state == "closed" for queue in state.queues)
     for queue in closed:
         closure = memory.closures[queue.name] = before.get(queue.name) or Closure(inputs.at, witnessed)
         closure.used |= bool(queue.running or queue.pending)
@@ -130,7 +132,7 @@ def _judge_queues(inputs: Inputs, memory: Memory, state: ClusterState, findings:
             continue
         retired = not host.nodes or (bool(host.stranded_by) and long_out.issuperset(expand(host.stranded_by)))
         known = _is_known(inputs, queue, closure, retired=retired)
-        severity: Severity = "info" if known else "critical" if all_stopped and queue.pending else "warning"
+        severity: Severity = "info" if known else "warning"
         findings.present.append(_queue_situation(inputs, queue, closure, severity))
 
 
@@ -147,8 +149,6 @@ def _queue_situation(inputs: Inputs, queue: QueueSummary, closure: Closure, seve
     effects = ({"refuses": "takes no new jobs"} if refuses else {}) | ({"stopped": "starts no jobs"} if stopped else {})
     effect = " and ".join(effects.values()).replace("and starts no jobs", "and starts none")
     lines = ["Users who submit to it are turned away." if refuses else "It still takes jobs, which then wait."]
-    if severity == "critical":
-        lines.append("Critical: no other queue starts jobs either.")
     if not closure.witnessed:
         lines.append("It was already closed when schedwatch first looked.")
         if severity != "info":
@@ -175,6 +175,7 @@ SCENARIO = ClusterScenario(
     memory=Memory,
     find=find,
     all_clear="the queue {} is no longer closed",
+    cluster_clear="the scheduler is healthy again",
     per_queue=True,
     needs_jobs=False,
 )

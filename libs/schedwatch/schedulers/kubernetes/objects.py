@@ -52,6 +52,7 @@ class NodeSpec(Wire, frozen=True):
 
 
 class NodeStatus(Wire, frozen=True):
+    capacity: Quantities = {}
     allocatable: Quantities = {}
     conditions: list[Condition] = []
 

@@ -16,6 +16,7 @@ from schedwatch.schedulers.records import node_name
 
 # The queue that has every node. No namespace can have this name.
 ALL_NODES = "(all)"
+CORDONED = "cordoned"
 
 _PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable")
 _SCALING_DOWN = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupt")
@@ -47,21 +48,26 @@ def node_health(node: KubeNode, at: datetime, *, busy: bool) -> tuple[NodeState,
         return state, reason, bounded(failing.last_transition_time)
     if node.spec.unschedulable:
         taints = (taint for taint in node.spec.taints if taint.key.endswith("/unschedulable"))
-        return closed, "cordoned", next((bounded(taint.time_added) for taint in taints), None)
+        return closed, CORDONED, next((bounded(taint.time_added) for taint in taints), None)
     return "up", "", None
 
 
 def build_node(node: KubeNode, at: datetime, held: Resources, busy: bool, features: tuple[str, ...]) -> Node:
     state, reason, since = node_health(node, at, busy=busy)
-    labels = node.metadata.labels
+    labels, usable = node.metadata.labels, parse_resources(node.status.allocatable)
+    # A device that its plugin calls unhealthy stays in the capacity, and is no longer allocatable.
+    devices = {name: count for name, count in parse_resources(node.status.capacity).items() if name.startswith("gpu")}
+    missing = {name: count - usable.get(name, 0) for name, count in devices.items() if count > usable.get(name, 0)}
     return Node(
         name=node.metadata.name,
         state=state,
         reason=reason,
         reason_at=since,
+        automatic=reason != CORDONED if reason else None,
         queues=(ALL_NODES,),
         # A node that has lost its GPUs stops listing them, while its pods still hold theirs.
-        capacity=dict.fromkeys(held, 0) | parse_resources(node.status.allocatable),
+        capacity=dict.fromkeys(held, 0) | usable,
+        missing=missing,
         allocated=held,
         features=features,
         hardware=", ".join(filter(None, map(labels.get, ("node.kubernetes.io/instance-type", "kubernetes.io/arch")))),

@@ -12,6 +12,7 @@ from schedwatch.schedulers.slurm.tres import MEBIBYTE
 KEYS = (
     *("ClusterName", "PrivateData", "SelectTypeParameters", "SchedulerType", "AccountingStorageEnforce"),
     *("TopologyPlugin", "MCSParameters", "PreemptType", "SchedulerParameters", "AccountingStorageType"),
+    *("MaxDBDMsgs", "MessageTimeout"),
 )
 # It is compiled in.
 _MAX_SERVER_THREADS = 256

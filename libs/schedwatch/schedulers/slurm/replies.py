@@ -265,8 +265,12 @@ def read_diagnostics(body: Body, refusals: Refusals) -> dict[str, Amount]:
 
 def read_configuration(body: Body, refusals: Refusals) -> Configuration:
     settings = _content(body, "slurm_conf", dict[str, Raw])
-    listed = {key: list_of(msgspec.json.decode(settings[key], type=Words | None)) for key in KEYS if key in settings}
-    return build_configuration({key: ",".join(words) for key, words in listed.items()})
+    given = {key: msgspec.json.decode(settings[key], type=Words | Number) for key in KEYS if key in settings}
+    return build_configuration({key: _as_text(setting) for key, setting in given.items()})
+
+
+def _as_text(setting: Words | Number) -> str:
+    return ",".join(list_of(setting)) if isinstance(setting, str | list) else str(value_of(setting) or "")
 
 
 class SlurmMeta(Wire):

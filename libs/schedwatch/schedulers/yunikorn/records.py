@@ -55,6 +55,7 @@ def build_node(partition: Partition, node: YuniNode) -> Node:
         name=node.name,
         state=state,
         reason=reason,
+        automatic=state == "down" if reason else None,
         queues=(queue_name(partition, "root"),),
         capacity={name: size for name, size in capacity.items() if size or allocated.get(name) or foreign.get(name)},
         allocated=allocated,
@@ -85,6 +86,7 @@ def build_job(partition: Partition, application: Application, ask: Ask, finder: 
         request=request,
         needs=needs,
         reason=reason,
+        automatic=state == "down" if reason else None,
         placement={node_name(ask.node_id): request} if ask.node_id else {},
     )
 

@@ -91,7 +91,8 @@ def test_a_fault_is_told_once_and_resolves_only_when_it_is_seen_to_be_over(clust
     assert cluster.poll(0, 4, **broken) == []
     assert [shown(notice)[0] for notice in cluster.poll(5, 6, 50, **broken)] == [headline]
     assert cluster.poll(51, 70, 90, pending=waiting()) + cluster.poll(91, 120, error="timeout") == []
-    assert [notice.reason for notice in cluster.poll(121, 131, **controller())] == ["cleared"]
+    assert cluster.reasons(120.5, pending=waiting()) == ["cannot_tell"]
+    assert [notice.summary for notice in cluster.poll(121, 131, **controller())] == ["the scheduler is healthy again"]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -211,7 +212,7 @@ def test_check_warns_of_a_closed_queue_unless_it_is_retired_or_declared(cluster)
         severities(**queues("closed", nodes={})) == severities(**dead, nodes=nodes(out("n1", known=True))) == ["info"]
     )
     assert severities(**queues("closed", nodes={}, nodes_of="batch")) == ["warning"]
-    assert severities(queues=[queue("closed", pending=1)]) == ["critical"]
+    assert severities(queues=[queue("closed", pending=1)]) == ["warning"]
     cluster.configure('queue.gpu.known_after = "0s"')
     assert severities(**queues("closed")) == ["info"]
 
@@ -224,7 +225,8 @@ def test_a_queue_that_stays_closed_after_maintenance_is_told_then(cluster):
 def test_a_queue_that_cannot_be_read_stays_open_and_holds_up_no_other(cluster):
     cluster.poll(0, 5, queues=[queue("closed", name) for name in "abc"])
     resolved = cluster.poll(6, 60, queues=[queue("unknown", "a"), queue("open", "b")])
-    assert [notice.scope for notice in resolved] == ["b"]
+    assert [notice.summary for notice in resolved] == ["the queue b is no longer closed"]
+    assert [cluster.decisions[name].reason for name in "ac"] == ["cannot_tell"] * 2
     assert [notice.scope for notice in cluster.poll(61, 71, queues=[queue("open", "a")])] == ["a", "c"]
 
 
@@ -235,3 +237,9 @@ def test_it_explains_the_stall_that_it_causes(cause, scope):
     cluster = Timeline("pend_stall", '[detect.scheduler_health]\nafter = "0s"')
     assert [notice.explained_by != "" for notice in cluster.poll(0, **stalled, **off)] == [True]
     assert cluster.situation("gpu").explained_by.scope == scope
+
+
+def test_a_lost_memory_makes_no_all_clear_of_what_cannot_be_read(cluster):
+    assert len(cluster.poll(0, 5, **queues("closed"), **controller(agent_queue=5000))) == 2
+    cluster.record.memories.clear()
+    assert cluster.poll(6, 60, **queues("unknown"), gaps=("queues and diagnostics cannot be read",)) == []

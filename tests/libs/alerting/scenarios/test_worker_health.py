@@ -169,7 +169,7 @@ def test_a_node_fails_anew_once_it_has_been_up_for_ten_minutes(up_for, news):
 
 @pytest.mark.parametrize(
     ("failures", "counted"),
-    [((0, WEEK - 1), {"n1": 2}), ((0, WEEK), {}), ((0, 60, WEEK), {"n1": 2}), (range(0, 800, 32), {"n1": 20})],
+    [((0, WEEK - 1), {"n1": 2}), ((0, WEEK), {}), ((0, 60, WEEK), {"n1": 2}), (range(0, 1550, 62), {"n1": 20})],
 )
 def test_up_to_twenty_failures_of_the_last_week_are_counted(failures, counted):
     cluster = Timeline("worker_health", AT_ONCE)
@@ -249,7 +249,7 @@ def blips(cluster, *minutes):
     ]
 
 
-def test_three_blips_in_an_hour_are_flapping_until_the_node_has_been_up_for_twice_the_longest_gap():
+def test_three_blips_are_flapping_until_the_node_has_been_up_for_twice_the_longest_gap():
     cluster = Timeline("worker_health")
     (notice,) = blips(cluster, 1, 9, 13)
     assert shown(notice) == [
@@ -265,7 +265,7 @@ def test_three_blips_in_an_hour_are_flapping_until_the_node_has_been_up_for_twic
 
 
 def test_blips_that_are_further_apart_are_not_flapping():
-    assert blips(Timeline("worker_health"), 1, 31, 61, 91) == []
+    assert blips(Timeline("worker_health"), 1, 61, 121, 181) == []
 
 
 def test_nodes_that_do_not_answer_after_a_drain_have_failed_only_once_that_has_lasted():
