@@ -42,11 +42,8 @@ class Outages(Timers):
 
     def note_failures(self, unhealthy: Mapping[str, NodeGroup], at: datetime, *, was_watching: bool) -> list[str]:
         """Returns the nodes that have only now begun to flap."""
-        self.drops = {
-            name: recent
-            for name, times in self.drops.items()
-            if (recent := [t for t in times if at - t < _FLAP_WINDOW])
-        }
+        recent = {name: [time for time in times if at - time < _FLAP_WINDOW] for name, times in self.drops.items()}
+        self.drops = {name: times for name, times in recent.items() if times}
         began = []
         for name, group in unhealthy.items():
             known = self.outages.get(name)

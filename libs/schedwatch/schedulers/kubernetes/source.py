@@ -36,6 +36,7 @@ def read_node(raw: Raw) -> KubeNode:
     node = _decode_node(raw)
     node_name(node.metadata.name)
     parse_resources(node.status.allocatable)
+    parse_resources(node.status.capacity)
     return node
 
 

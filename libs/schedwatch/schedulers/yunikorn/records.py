@@ -86,7 +86,6 @@ def build_job(partition: Partition, application: Application, ask: Ask, finder: 
         request=request,
         needs=needs,
         reason=reason,
-        automatic=state == "down" if reason else None,
         placement={node_name(ask.node_id): request} if ask.node_id else {},
     )
 
