@@ -125,7 +125,6 @@ def test_both_consumers_get_a_notice(nats, redis, write, launch, tmp_path):
     env = os.environ | {"HOOK_SECRET": secret, "PORT": str(port), "NATS_URL": nats.url}
     toml = (
         f'nats_url = "{nats.url}"\nredis_url = "{redis.url}"\nlisten = "127.0.0.1:0"\n'
-        'detect.worker_health.after = "0s"\n'
         f'[[cluster]]\nname = "toy"\nscheduler = "feed"\ncommand = ["{sys.executable}", "{ROOT}/deploy/compose/toy_scheduler.py"]\n'
         f'[[receiver]]\nname = "ops"\ntype = "webhook"\nurl = "http://127.0.0.1:{port}"\nsecret = "{secret}"\n'
     )

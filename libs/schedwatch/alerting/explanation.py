@@ -1,11 +1,14 @@
 """One cause, one page: a situation that another explains is told in that one's notice too."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from schedwatch.alerting.scenario import Situation
+from schedwatch.alerting.lifecycle import Verdict
+from schedwatch.alerting.scenario import ScopedSettings, Situation, Suspect
 from schedwatch.model.hostlist import expand
 from schedwatch.model.severity import RANK, worst
 from schedwatch.model.words import plural
@@ -13,9 +16,55 @@ from schedwatch.model.words import plural
 # A scenario and a scope.
 Key = tuple[str, str]
 _MOST_SHOWN = 4
+# A cause with a longer threshold is neither waited for nor brought forward.
+_LONGEST_THRESHOLD = timedelta(minutes=5)
 
 
-def find_causes(present: Mapping[Key, Situation]) -> dict[Key, Key]:
+class Suspects(NamedTuple):
+    # Those that are to meet their threshold by themselves, by their effect; and those that have met it as of now.
+    awaited: dict[Key, Suspect]
+    due: list[Suspect]
+    # By scenario and scope, since when a situation has had a suspect.
+    since: dict[str, datetime]
+
+
+def sort_suspects(
+    situations: Iterable[Situation],
+    since: Mapping[str, datetime],
+    incident: Callable[[str, str], object],
+    settings: Mapping[str, ScopedSettings[Any]],
+    at: datetime,
+) -> Suspects:
+    """Effect and cause are told together. An open incident waits for that, so that a blip changes nothing."""
+    found = Suspects({}, [], {})
+    for each in situations:
+        if suspect := each.suspect:
+            key, threshold = (each.scenario, each.scope), settings[suspect.scenario].of(suspect.scope).after
+            began = found.since[" ".join(key)] = since.get(" ".join(key), at)
+            if threshold > _LONGEST_THRESHOLD:
+                continue
+            if incident(*key) and at - began < min(threshold, settings[each.scenario].of(each.scope).after):
+                found.awaited[key] = suspect
+            else:
+                found.due.append(suspect)
+    return found
+
+
+def link_causes(
+    verdicts: dict[Key, Verdict], awaited: Mapping[Key, Suspect], silenced_nodes: frozenset[str]
+) -> dict[Key, Key]:
+    """Returns the cause of each situation that has one, and adds their effects to the causes' verdicts."""
+    present = {key: verdict for key, verdict in verdicts.items() if isinstance(verdict, Situation)}
+    causes = _find_causes(present)
+    verdicts.update(_causes_with_effects(present, causes, silenced_nodes))
+    for key, suspect in awaited.items():
+        cause = suspect.scenario, suspect.scope
+        if key not in causes and (cause in present or verdicts.get(cause) == "below_threshold"):
+            verdicts[key] = "below_threshold"
+    return causes
+
+
+def _find_causes(present: Mapping[Key, Situation]) -> dict[Key, Key]:
     """For each situation whose suspect is there."""
     found, nodes_of = {}, dict[Key, set[str]]()
     for key, situation in present.items():
@@ -26,7 +75,7 @@ def find_causes(present: Mapping[Key, Situation]) -> dict[Key, Key]:
     return found
 
 
-def with_effects(
+def _causes_with_effects(
     present: Mapping[Key, Situation], causes: Mapping[Key, Key], silenced_nodes: frozenset[str]
 ) -> dict[Key, Situation]:
     """The causes, each with what it explains. What silenced nodes explain is neither news nor a ground for alarm."""

@@ -1,25 +1,34 @@
 """Runs every scenario on a snapshot, and carries one cluster's state from poll to poll."""
 
 from collections.abc import Iterable, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from schedwatch.alerting.explanation import Key, find_causes, with_effects
+from schedwatch.alerting.explanation import Key, link_causes, sort_suspects
 from schedwatch.alerting.lifecycle import Incident, Lifecycle, NoNoticeReason, NoticeReason, Verdict, advance
-from schedwatch.alerting.scenario import Explainer, Findings, ScenarioInput, ScenarioSettings, ScopedSettings, Situation
+from schedwatch.alerting.scenario import (
+    Explainer,
+    Findings,
+    ScenarioInput,
+    ScenarioSettings,
+    ScopedSettings,
+    Situation,
+    Suspect,
+)
 from schedwatch.alerting.scenarios import SCENARIOS, self_health
 from schedwatch.alerting.timers import Timers, not_after
 from schedwatch.alerting.wording import incident_id, write_notice
-from schedwatch.analysis import Evidence, assess_visibility
+from schedwatch.analysis import Evidence, Visibility, assess_visibility
+from schedwatch.model.hostlist import expand
 from schedwatch.model.notice import Notice
 from schedwatch.model.snapshot import ClusterState, Snapshot
 
 SettingsByScenario = Mapping[str, ScopedSettings[Any]]
-_LONGEST_WAIT_FOR_CAUSE = timedelta(minutes=5)
 
 
 class ClusterRecord(Struct):
@@ -38,8 +47,8 @@ class ClusterRecord(Struct):
     memories: dict[str, Any] = {}
     unsent: list[Notice] = []
     retired: bool = False
-    # By scenario and scope, since when a situation has waited for its suspect to meet its threshold.
-    waiting_since: dict[str, datetime] = {}
+    # By scenario and scope, since when a situation has had a suspect.
+    suspected_since: dict[str, datetime] = {}
 
     def __post_init__(self) -> None:
         for incident in self.incidents:
@@ -84,17 +93,14 @@ def judge(
         if not isinstance(memory := record.memories.get(name, {}), scenario.memory):
             record.memories[name] = msgspec.convert(memory, scenario.memory, str_keys=True)
     _move_clock(record, snapshot.at)
-    seen, verdicts = assess_visibility(Evidence.of(snapshot), record.unseen_since), dict[Key, Verdict]()
-    for name, scenario in SCENARIOS.items():
-        announced = _nodes_from_notice(record, name)
-        inputs = ScenarioInput(snapshot, seen, settings[name], record.seen_at, announced, silenced_nodes)
-        findings = scenario.find(inputs, record.memories[name])
-        # Once enabled again, a scenario starts afresh.
-        if not (settings[name].cluster.enabled or settings[name].queues):
-            record.memories[name] = {}
-        for scope, verdict in _verdicts(findings, record.lifecycles.get(name, {})).items():
-            verdicts[name, scope] = verdict if settings[name].of(scope).enabled else "unwatched"
-    causes = _link_causes(record, verdicts, settings, silenced_nodes)
+    seen = assess_visibility(Evidence.of(snapshot), record.unseen_since)
+    find = partial(_find, record, snapshot, seen, settings, silenced_nodes)
+    found = {name: find(name, ()) for name, scenario in SCENARIOS.items() if not scenario.explains}
+    effects = [each for verdicts in found.values() for each in verdicts.values() if isinstance(each, Situation)]
+    suspects = sort_suspects(effects, record.suspected_since, record.incident, settings, snapshot.at)
+    found |= {name: find(name, suspects.due) for name, scenario in SCENARIOS.items() if scenario.explains}
+    verdicts = {(name, scope): verdict for name in SCENARIOS for scope, verdict in found[name].items()}
+    causes, record.suspected_since = link_causes(verdicts, suspects.awaited, silenced_nodes), suspects.since
     # A cause comes first, so that what it explains can name its incident.
     for name, scope in sorted(verdicts, key=causes.__contains__):
         verdict, known = verdicts[name, scope], record.incident(name, scope)
@@ -149,27 +155,32 @@ def situations_now(snapshot: Snapshot, settings: SettingsByScenario) -> list[Sit
     return found
 
 
-def _link_causes(
-    record: ClusterRecord, verdicts: dict[Key, Verdict], settings: SettingsByScenario, silenced_nodes: frozenset[str]
-) -> dict[Key, Key]:
-    """Returns the cause of each situation that has one, and adds their effects to the causes' verdicts.
-
-    A situation whose suspect is about to meet its threshold waits for that, or it would be told first and by itself.
-    """
-    present = {key: verdict for key, verdict in verdicts.items() if isinstance(verdict, Situation)}
-    causes, waiting_since, at = find_causes(present), {}, record.at
-    assert at
-    verdicts.update(with_effects(present, causes, silenced_nodes))
-    for key, situation in present.items():
-        if key in causes or not (suspect := situation.suspect):
-            continue
-        cause = suspect.scenario, suspect.scope
-        if cause in present or verdicts.get(cause) == "below_threshold":
-            since = waiting_since[" ".join(key)] = record.waiting_since.get(" ".join(key), at)
-            if at - since < min(settings[suspect.scenario].of(suspect.scope).after, _LONGEST_WAIT_FOR_CAUSE):
-                verdicts[key] = "below_threshold"
-    record.waiting_since = waiting_since
-    return causes
+def _find(
+    record: ClusterRecord,
+    snapshot: Snapshot,
+    seen: Visibility,
+    settings: SettingsByScenario,
+    silenced_nodes: frozenset[str],
+    name: str,
+    suspects: Iterable[Suspect],
+) -> dict[str, Verdict]:
+    """Runs one scenario, and gives its verdict on each scope."""
+    own, scoped = [each for each in suspects if each.scenario == name], settings[name]
+    inputs = ScenarioInput(
+        snapshot,
+        seen,
+        scoped,
+        previous_at=record.seen_at,
+        announced_nodes=_nodes_from_notice(record, name),
+        silenced_nodes=silenced_nodes,
+        suspected=frozenset((each.scope, each.cause) for each in own if each.cause),
+        suspected_nodes=frozenset(node for nodes in {each.nodes for each in own} for node in expand(nodes)),
+    )
+    verdicts = _verdicts(SCENARIOS[name].find(inputs, record.memories[name]), record.lifecycles.get(name, {}))
+    # Once enabled again, a scenario starts afresh.
+    if not (scoped.cluster.enabled or scoped.queues):
+        record.memories[name] = {}
+    return {scope: verdict if scoped.of(scope).enabled else "unwatched" for scope, verdict in verdicts.items()}
 
 
 def _explainer(record: ClusterRecord, cluster: str, cause: Key) -> Explainer | None:
@@ -181,7 +192,7 @@ def _explainer(record: ClusterRecord, cluster: str, cause: Key) -> Explainer | N
 def _move_clock(record: ClusterRecord, at: datetime) -> None:
     """If the clock has been set back, every timer that it would hold up starts again."""
     if record.at and at < record.at:
-        for name in ("lifecycles", "memories", "seen_at", "unseen_since", "waiting_since"):
+        for name in ("lifecycles", "memories", "seen_at", "unseen_since", "suspected_since"):
             setattr(record, name, not_after(getattr(record, name), at))
     record.at = at
 

@@ -58,12 +58,14 @@ class Outages(Timers):
                     outage.flaps = outage.flaps + 1 if outage.flaps else len(times)
         return sorted(began)
 
-    def confirm(self, unhealthy: Collection[str], at: datetime, threshold: timedelta) -> list[str]:
-        """Returns the nodes that have only now met the threshold. One that flaps has met it."""
+    def confirm(
+        self, unhealthy: Collection[str], at: datetime, threshold: timedelta, suspected: Collection[str]
+    ) -> list[str]:
+        """Returns the nodes that have only now met the threshold. One that flaps, or does harm, has met it."""
         week_ago = at - _REPEAT_WINDOW
         unconfirmed = {name for name in unhealthy if not self.outages[name].confirmed}
         lasting = self.lasting(unconfirmed, at, lambda _: threshold)
-        confirmed = sorted({*lasting, *(name for name in unconfirmed if self.outages[name].flaps)})
+        confirmed = sorted({*lasting, *(name for name in unconfirmed if self.outages[name].flaps or name in suspected)})
         for name in confirmed:
             self.outages[name].confirmed = True
             del self.since[name], self.balances[name]

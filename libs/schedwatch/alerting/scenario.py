@@ -108,6 +108,9 @@ class ScenarioInput(Generic[SettingsT]):
     announced_nodes: str = ""
     # The nodes that an operator has silenced.
     silenced_nodes: frozenset[str] = frozenset()
+    # What other situations suspect, and will not wait for any longer: scopes with their causes, and nodes.
+    suspected: frozenset[tuple[str, str]] = frozenset()
+    suspected_nodes: frozenset[str] = frozenset()
     # `check` polls only once, so it takes every timer as run out.
     timers_met: bool = False
 
@@ -115,8 +118,9 @@ class ScenarioInput(Generic[SettingsT]):
     def at(self) -> datetime:
         return self.snapshot.at
 
-    def threshold(self, scope: str = "") -> timedelta:
-        return timedelta() if self.timers_met else self.settings.of(scope).after
+    def threshold(self, scope: str = "", cause: str = "") -> timedelta:
+        met = self.timers_met or (scope, cause) in self.suspected
+        return timedelta() if met else self.settings.of(scope).after
 
     def lasted(self, since: datetime, span: timedelta) -> bool:
         return self.timers_met or self.at - since >= span
@@ -147,3 +151,5 @@ class ClusterScenario(Scenario[SettingsT], Generic[SettingsT, MemoryT]):
     find: Callable[[ScenarioInput[SettingsT], MemoryT], Findings]
     # Whether finding nothing proves nothing while jobs are hidden, or records have become unreadable.
     needs_jobs: bool = True
+    # Whether another scenario may name it as a suspect.
+    explains: bool = False

@@ -19,18 +19,31 @@ def stalled_by_n1(toml="", **drain):
     return world
 
 
-def test_a_stall_waits_for_its_nodes_to_be_told_and_then_names_their_incident():
+def test_a_new_stall_brings_its_nodes_forward_and_names_their_incident():
     world = stalled_by_n1()
-    assert world.run() == []
-    cause, effect = world.run(60)
+    cause, effect = world.run()
     assert (cause.explained_by, cause.details[-3]) == ("", f"Because of this: {effect.summary}.")
     assert (effect.explained_by, effect.explained_by_scenario) == (cause.incident, "worker_health")
 
 
-@pytest.mark.parametrize(("setting", "waits"), [('after = "1h"', 5), ("enabled = false", 0)])
-def test_a_stall_is_told_by_itself_if_its_nodes_will_not_be_told_soon(setting, waits):
+def test_an_open_stall_waits_for_its_nodes_so_that_a_blip_changes_nothing():
+    world = World(2)
+    world.fill()
+    world.ask(cpu=4, waited=90)
+    world.run()
+    world.drain("n1", state="unresponsive")
+    assert world.run() == []
+    world.repair("n1")
+    assert world.run(10) == []
+    world.drain("n1", state="unresponsive")
+    assert world.run() == []
+    cause, effect = world.run()
+    assert (effect.reason, effect.explained_by) == ("severity_rose", cause.incident)
+
+
+@pytest.mark.parametrize("setting", ['after = "6m"', "enabled = false"])
+def test_a_stall_is_told_by_itself_if_its_nodes_will_not_be_told_soon(setting):
     world = stalled_by_n1(f"[detect.worker_health]\n{setting}")
-    assert world.run(waits) == []
     assert [(notice.scenario, notice.explained_by) for notice in world.run(5)] == [("pend_stall", "")]
 
 

@@ -49,7 +49,7 @@ def test_a_stall_and_its_nodes_name_each_other():
     health, stall = world.run(2)
     assert (stall.severity, stall.summary) == (
         "warning",
-        "1 job in batch has waited 3 h 11 min, waiting for gpu[03-08]",
+        "1 job in batch has waited 3 h 10 min, waiting for gpu[03-08]",
     )
     assert (
         stall.details[0] == 'Cause: 6 of the 8 nodes that could take it are drained: gpu[03-08] "Xid 79". '
@@ -111,7 +111,7 @@ def test_a_closed_queue_is_seen_whatever_the_reason_says():
     world = World()
     world.queues["batch"] = Queue(name="batch", state="closed")
     world.submit(reason="priority", waited=90)
-    (notice,) = world.run()
+    _, notice = world.run()
     assert (notice.severity, notice.details[0]) == ("warning", "Cause: batch is closed.")
 
 

@@ -71,7 +71,8 @@ def _judge_scheduler(inputs: Inputs, memory: Memory, state: ClusterState, findin
         excused = {"submissions"}
     results |= {name: None for name in excused if isinstance(results[name], Fault)}
     faults = {name: result for name, result in results.items() if isinstance(result, Fault)}
-    lasting = memory.lasting(faults, inputs.at, lambda _: inputs.threshold())
+    causes = {name: fault.cause for name, fault in faults.items()}
+    lasting = memory.lasting(faults, inputs.at, lambda name: inputs.threshold("", causes.get(name, "")))
     memory.failed = {name for name in (*memory.failed, *lasting) if results.get(name, "fine") != "fine"}
     if told := {name: fault for name, fault in faults.items() if name in memory.failed}:
         since = min(memory.since[name] for name in told)
@@ -127,7 +128,8 @@ def _judge_queues(inputs: Inputs, memory: Memory, state: ClusterState, findings:
         closure = memory.closures[queue.name] = before.get(queue.name) or Closure(inputs.at, witnessed)
         closure.used |= bool(queue.running or queue.pending)
         host = by_name.get(queue.nodes_of, queue)
-        if _in_maintenance(host.nodes) or not inputs.lasted(closure.since, inputs.threshold(queue.name)):
+        threshold = inputs.threshold(queue.name, "queue_closed")
+        if _in_maintenance(host.nodes) or not inputs.lasted(closure.since, threshold):
             findings.below_threshold.add(queue.name)
             continue
         retired = not host.nodes or (bool(host.stranded_by) and long_out.issuperset(expand(host.stranded_by)))
@@ -178,4 +180,5 @@ SCENARIO = ClusterScenario(
     cluster_clear="the scheduler is healthy again",
     per_queue=True,
     needs_jobs=False,
+    explains=True,
 )

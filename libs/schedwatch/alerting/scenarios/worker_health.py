@@ -46,7 +46,7 @@ def find(inputs: Inputs, memory: Memory) -> Findings:
         memory.outages.setdefault(name, Outage(at, None)).confirmed = True
     was_watching = inputs.previous_at is not None and at - inputs.previous_at <= _SUDDEN_WINDOW
     flapping = memory.note_failures(unhealthy, at, was_watching=was_watching)
-    failed = memory.confirm(unhealthy, at, inputs.threshold())
+    failed = memory.confirm(unhealthy, at, inputs.threshold(), inputs.suspected_nodes)
     not_back = memory.follow_recoveries(state, unhealthy, at, inputs.settings.cluster.resolve_after)
     confirmed = {name for name, outage in memory.outages.items() if outage.confirmed}
     groups = [(group, confirmed.intersection(expand(group.nodes))) for group in (*state.nodes.unhealthy, *not_back)]
@@ -128,4 +128,5 @@ SCENARIO = ClusterScenario(
     unit="node",
     names_nodes=True,
     needs_jobs=False,
+    explains=True,
 )
