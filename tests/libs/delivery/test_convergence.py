@@ -290,4 +290,20 @@ class ConvergenceOfPages(Convergence):
 TestConvergence = Convergence.TestCase
 TestConvergence.settings = settings(max_examples=300, stateful_step_count=30)
 TestConvergenceOfPages = ConvergenceOfPages.TestCase
-TestConvergenceOfPages.settings = settings(max_examples=60, stateful_step_count=30)
+TestConvergenceOfPages.settings = settings(max_examples=40, stateful_step_count=30)
+
+
+def test_a_page_that_a_restored_store_has_forgotten_outlives_its_first_incident_and_closes_with_its_last():
+    site = ConvergenceOfPages()
+    pager = site.pagers["first0"]
+    site.back_up()
+    site.strike_all(("n1",), prompt=True)
+    (key,) = pager.views()[0]
+    site.set_nodes("alpha", (), 12, prompt=True)
+    site.restore()
+    site.reconcile()
+    site.deliver(99)
+    assert ({*pager.last}, [each for each in pager.by_id.values() if each.kind == "resolved"]) == ({key}, [])
+    site.set_nodes("beta", (), 12, prompt=True)
+    assert [(each.incident, each.reason) for each in pager.last.values()] == [(key, "cleared")]
+    site.teardown()

@@ -230,6 +230,16 @@ async def test_a_blackout_is_one_page_that_grows_and_closes_across_restarts_and_
     assert (await read_deliveries(store, late, ["hook"]))[1]["hook"].taken_at(resolves[7].id)
 
 
+async def test_a_replay_shares_no_page_with_live_incidents(notify, store):
+    openings, resolves = blackouts(3)
+    with PagerDuty() as pager:
+        service = notify(pagerduty(pager))
+        await together(service, store, [*openings, *(replace(each, replayed=True) for each in openings)])
+        assert sorted(alert["summary"][:10] for alert in pager.open.values()) == ["3 clusters", "[replay] 3"]
+        await together(service, store, [replace(each, replayed=True) for each in resolves])
+    assert [*pager.open] == [openings[0].incident]
+
+
 async def test_a_shared_page_that_was_refused_is_sent_again_but_never_after_its_end(notify, store):
     openings, resolves = blackouts(5)
     with PagerDuty() as pager:
