@@ -28,8 +28,11 @@ REBOOT_PROGRAM = r"""#!/bin/bash
 slurmd=$PPID
 until [[ $(</proc/$slurmd/comm) == slurmd ]]; do slurmd=$(awk '/^PPid/ { print $2 }' /proc/$slurmd/status); done
 node=$(tr '\0' '\n' </proc/$slurmd/cmdline | grep -A1 -x -- -N | tail -1)
-setsid --fork bash -c 'kill $0; sleep 100; echo $1 >>$2; exec slurmd -D -b -N $1' \
-    "$slurmd" "$node" "$(dirname "$0")/booted" </dev/null &>/dev/null
+# Newer releases pass on none of slurmd's environment.
+for name in SLURM_CONF PATH; do export "$(grep -z ^$name= /proc/$slurmd/environ | tr -d '\0')"; done
+folder=$(dirname "$0")
+setsid --fork bash -c 'kill $0; sleep 100; echo $1 >>$2/booted; exec slurmd -D -b -N $1' \
+    "$slurmd" "$node" "$folder" </dev/null &>"$folder/slurmd-$node.txt"
 """
 # The boot time of `slurmd -b` can move by a second, which Slurm would take for another reboot but for ReturnToService.
 CONF = """
