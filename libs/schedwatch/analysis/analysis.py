@@ -37,6 +37,7 @@ class Analysis:
         self.hidden_jobs = self._hidden_jobs()
         self.sees_all = self.hidden_jobs is None and not observation.refused
         self.lines = Lines(observation)
+        self._diagnoses: dict[str, Diagnosis] = {}
 
     @cached_property
     def verdicts(self) -> "Verdicts":
@@ -53,6 +54,12 @@ class Analysis:
         from schedwatch.analysis.diagnosis import diagnose
 
         return diagnose(self.verdicts, job, in_full=in_full)
+
+    def diagnosis_of(self, job: Job) -> Diagnosis:
+        """Of a job of the observation, which several parts of a snapshot may ask about."""
+        if job.id not in self._diagnoses:
+            self._diagnoses[job.id] = self.diagnose(job)
+        return self._diagnoses[job.id]
 
     def suggest(self, job: Job, diagnosis: Diagnosis) -> list[Suggestion]:
         from schedwatch.analysis.suggestions import suggest

@@ -6,7 +6,6 @@ from heapq import nsmallest
 import numpy as np
 
 from schedwatch.analysis.line import rank
-from schedwatch.analysis.node_history import DEAD
 from schedwatch.analysis.placement.columns import Column, Mask
 from schedwatch.analysis.placement.fit import Fit
 from schedwatch.analysis.pools import SLACK
@@ -20,14 +19,13 @@ _MOST_TRIED, _MOST_PASSED = 1000, 20
 def would_start(verdicts: Verdicts, jobs: Iterable[Job]) -> int:
     """In tasks. They are placed in their order in line, each split evenly over its fewest nodes that will do."""
     columns, free, started = verdicts.fitter.columns, dict[str, Column](), 0
-    # A dead node comes back empty, whatever it is still said to hold.
-    alive, too_large = columns.where(lambda node: node.state not in DEAD), set[object]()
+    too_large: set[object] = set()
     for job in nsmallest(_MOST_TRIED, jobs, key=lambda job: rank(job, verdicts.observation)):
         if (kind := (job.queues, repr(job.needs), *job.request.items())) in too_large:
             continue
         fit = verdicts.of_one(job)[1]
         for resource in {*fit.total, "cpu"} - free.keys():
-            free[resource] = np.maximum(columns.capacity(resource) - columns.taken(resource) * alive, 0)
+            free[resource] = columns.free_once_mended(resource)
         placed, nodes = 0, fit.suitable & (fit.candidates.open | fit.candidates.unhealthy)
         while placed < job.tasks and (more := _place(fit, nodes, free, job.tasks - placed)):
             placed += more

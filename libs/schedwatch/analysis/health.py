@@ -5,11 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from schedwatch.analysis.analysis import Analysis
-from schedwatch.analysis.node_history import DEAD
 from schedwatch.analysis.pools import Pool, count_states, nodes_in
 from schedwatch.model.arrays import fold_ids
 from schedwatch.model.hostlist import fold
-from schedwatch.model.observation import DRAINED, UNHEALTHY, Job, Node, NodeState
+from schedwatch.model.observation import DEAD, DRAINED, UNHEALTHY, Job, Node, NodeState
 from schedwatch.model.records import Resources
 from schedwatch.model.snapshot import JobsHit, Loss, NodeGroup, Nodes
 from schedwatch.model.words import clip

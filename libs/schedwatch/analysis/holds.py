@@ -67,9 +67,10 @@ class Holds:
         self._observation, self._columns = observation, columns
         planned = [job for job in waiting if job.planned_nodes and is_in_line(job, observation.at)]
         holds = [self._hold(job, columns.positions(job.planned_nodes), kept=True) for job in planned]
-        holds += [
-            self._hold(job, np.flatnonzero(nodes), kept=not job.planned_nodes) for job, nodes in self._blocked(tried)
-        ]
+        blocked = list(self._blocked(tried))
+        # Many queues may share one set of nodes.
+        positions = {key: np.flatnonzero(nodes) for key, nodes in {id(nodes): nodes for _, nodes in blocked}.items()}
+        holds += [self._hold(job, positions[id(nodes)], kept=not job.planned_nodes) for job, nodes in blocked]
         self.all = sorted(holds, key=lambda hold: hold.rank)
         self._ranks = [hold.rank for hold in self.all]
         self._ends = sorted({hold.free_for for hold in holds})
@@ -109,7 +110,8 @@ class Holds:
         return self.all[: bisect_left(self._ranks, rank(job, self._observation))]
 
     def nodes_of(self, holds: Sequence[Hold]) -> Mask:
-        return self._columns.mask(np.concatenate([hold.nodes for hold in holds])) if holds else self._columns.none
+        distinct = {id(hold.nodes): hold.nodes for hold in holds}
+        return self._columns.mask(np.concatenate([*distinct.values()])) if holds else self._columns.none
 
     def left_for(self, batch: Batch, trial: Trial) -> Iterator[tuple[Left, list[Job]]]:
         """For a batch that there is room for."""

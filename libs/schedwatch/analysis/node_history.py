@@ -7,11 +7,10 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from schedwatch.model.observation import Job, JobState, Node, NodeHistory, NodeState, Observation
+from schedwatch.model.observation import DEAD, Job, JobState, Node, NodeHistory, Observation
 from schedwatch.model.packing import compare
 from schedwatch.model.records import Resources
 
-DEAD: tuple[NodeState, ...] = ("down", "unresponsive")
 # The share of each that a node must keep. Its memory differs a little from one boot to the next.
 _KEPT_SHARE = {"gpu": 1, "memory": 0.95}
 # After this, the smaller size is the usual one.

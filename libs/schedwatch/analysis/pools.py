@@ -75,6 +75,9 @@ class Pools:
             members.append(node)
         self.all = list(map(Pool.of, alike.values()))
         self._owners = {name: queue.nodes_of for name, queue in observation.queues.items() if queue.nodes_of}
+        self._guests: dict[str, list[str]] = defaultdict(list)
+        for name, owner in self._owners.items():
+            self._guests[owner].append(name)
         self._by_queue: dict[str, list[Pool]] = defaultdict(list)
         for pool in self.all:
             for queue in set(pool.kind.queues):
@@ -86,6 +89,10 @@ class Pools:
 
     def owner(self, queue: str) -> str:
         return self._owners.get(queue, queue)
+
+    def drawing_on(self, queue: str) -> list[str]:
+        """The queues that run on its nodes."""
+        return [*([] if queue in self._owners else [queue]), *self._guests.get(queue, ())]
 
     def of_queue(self, queue: str) -> list[Pool]:
         """Where no node names a queue, every node serves every queue."""

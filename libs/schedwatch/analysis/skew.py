@@ -20,7 +20,8 @@ _OVERLOADED, _IDLE = 1.5, 0.1
 def find_skew(analysis: Analysis, queue: str) -> Skew | None:
     pools = [pool for pool in analysis.pools.of_queue(queue) if pool.open]
     count = sum(len(pool.nodes) for pool in pools)
-    waiting = [jobs for name, jobs in analysis.job_index.pending_in.items() if analysis.pools.owner(name) == queue]
+    pending_in = analysis.job_index.pending_in
+    waiting = [pending_in[name] for name in analysis.pools.drawing_on(queue) if name in pending_in]
     if waiting:
         for resource, row in buckets(pools).items():
             if min(row[0], sum(row[-_HOT_BUCKETS:])) >= _ALLOCATION_SHARE * count:

@@ -113,7 +113,7 @@ def stalls_by_cause(analysis: Analysis, stalled: list[Stalled], explained: int) 
 
 
 def _explained(analysis: Analysis, stall: Stall, job: Job) -> Stall:
-    diagnosis = analysis.diagnose(job)
+    diagnosis = analysis.diagnosis_of(job)
     why = describe_cause(diagnosis, words.Clock(analysis.observation.at))
     doubts = (
         f" Not considered: {words.clip(', '.join(diagnosis.not_considered), 140)}." if diagnosis.not_considered else ""
@@ -125,7 +125,7 @@ def blamed_nodes(analysis: Analysis, stalled: list[Stalled]) -> str:
     """By the diagnosis of the longest waiter for unhealthy nodes, and by the holds that nobody chose."""
     held = {job.reason.nodes for job, found in stalled if found.cause == "system_hold" and job.reason}
     waiting = min((item for item in stalled if item[1].cause == "nodes_unhealthy"), key=_seniority, default=None)
-    lists = (*held, analysis.diagnose(waiting[0]).nodes) if waiting else held
+    lists = (*held, analysis.diagnosis_of(waiting[0]).nodes) if waiting else held
     return fold({name for nodes in lists for name in expand(nodes)})
 
 
@@ -134,7 +134,7 @@ def sole_nodes(analysis: Analysis, stalled: list[Stalled]) -> str:
     waiting = [job for job, found in stalled if found.cause == "nodes_unhealthy"]
     free_to_choose = (job for job in waiting if not (job.needs.required_nodes or job.needs.allowed_nodes))
     kinds = {(job.needs.features, *job.request): job for job in free_to_choose}
-    found = (analysis.diagnose(job).evidence[0] for job in islice(kinds.values(), _MOST_KINDS))
+    found = (analysis.diagnosis_of(job).evidence[0] for job in islice(kinds.values(), _MOST_KINDS))
     sole = (out for out in found if isinstance(out, NodesOut) and out.count == out.suitable and out.state != "degraded")
     return fold({name for out in sole for name in expand(out.nodes)})
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from datetime import timedelta
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple, get_args
 
 from schedwatch.analysis.dependencies import Dependencies
@@ -24,6 +25,8 @@ from schedwatch.model.times import EARLIEST, LATEST
 
 # A scheduler that has started a job this lately is at work.
 _LATELY = timedelta(minutes=5)
+# A trial may hold columns of its own. Past this many trials times nodes, they are made again when needed.
+_KEPT_NODES = 10_000_000
 _OLDEST_PLAN = timedelta(minutes=10)
 # A scheduler gives its times in whole seconds.
 _CLOCK_ERROR = timedelta(seconds=1)
@@ -65,13 +68,18 @@ class Verdicts:
     def of(self, jobs: Collection[Job]) -> dict[str, Verdict]:
         """By id, of jobs of the observation."""
         found = {job.id: self._by_reason(job) for job in jobs if job.reason and job.reason.code in _HELD_CODES}
-        self._tried = tried = list(self._trials.of([job for job in jobs if job.id not in found] if found else jobs))
-        for trial, batch in tried:
-            if trial.obstacle is Obstacle.NONE:
-                for left, part in self.holds.left_for(batch, trial):
-                    found |= self._with_room(left, part)
-            else:
+        self._tried, left_over, most_kept = [], [], _KEPT_NODES // (len(self.observation.nodes) or 1)
+        for trial, batch in self._trials.of([job for job in jobs if job.id not in found] if found else jobs):
+            if trial.obstacle is not Obstacle.NONE:
                 found |= self._without_room(trial, batch.jobs)
+            if len(self._tried) < most_kept:
+                self._tried.append((trial, batch))
+            elif trial.obstacle is Obstacle.NONE:
+                left_over += batch.jobs
+        # What is left for those that have room depends on all the others.
+        for trial, batch in chain(self._tried, self._trials.of(left_over)):
+            for left, part in self.holds.left_for(batch, trial) if trial.obstacle is Obstacle.NONE else ():
+                found |= self._with_room(left, part)
         return found
 
     def of_one(self, job: Job, *, submitted_again: bool = False) -> tuple[Verdict, Fit]:
@@ -94,7 +102,7 @@ class Verdicts:
             done = {job.id for _, batch in tried for job in batch.jobs}
             rest = (job for job in waiting if job.id not in done and code_of(job) not in _NOT_FOR_ROOM)
         return Holds(
-            self.observation, self.fitter.columns, waiting, [*tried, *self._trials.of(rest)], sees_all=self._sees_all
+            self.observation, self.fitter.columns, waiting, chain(tried, self._trials.of(rest)), sees_all=self._sees_all
         )
 
     def _without_room(self, trial: Trial, batch: list[Job]) -> dict[str, Verdict]:

@@ -25,7 +25,8 @@ NodeState = Literal[
     "unknown",
 ]
 DRAINED: frozenset[NodeState] = frozenset({"draining", "drained"})
-OUT_OF_SERVICE: frozenset[NodeState] = DRAINED | {"down", "unresponsive", "stuck"}
+DEAD: frozenset[NodeState] = frozenset({"down", "unresponsive"})
+OUT_OF_SERVICE: frozenset[NodeState] = DRAINED | DEAD | {"stuck"}
 # A degraded node lacks some of its GPUs or memory, and still takes jobs.
 UNHEALTHY: frozenset[NodeState] = OUT_OF_SERVICE | {"degraded"}
 # A scheduler does not list these among its failed nodes.

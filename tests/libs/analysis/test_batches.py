@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from schedwatch.analysis.placement.batches import Batch
-from schedwatch.model.observation import Job, Needs
+from schedwatch.model.observation import Job, Needs, Queue
 from schedwatch.model.reasons import Reason
 from tests.support.world import World, minute
 
@@ -100,3 +100,20 @@ def test_only_the_jobs_that_the_scheduler_has_looked_at_are_known_to_have_no_roo
     jobs = [world.ask(cpu=1, unread=("exclusive",), **each) for each in since]
     found = world.analysis().causes(jobs)
     assert [found[job.id].cause for job in jobs] == ["cannot_tell", "fragmented", "cannot_tell"]
+
+
+def test_verdicts_are_the_same_if_no_trial_is_kept(monkeypatch):
+    world = World(3)
+    world.fill("n1")
+    for name in ("a", "b"):
+        world.queues[name] = Queue(name=name, nodes_of="batch", state="closed" if name == "b" else "open")
+    for queue, cpu, nodes in (("batch", 48, 3), ("a", 4, 1), ("b", 4, 1), ("a", 17, 1)):
+        world.ask(queue=queue, cpu=cpu, nodes=nodes)
+
+    def causes():
+        analysis = world.analysis()
+        return [verdict.cause for _, verdict in sorted(analysis.causes(analysis.job_index.pending).items())]
+
+    kept = causes()
+    monkeypatch.setattr("schedwatch.analysis.verdicts._KEPT_NODES", 0)
+    assert causes() == kept == ["full", "backfill", "queue_closed", "never_fits"]

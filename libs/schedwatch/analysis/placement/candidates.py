@@ -1,6 +1,7 @@
 """The nodes that a job may use in one queue, sorted by what keeps it from them. Many jobs share one such sorting."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -101,6 +102,14 @@ class Candidates:
         self.all_in_maintenance = bool(healthy.any() and columns.maintenance[healthy].all())
         self._rooms: dict[RoomName, Room | None] = {}
         self._suitable: dict[bytes, Suitable] = {}
+
+    def in_name_of(self, queue: Queue) -> "Candidates":
+        """For a queue that has the same nodes. The two share all that has been worked out."""
+        if queue.name == self.queue.name:
+            return self
+        twin = copy(self)
+        twin.queue = queue
+        return twin
 
     def room(self, name: RoomName) -> Room | None:
         """None if it would add no node to `open`, or take none from `ever`."""

@@ -1,7 +1,7 @@
 """A cluster's nodes as columns, so that a question about all of them is a few array operations."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from schedwatch.analysis.pools import Pools
 from schedwatch.model.hostlist import count, expand, select
-from schedwatch.model.observation import OUT_OF_SERVICE, Node, Policy
+from schedwatch.model.observation import DEAD, OUT_OF_SERVICE, Node, Policy
 
 # A set of nodes, as one flag for each node. A column has an amount for each.
 Mask = NDArray[np.bool_]
@@ -44,7 +44,9 @@ class NodeColumns:
         self._capacity: dict[str, Column] = {}
         self._free: dict[str, Column] = {}
         self._uncertain: dict[str, Column] = {}
-        self._queues: dict[str, Mask] = {}
+        self._pool_number = {pool: number for number, pool in enumerate(pools.all)}
+        self.missing, self.overhead = cache(self._missing), cache(self._overhead)
+        self.free_once_mended = cache(self._free_once_mended)
         self._hostlists: dict[str, Positions] = {}
 
     def column(self, value: Callable[[Node], float]) -> Column:
@@ -66,14 +68,14 @@ class NodeColumns:
             self._capacity[resource] = np.maximum(column + self.missing(resource), 0)
         return self._capacity[resource]
 
-    def missing(self, resource: str) -> Column:
+    def _missing(self, resource: str) -> Column:
         """A node that lacks GPUs lacks them of the kind that it has."""
         general = resource.partition(":")[0]
         return self.column(
             lambda node: node.missing.get(resource, node.missing.get(general, 0) if resource in node.capacity else 0)
         )
 
-    def overhead(self, resource: str) -> Column:
+    def _overhead(self, resource: str) -> Column:
         return self.column(lambda node: node.overhead.get(resource, 0) if self._is_counted(resource) else 0)
 
     def _is_counted(self, resource: str) -> bool:
@@ -97,6 +99,12 @@ class NodeColumns:
         column[positions] = [value(self.nodes[position]) for position in positions]
         return column
 
+    def _free_once_mended(self, resource: str) -> Column:
+        """A dead node comes back empty, whatever it is still said to hold."""
+        alive = self.where(lambda node: node.state not in DEAD)
+        left: Column = np.maximum(self.capacity(resource) - self.taken(resource) * alive, 0)
+        return left
+
     def free(self, resource: str) -> Column:
         if not self._is_counted(resource):
             return self.capacity(resource)
@@ -117,11 +125,14 @@ class NodeColumns:
     def idle(self) -> Mask:
         return np.array([not node.foreign and not any(node.allocated.values()) for node in self.nodes], np.bool_)
 
+    def serving(self, queue: str) -> int:
+        """A key that queues share if they run on the very same nodes."""
+        return id(pools) if (pools := self._pools.of_queue(queue)) else 0
+
     def of_queue(self, queue: str) -> Mask:
-        if (queue := self._pools.owner(queue)) not in self._queues:
-            kinds = {id(pool.kind) for pool in self._pools.of_queue(queue)}
-            self._queues[queue] = self.where(lambda node: id(node) in kinds)
-        return self._queues[queue]
+        chosen = np.zeros(len(self._pool_number), np.bool_)
+        chosen[[self._pool_number[pool] for pool in self._pools.of_queue(queue)]] = True
+        return chosen[self.pool]
 
     @cached_property
     def position(self) -> dict[str, int]:

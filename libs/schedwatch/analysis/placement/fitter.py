@@ -109,7 +109,9 @@ class Fitter:
         inside = run_seconds(job) <= self._time_left.get(needs.reservation, -1)
         magnetic = () if strict else self.magnetic_for(job)
         key = (
-            *(queue.name, features, in_the_way, inside, magnetic, strict, self._sharing_user(job), "cpu" in judged),
+            # A queue's cap is on its own jobs. Without one, only its nodes matter.
+            self.columns.serving(queue.name) if queue.max_cpus_per_node is None else queue.name,
+            *(features, in_the_way, inside, magnetic, strict, self._sharing_user(job), "cpu" in judged),
             *(needs.required_nodes, needs.allowed_nodes, needs.excluded_nodes, needs.reservation),
             frozenset(self.columns.short_of & judged),
             *(needs.exclusive, needs.user_exclusive, needs.exclusive_label, needs.all_memory),
@@ -125,7 +127,7 @@ class Fitter:
             self._candidates[key] = Candidates(
                 self.columns, self.tenants, read, queue, features, reservations, strict=strict
             )
-        return Reading(needs, self._candidates[key], judged, strict=strict)
+        return Reading(needs, self._candidates[key].in_name_of(queue), judged, strict=strict)
 
     def _sharing_user(self, job: Job) -> str:
         """Its owner, if that decides which nodes it may share."""
