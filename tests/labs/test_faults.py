@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.pagers import PagerDuty
 from tests.support.processes import schedwatch, wait_until
 from tests.support.slurm_lab import Lab
 
@@ -17,6 +18,20 @@ cooldown = "0s"
 worker_health.after = "2s"
 worker_health.completing_after = "2s"
 pend_stall.after = "1s"
+"""
+RECEIVERS = """
+[[receiver]]
+name = "programs"
+type = "webhook"
+url = "{webhook.url}"
+[[receiver]]
+name = "people"
+type = "pagerduty"
+url = "{pager.url}"
+routing_key = "{pager.routing_key}"
+min_severity = "warning"
+clusters = ["text"]
+gather = "100ms"
 """
 CONF = """
 RebootProgram=/bin/true
@@ -74,6 +89,10 @@ class Watch:
         for scenario in scenarios:
             self.told(scenario, kind="resolved", reason="cleared", seconds=seconds)
 
+    def silence(self, lab, nodes):
+        options = "--nodes", nodes, "--for", "1h", "--comment", "PDU", "--config", self.config
+        assert schedwatch("silence", "add", *options, env=lab.env).returncode == 0
+
     def severities(self, scenario):
         return {each["severity"] for each in self.webhook.notices if each["scenario"] == scenario}
 
@@ -85,9 +104,15 @@ def lab(site):
 
 
 @pytest.fixture
-def watch(lab, webhook, write, launch):
+def pager():
+    with PagerDuty() as server:
+        yield server
+
+
+@pytest.fixture
+def watch(lab, webhook, pager, write, launch):
     clusters = "".join(lab.cluster_toml(way, way, 'poll = "300ms"') for way in ("text", "rest"))
-    config = write(f'{DETECT}{clusters}[[receiver]]\nname = "ops"\ntype = "webhook"\nurl = "{webhook.url}"\n')
+    config = write(DETECT + clusters + RECEIVERS.format(webhook=webhook, pager=pager))
     watcher = launch("run", "--config", config, "--log-level", "debug", env=lab.env)
     wait_until(lambda: watcher.log.count("ran command") > 20, "the first polls")
     yield Watch(webhook, config)
@@ -108,7 +133,7 @@ def test_a_failed_prolog_names_the_held_jobs_the_node_and_the_command_that_frees
     watch.resolved("worker_health", "pend_stall")
 
 
-def test_a_hanging_epilog_names_the_node_and_the_job_that_will_not_end(lab, watch):
+def test_a_hanging_epilog_names_the_node_and_the_job_that_will_not_end(lab, watch, pager):
     (flag := lab.folder / "hang-cpu2").touch()
     job = lab.submit("-w cpu2", "true")
     watch.told("worker_health", f"cpu2 is stuck: job {job} of nobody is still completing", "scontrol show node cpu2")
@@ -116,6 +141,8 @@ def test_a_hanging_epilog_names_the_node_and_the_job_that_will_not_end(lab, watc
     watch.told("pend_stall", "waiting for cpu2", "scontrol show node cpu2", severity="warning")
     flag.unlink()
     watch.resolved("worker_health", "pend_stall")
+    wait_until(lambda: pager.events and not pager.open, "the page to be resolved")
+    assert {event["dedup_key"] for event in pager.events} == {watch.latest("text", "worker_health")["incident"]}
 
 
 def test_a_node_that_goes_and_comes_back_is_flapping(lab, watch):
@@ -151,15 +178,23 @@ def test_planned_work_is_no_page(lab, watch):
     watch.told("worker_health", '5 of 8 nodes are drained: cpu[1-5], "new BIOS"')
     lab.update("nodename=cpu[1-5] state=resume")
     watch.resolved("worker_health")
-    added = schedwatch(
-        "silence", "add", "--nodes", "cpu[3-5]", "--for", "1h", "--comment", "PDU", "-c", watch.config, env=lab.env
-    )
-    assert added.returncode == 0, added.stderr
+    watch.silence(lab, "cpu[3-5]")
     lab.update("nodename=cpu[3-6] state=down reason=PDU")
     watch.told("worker_health", "4 of 8 nodes are down")
     lab.update("nodename=cpu[3-6] state=resume")
     watch.resolved("worker_health")
     assert watch.severities("worker_health") == {"warning"}, watch.last_words()
+
+
+def test_a_silence_of_nodes_covers_the_stall_that_they_explain(lab, watch, pager):
+    watch.silence(lab, "cpu6")
+    lab.drain("cpu6")
+    job = lab.submit("-w cpu6")
+    assert watch.told("pend_stall", "waiting for cpu6", severity="warning")["explained_by"]
+    time.sleep(1)
+    lab.run("scancel", job)
+    watch.resolved("pend_stall")
+    assert pager.events == []
 
 
 def test_a_requested_reboot_hides_no_stall_and_one_that_fails_is_told(lab, watch):
