@@ -33,6 +33,8 @@ for name in SLURM_CONF PATH; do export "$(grep -z ^$name= /proc/$slurmd/environ 
 folder=$(dirname "$0")
 setsid --fork bash -c 'kill $0; sleep 100; echo $1 >>$2/booted; exec slurmd -D -b -N $1' \
     "$slurmd" "$node" "$folder" </dev/null &>"$folder/slurmd-$node.txt"
+# Newer releases kill this process group as it ends, so the child must have time to leave it.
+sleep 5
 """
 # The boot time of `slurmd -b` can move by a second, which Slurm would take for another reboot but for ReturnToService.
 CONF = """
