@@ -13,7 +13,7 @@ from schedwatch.alerting.scenario import ClusterScenario, Findings, ScenarioInpu
 from schedwatch.model import words
 from schedwatch.model.exits import Attribution, Exits
 from schedwatch.model.hostlist import abridge, expand, fold
-from schedwatch.model.observation import Hints
+from schedwatch.model.observation import OUT_OF_SERVICE, Hints
 from schedwatch.model.settings import Duration
 from schedwatch.model.severity import RANK, Severity
 from schedwatch.model.snapshot import ClusterState
@@ -122,7 +122,7 @@ def _blame(part: Exits) -> Attribution:
 
 
 def _situation(inputs: Inputs, state: ClusterState, burst: Exits, parts: list[Exits], total: int) -> Situation:
-    out = {name for group in state.nodes.unhealthy for name in expand(group.nodes)}
+    out = {name for group in state.nodes.unhealthy if group.state in OUT_OF_SERVICE for name in expand(group.nodes)}
     severities = list(_severities(parts, out, inputs.settings.cluster.share))
     severity, main = max(zip(severities, parts, strict=True), key=lambda pair: RANK[pair[0]])
     nodes = {name for part in parts for name in expand(part.nodes)}
