@@ -36,7 +36,7 @@ def test_a_fault_is_told_once_across_a_restart_and_resolves_once(site, slurm, we
 def test_with_no_receiver_notices_go_to_the_terminal(slurm, write, launch):
     watcher = launch("run", "--config", write(TIMERS + cluster(slurm)), "--listen", "127.0.0.1:0")
     wait_until(
-        lambda: "CRITICAL alpha: 5 of 8 nodes are unhealthy" in watcher.output, lambda: watcher.output + watcher.log
+        lambda: "WARNING  alpha: 5 of 8 nodes are unhealthy" in watcher.output, lambda: watcher.output + watcher.log
     )
 
 
