@@ -100,7 +100,7 @@ def judge(
     suspects = sort_suspects(effects, record.suspected_since, record.incident, settings, snapshot.at)
     found |= {name: find(name, suspects.due) for name, scenario in SCENARIOS.items() if scenario.explains}
     verdicts = {(name, scope): verdict for name in SCENARIOS for scope, verdict in found[name].items()}
-    causes, record.suspected_since = link_causes(verdicts, suspects.awaited, silenced_nodes), suspects.since
+    causes, record.suspected_since = link_causes(verdicts, suspects, silenced_nodes), suspects.since
     # A cause comes first, so that what it explains can name its incident.
     for name, scope in sorted(verdicts, key=causes.__contains__):
         verdict, known = verdicts[name, scope], record.incident(name, scope)

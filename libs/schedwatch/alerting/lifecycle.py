@@ -85,6 +85,11 @@ class Incident(Struct, kw_only=True):
     # What explains it, and since when that has no longer been found to. It outlasts its cause for `resolve_after`.
     explained_by: Explainer | None = None
     unexplained_since: datetime | None = None
+    # Its count when it was last explained, and whether it has since become a trouble of its own.
+    explained_count: int = 0
+    independent: bool = False
+    # The mark of each effect, as last seen.
+    effects: dict[str, str] = {}
 
     def restore_state(self, judged_at: datetime | None) -> None:
         """One that was stored without its state, or rebuilt from a notice, comes back as open, which may be wrong."""
@@ -149,8 +154,12 @@ def advance(lifecycle: Lifecycle, verdict: Verdict, settings: ScenarioSettings, 
     announcements = []
     if reason := "threshold_met" if was_held else _reason_to_update(incident, last, settings, at):
         # Those who were spared it because of its cause must now be told.
-        if incident.unexplained_since and (reason == "severity_rose" or _outlasts_its_cause(incident, settings, at)):
-            incident.explained_by = incident.unexplained_since = None
+        if (
+            incident.independent
+            or (incident.unexplained_since and reason == "severity_rose")
+            or _outlasts_its_cause(incident, settings, at)
+        ):
+            incident.explained_by, incident.unexplained_since, incident.independent = None, None, False
         announcements.append(_announce(incident, reason))
         lifecycle.last_notice = LastNotice(at, incident.severity)
     if incident.state is IncidentState.RESOLVED:
@@ -193,15 +202,17 @@ def _note_not_present(incident: Incident, absent: bool, at: datetime) -> None:
 def _note_present(incident: Incident, situation: Situation, at: datetime) -> None:
     held = incident.held
     news = list(situation.news)
+    fresh = [cause for cause in situation.causes if cause not in incident.causes]
+    _note_explanation(incident, situation, at, has_new_cause=bool(fresh))
     if incident.state is not IncidentState.HELD:
-        fresh = [cause for cause in situation.causes if cause not in incident.causes]
+        news += [each.news for name, each in situation.effects.items() if incident.effects.get(name) != each.mark]
         news += [situation.cause_words.get(cause) or f"another cause ({cause.replace('_', ' ')})" for cause in fresh]
         if situation.count >= 2 * incident.largest > 0:
             held.peak = max(held.peak, situation.count)
             if not situation.nodes:
                 news.append(f"it has doubled, from {incident.largest:,}")
         held.changed |= situation.hash != incident.hash
-    held.news += [item for item in news if item not in held.news]
+    held.news += [item for item in news[-_MAX_HELD_NEWS:] if item not in held.news]
     del held.news[:-_MAX_HELD_NEWS]
     if situation.newly_failed:
         held.nodes = fold((*expand(held.nodes), *expand(situation.newly_failed)))
@@ -213,11 +224,19 @@ def _note_present(incident: Incident, situation: Situation, at: datetime) -> Non
         incident.milder_since, incident.milder = at, situation.severity
     else:
         incident.milder = worst((incident.milder, situation.severity))
-    incident.explained_by = situation.explained_by or incident.explained_by
-    unexplained = incident.explained_by and not situation.explained_by
-    incident.unexplained_since = (incident.unexplained_since or at) if unexplained else None
+    incident.effects |= {name: each.mark for name, each in situation.effects.items()}
     incident.situation, incident.seen_at = situation, at
     incident.absent_since, incident.absent_at, incident.absent_seconds = None, None, 0
+
+
+def _note_explanation(incident: Incident, situation: Situation, at: datetime, *, has_new_cause: bool) -> None:
+    if situation.explained_by:
+        incident.explained_by, incident.explained_count = situation.explained_by, situation.count
+        incident.unexplained_since, incident.independent = None, False
+    elif incident.explained_by:
+        incident.unexplained_since = incident.unexplained_since or at
+        has_grown = situation.count >= 2 * incident.explained_count
+        incident.independent = situation.severity != "info" and (has_new_cause or has_grown)
 
 
 def _reason_to_update(
@@ -230,6 +249,8 @@ def _reason_to_update(
     is_open = incident.state is IncidentState.OPEN
     if is_open and RANK[incident.situation.severity] > RANK[incident.severity]:
         return "severity_rose"
+    if is_open and incident.independent:
+        return "severity_fell" if incident.milder_since else "news"
     if is_open and incident.milder_since and at - incident.milder_since >= settings.resolve_after:
         return "severity_fell"
     if is_open and _outlasts_its_cause(incident, settings, at) and not incident.milder_since:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from schedwatch.alerting.timers import Timers
-from schedwatch.model.hostlist import expand, fold
+from schedwatch.model.hostlist import count, expand, fold
 from schedwatch.model.snapshot import ClusterState, NodeGroup
 
 _REPEAT_WINDOW, _MAX_REPEATS = timedelta(days=7), 20
@@ -28,8 +28,12 @@ class Outage(Struct, array_like=True):
     # Once it is flapping: for how long it must stay up before it counts as up, and how often it has failed.
     calm_seconds: float = 0
     flaps: int = 0
-    # When it was last seen drained on purpose.
-    planned_at: datetime | None = None
+    # As last seen, the reason that a person gave for it, and whether it had failed.
+    planned: str | None = None
+    failed: bool = True
+    # When it failed within a confirmed outage, until that has met the threshold too; and whether it was the first time.
+    turned_at: datetime | None = None
+    has_failed: bool = True
 
 
 class Outages(Timers):
@@ -47,9 +51,10 @@ class Outages(Timers):
         began = []
         for name, group in unhealthy.items():
             known = self.outages.get(name)
-            outage = self.outages[name] = known or Outage(at, at if was_watching else group.since)
-            outage.planned_at = at if group.on_purpose else outage.planned_at
-            if was_watching and (known is None or known.healthy_since):
+            outage = self.outages[name] = known or Outage(at, at if was_watching else group.since, has_failed=False)
+            is_drop = known is None or known.healthy_since is not None
+            _note_state(outage, group, at, is_drop=is_drop)
+            if was_watching and is_drop and not _is_planned_work(group):
                 times = self.drops[name] = [*self.drops.get(name, ()), at][-_MAX_REPEATS:]
                 if outage.flaps or len(times) >= _FLAP_COUNT:
                     began += [] if outage.flaps else [name]
@@ -59,7 +64,7 @@ class Outages(Timers):
         return sorted(began)
 
     def confirm(
-        self, unhealthy: Collection[str], at: datetime, threshold: timedelta, suspected: Collection[str]
+        self, unhealthy: Mapping[str, NodeGroup], at: datetime, threshold: timedelta, suspected: Collection[str]
     ) -> list[str]:
         """Returns the nodes that have only now met the threshold. One that flaps, or does harm, has met it."""
         week_ago = at - _REPEAT_WINDOW
@@ -69,6 +74,13 @@ class Outages(Timers):
         for name in confirmed:
             self.outages[name].confirmed = True
             del self.since[name], self.balances[name]
+        for name in unhealthy:
+            outage = self.outages[name]
+            if outage.turned_at and at - outage.turned_at >= threshold:
+                outage.turned_at = None
+                confirmed += [] if outage.has_failed else [name]
+            outage.has_failed |= outage.failed and not outage.turned_at
+        for name in [name for name in confirmed if not _is_planned_work(unhealthy[name])]:
             earlier = [time for time in self.failures.get(name, ()) if time > week_ago]
             self.failures[name] = [*earlier, at][-_MAX_REPEATS:]
         self.failures = {name: times for name, times in self.failures.items() if times[-1] > week_ago}
@@ -106,3 +118,21 @@ class Outages(Timers):
             NodeGroup(nodes=fold(unreported), state="unknown"),
             NodeGroup(nodes=fold(in_maintenance), state="maintenance", known=True),
         ]
+
+
+def _note_state(outage: Outage, group: NodeGroup, at: datetime, *, is_drop: bool) -> None:
+    # A node that was drained for some work may then be switched off for it.
+    same_work = not is_drop and bool(group.reason) and group.reason == outage.planned
+    outage.planned = group.reason if group.on_purpose or same_work else None
+    failed = outage.planned is None and group.state != "degraded"
+    if not failed:
+        outage.turned_at = None
+    elif outage.confirmed and (is_drop or not outage.failed):
+        # One that is resumed may not answer for a moment, so this has a threshold of its own.
+        outage.failed_at, outage.turned_at = at, None if outage.flaps else at
+    outage.failed = failed
+
+
+def _is_planned_work(group: NodeGroup) -> bool:
+    """One node that is drained again and again has a fault, whoever drains it."""
+    return group.on_purpose and count(group.nodes) > 1

@@ -44,6 +44,7 @@ def catch_up(record: ClusterRecord, notice: Notice) -> Notice:
         largest=notice.count,
         nodes=notice.nodes,
         explained_by=cause if cause.incident else None,
+        explained_count=notice.count,
     )
     lifecycle.last_notice = LastNotice(min(notice.at, record.at or notice.at), notice.severity)
     record.retired = False

@@ -84,7 +84,8 @@ def with_notice(state: DeliveryState | None, notice: Notice) -> DeliveryState:
     summary = NoticeSummary(notice.id, notice.at, notice.kind, notice.severity, notice.summary)
     state.latest, state.history = notice, [*state.history[:1], *state.history[1:][2 - _MAX_HISTORY :], summary]
     state.unrouted, state.held_nodes = True, fold(failed)
-    state.held_all_nodes |= not notice.new_nodes
+    # Detect gives no other news of silenced nodes than that they have failed, and does not count them toward a rise.
+    state.held_all_nodes |= not notice.new_nodes or notice.reason == "severity_rose" or "news" in notice.evidence
     return state
 
 

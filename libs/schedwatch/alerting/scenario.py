@@ -58,6 +58,11 @@ class Explainer(Struct, frozen=True, array_like=True):
     scope: str
 
 
+class Effect(Struct, frozen=True, array_like=True):
+    mark: str
+    news: str
+
+
 class Situation(Struct, frozen=True, kw_only=True):
     """The trouble that a scenario finds in one scope at one poll."""
 
@@ -80,6 +85,8 @@ class Situation(Struct, frozen=True, kw_only=True):
     news: tuple[str, ...] = ()
     # How to tell of a cause that is news.
     cause_words: dict[str, str] = {}
+    # By scenario and scope, what it explains. An effect is news whenever its mark changes.
+    effects: dict[str, Effect] = {}
     suspect: Suspect | None = None
     explained_by: Explainer | None = None
 

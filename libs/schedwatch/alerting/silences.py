@@ -1,4 +1,4 @@
-"""Silences hold notices back. They change nothing in detect, so nothing is lost when they end."""
+"""Silences hold notices back. Detect goes on tracking the incidents, so nothing is lost when they end."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime

@@ -13,7 +13,7 @@ from schedwatch.analysis.node_faults import judged_nodes
 from schedwatch.analysis.pools import Pools, count_states, usage
 from schedwatch.analysis.visibility import Evidence
 from schedwatch.model.diagnosis import Diagnosis, Suggestion
-from schedwatch.model.observation import Job, Observation
+from schedwatch.model.observation import Job, Node, Observation
 from schedwatch.model.settings import SnapshotSettings
 from schedwatch.model.snapshot import HiddenJobs
 from schedwatch.model.times import LATEST
@@ -107,6 +107,10 @@ class Analysis:
             waiting = [job for job in unchosen if job.id not in late and not (job.reason and job.reason.maintenance)]
         now = self.observation.at
         return min(waiting, key=lambda job: job.eligible_at or job.submitted_at or now, default=None)
+
+    def is_known(self, node: Node) -> bool:
+        """Whether it has been out, with a reason, for so long that operators know."""
+        return bool(node.reason and node.reason_at and self.observation.at - node.reason_at > self.settings.known_after)
 
     def waited_seconds(self, job: Job) -> int:
         since = job.waiting_since

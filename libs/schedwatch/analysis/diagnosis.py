@@ -106,7 +106,8 @@ def _by_rule(verdicts: Verdicts, job: Job, verdict: Verdict) -> Fact:
     elif verdict.cause == "system_hold" and job.reason:
         at_fault = verdicts.fitter.columns.members(verdicts.fitter.columns.named(job.reason.nodes))
         node_reason = min((node.reason for node in at_fault), default="")
-        found = facts.SystemHold(raw=job.reason.raw, nodes=job.reason.nodes, node_reason=node_reason)
+        raw = "" if job.reason.raw == code else job.reason.raw
+        found = facts.SystemHold(raw=raw, nodes=job.reason.nodes, node_reason=node_reason)
     elif code == "dependency" or (code == "bad_resreq" and verdicts.dependencies.never_met(job)):
         found = verdicts.dependencies.chain(job)
     elif verdict.cause in ("quota", "license", "bad_request"):

@@ -61,7 +61,7 @@ def nodes_out(fit: Fit) -> facts.NodesOut:
         count=len(nodes),
         state=nodes[0].state if len({node.state for node in nodes}) == 1 else None,
         reason=reasons.most_common(1)[0][0] if reasons else "",
-        other_reasons=len(reasons) > 1,
+        other_reasons=len({node.reason for node in nodes}) > 1,
         required=required,
         suitable=int(np.count_nonzero(fit.suitable)),
         up=int(np.count_nonzero(fit.suitable & candidates.columns.up & ~out)),

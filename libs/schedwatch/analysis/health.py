@@ -25,11 +25,9 @@ _Key = tuple[bool, NodeState, str, str, bool]
 
 def summarise_nodes(analysis: Analysis) -> Nodes:
     pools = analysis.pools.all
-    long_ago = analysis.observation.at - analysis.settings.known_after
     groups: dict[_Key, list[Node]] = defaultdict(list)
     for node in nodes_in(pools, UNHEALTHY):
-        known = bool(node.reason and node.reason_at and node.reason_at < long_ago)
-        groups[known, node.state, node.reason, node.reason_by, _is_on_purpose(node)].append(node)
+        groups[analysis.is_known(node), node.state, node.reason, node.reason_by, _is_on_purpose(node)].append(node)
 
     def importance(key: _Key) -> tuple[bool, int, float, _Key]:
         latest = max(node.reason_at.timestamp() if node.reason_at else float("inf") for node in groups[key])
@@ -39,7 +37,7 @@ def summarise_nodes(analysis: Analysis) -> Nodes:
     kept: dict[_Key, list[Node]] = defaultdict(list)
     for place, key in enumerate(keys):
         kept[key if place < MAX_GROUPS else (key[0], key[1], "(various)", "", key[4])] += groups[key]
-    dead, history = {node.name for node in nodes_in(pools, DEAD)}, analysis.observation.node_history
+    dead = {node.name for node in nodes_in(pools, DEAD)}
     running = [job for job in analysis.job_index.placed if not dead.isdisjoint(job.placement)] if dead else []
     return Nodes(
         total=len(analysis.observation.nodes),
@@ -48,7 +46,7 @@ def summarise_nodes(analysis: Analysis) -> Nodes:
         unjudged=fold(node.name for node in nodes_in(pools, ("maintenance", "starting", "unknown"))),
         unknown=fold(node.name for node in nodes_in(pools, ("unknown",))),
         losses=tuple(_losses(analysis)),
-        lost_jobs=_jobs_hit((name, job) for name in dead & history.keys() for job in history[name].lost_jobs),
+        lost_jobs=_jobs_hit(_lost_jobs(analysis, dead)),
         cut_off_jobs=_jobs_hit(
             (name, job) for job in running if not job.completing_at for name in dead & job.placement.keys()
         ),
@@ -70,7 +68,9 @@ def _group(key: _Key, nodes: list[Node]) -> NodeGroup:
 
 def _is_on_purpose(node: Node) -> bool:
     by_a_person = bool(node.reason_by) if node.automatic is None else not node.automatic
-    return node.state in DRAINED and by_a_person and not _HEALTH_CHECK.search(node.reason)
+    # Only a reader can tell that a dead node had been drained first.
+    drained = node.state in DRAINED or (node.state in DEAD and node.automatic is False)
+    return drained and by_a_person and not _HEALTH_CHECK.search(node.reason)
 
 
 def lost_by(pool: Pool) -> Resources:
@@ -85,6 +85,15 @@ def _losses(analysis: Analysis) -> Iterator[Loss]:
             # Where no node names a queue, every node serves every queue.
             queues = pool.kind.queues if analysis.pools.queues else tuple(owners)
             yield Loss(nodes=fold(node.name for node in pool.nodes), queues=queues, each=lost_by(pool))
+
+
+def _lost_jobs(analysis: Analysis, dead: set[str]) -> Iterator[tuple[str, Job]]:
+    """The scheduler may give up on some only long after their node has died."""
+    for job in analysis.job_index.exits if dead else ():
+        if job.failure == "node_failure":
+            yield from ((name, job) for name in dead & job.placement.keys())
+    history = analysis.observation.node_history
+    yield from ((name, job) for name in dead & history.keys() for job in history[name].lost_jobs)
 
 
 def _jobs_hit(found: Iterable[tuple[str, Job]]) -> JobsHit | None:

@@ -15,7 +15,7 @@ from schedwatch.model.records import Resources
 _KEPT_SHARE = {"gpu": 1, "memory": 0.95}
 # After this, the smaller size is the usual one.
 _ACCEPTED_AFTER = timedelta(days=30)
-_SEVERAL = 3
+_SEVERAL, _NEARLY_ALL = 3, 0.9
 # A scheduler marks a node as down, and ends or requeues its jobs, at about the same time.
 _SAME_TIME = timedelta(seconds=5)
 _NOTHING = NodeHistory()
@@ -26,9 +26,11 @@ def node_history(previous: Observation, current: Observation) -> dict[str, NodeH
     shrunk, lost = _newly_shrunk(previous, changed), _newly_lost(previous, current, changed)
     starting = (name for name, node in changed.items() if node.state == "starting")
     found = {}
-    for name in sorted({*previous.node_history, *shrunk, *lost, *starting} & current.nodes.keys()):
+    for name in sorted({*previous.node_history, *shrunk, *lost, *starting}):
         before = previous.node_history.get(name, _NOTHING)
-        now = _updated(before, current.nodes[name], shrunk.get(name, {}), lost.get(name, []), current.at)
+        # A node that is not listed for now may come back as small as it was.
+        node = current.nodes.get(name) or Node(name=name)
+        now = _updated(before, node, shrunk.get(name, {}), lost.get(name, []), current.at)
         if now != _NOTHING:
             found[name] = now
     return found
@@ -42,9 +44,7 @@ def lacking(node: Node, usual: Resources) -> Resources:
 
 def _updated(before: NodeHistory, node: Node, had: Resources, lost: list[Job], at: datetime) -> NodeHistory:
     usual, shrunk_at = had | before.usual_capacity, before.shrunk_at or at
-    # A cloud may bring up another machine under the same name.
-    forgotten = node.state == "powered_off" or at - shrunk_at >= _ACCEPTED_AFTER
-    usual = {} if forgotten else {name: usual[name] for name in lacking(node, usual)}
+    usual = {} if at - shrunk_at >= _ACCEPTED_AFTER else {name: usual[name] for name in lacking(node, usual)}
     return NodeHistory(
         usual_capacity=usual,
         shrunk_at=shrunk_at if usual else None,
@@ -54,17 +54,18 @@ def _updated(before: NodeHistory, node: Node, had: Resources, lost: list[Job], a
 
 
 def _newly_shrunk(previous: Observation, changed: Mapping[str, Node]) -> dict[str, Resources]:
-    """What they had. If most nodes of one size get the same smaller size at once, somebody has meant it."""
+    """What they had. If nearly all nodes of one size get the same smaller size at once, somebody has meant it."""
     alike: dict[object, list[Node]] = defaultdict(list)
     for name, node in changed.items():
         old = previous.nodes.get(name)
-        if old and node.capacity and node.capacity != old.capacity and old.state != "powered_off":
+        # A cloud may bring up another machine under the same name.
+        if old and node.capacity and node.capacity != old.capacity and "powered_off" not in (old.state, node.state):
             alike[_size(old), _size(node)].append(old)
     sizes = Counter(map(_size, previous.nodes.values())) if alike else Counter()
     shrunk: dict[str, Resources] = {}
     for members in alike.values():
         had, node = members[0].capacity, changed[members[0].name]
-        meant = len(members) >= max(_SEVERAL, sizes[_size(members[0])] / 2)
+        meant = len(members) >= max(_SEVERAL, sizes[_size(members[0])] * _NEARLY_ALL)
         gone = [name for name in lacking(node, had) if not (meant and node.capacity.get(name))]
         shrunk |= {old.name: {name: had[name] for name in gone} for old in members if gone}
     return shrunk

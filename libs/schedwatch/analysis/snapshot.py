@@ -60,6 +60,9 @@ def summarise_queue(analysis: Analysis, name: str, detail: int) -> QueueSummary:
     stranded = all(pool.kind.state in OUT_OF_SERVICE for pool in members)
     stalled = stalls.stalled_in(analysis, name)
     waiting = analysis.job_index.pending_in.get(name, ())
+    pending_in, expected = analysis.job_index.pending_in, analysis.settings.expected_waits
+    drawing = analysis.pools.drawing_on(name) if members and stranded else ()
+    guests = (job for each in drawing for job in pending_in.get(each, ()))
     limits = {"seconds": queue.max_seconds, "nodes": queue.max_nodes, "cpus_per_node": queue.max_cpus_per_node}
     return QueueSummary(
         name=name,
@@ -73,6 +76,7 @@ def summarise_queue(analysis: Analysis, name: str, detail: int) -> QueueSummary:
         buckets=pools.buckets(members),
         lost=_lost(unhealthy),
         stranded_by=fold(node.name for pool in members for node in pool.nodes) if stranded else "",
+        stranded_jobs=sum(job.tasks for job in guests if not (job.reason and job.reason.code in expected)),
         running=analysis.job_index.placed_count[name],
         pending=sum([job.tasks for job in waiting]),
         behind_maintenance=len(stalled) < len(analysis.stalled.get(name, ())),

@@ -121,22 +121,33 @@ def _explained(analysis: Analysis, stall: Stall, job: Job) -> Stall:
     return replace(stall, why=words.clip(why + doubts, 300), nodes=abridge(expand(diagnosis.nodes), 80))
 
 
+def _nodes_out(analysis: Analysis, stalled: list[Stalled]) -> list[NodesOut]:
+    """What the diagnosis blames, for the longest waiter of each kind that waits for unhealthy nodes."""
+    kinds: dict[object, Job] = {}
+    for job, _ in sorted((item for item in stalled if item[1].cause == "nodes_unhealthy"), key=_seniority):
+        kinds.setdefault((job.needs.features, job.needs.required_nodes, job.needs.allowed_nodes, *job.request), job)
+    found = [(job, analysis.diagnosis_of(job).evidence[0]) for job in islice(kinds.values(), _MOST_KINDS)]
+    return [
+        replace(out, required=out.required or bool(job.needs.allowed_nodes))
+        for job, out in found
+        if isinstance(out, NodesOut)
+    ]
+
+
 def blamed_nodes(analysis: Analysis, stalled: list[Stalled]) -> str:
-    """By the diagnosis of the longest waiter for unhealthy nodes, and by the holds that nobody chose."""
+    """For its waits, and for holds that nobody chose. Known nodes count only if there are no others."""
     held = {job.reason.nodes for job, found in stalled if found.cause == "system_hold" and job.reason}
-    waiting = min((item for item in stalled if item[1].cause == "nodes_unhealthy"), key=_seniority, default=None)
-    lists = (*held, analysis.diagnosis_of(waiting[0]).nodes) if waiting else held
-    return fold({name for nodes in lists for name in expand(nodes)})
+    blamed = {
+        name for nodes in (*held, *(out.nodes for out in _nodes_out(analysis, stalled))) for name in expand(nodes)
+    }
+    nodes = analysis.observation.nodes
+    return fold({name for name in blamed if not (name in nodes and analysis.is_known(nodes[name]))} or blamed)
 
 
 def sole_nodes(analysis: Analysis, stalled: list[Stalled]) -> str:
     """A job that names its nodes has only itself to blame."""
-    waiting = [job for job, found in stalled if found.cause == "nodes_unhealthy"]
-    free_to_choose = (job for job in waiting if not (job.needs.required_nodes or job.needs.allowed_nodes))
-    kinds = {(job.needs.features, *job.request): job for job in free_to_choose}
-    found = (analysis.diagnosis_of(job).evidence[0] for job in islice(kinds.values(), _MOST_KINDS))
-    sole = (out for out in found if isinstance(out, NodesOut) and out.count == out.suitable and out.state != "degraded")
-    return fold({name for out in sole for name in expand(out.nodes)})
+    found = (out for out in _nodes_out(analysis, stalled) if not out.required and out.state != "degraded")
+    return fold({name for out in found if out.count == out.suitable for name in expand(out.nodes)})
 
 
 def would_start(analysis: Analysis, stalled: list[Stalled]) -> int:

@@ -144,6 +144,8 @@ class QueueSummary(Part, frozen=True, kw_only=True):
     # The capacity of its unhealthy nodes, and those nodes if it has no others.
     lost: dict[str, Total] = {}
     stranded_by: str = ""
+    # If it has none, the tasks whose wait nobody chose.
+    stranded_jobs: int = 0
     running: int = 0
     pending: int = 0
     behind_maintenance: bool = False

@@ -3,13 +3,16 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from schedwatch.alerting import Silence, route, with_notice
 from schedwatch.alerting.judgement import ClusterRecord, judge
 from schedwatch.alerting.recovery import catch_up
 from schedwatch.model.reasons import Reason
+from schedwatch.model.route import Route
 from schedwatch.model.severity import RANK
 from tests.support.timeline import nodes, out, queue, snapshot, stall
-from tests.support.world import World, brief, configure
+from tests.support.world import World, brief, configure, minute
 
 
 def stalled_by_n1(toml="", **drain):
@@ -117,6 +120,59 @@ def test_an_incident_that_is_rebuilt_from_its_notice_is_told_by_itself_once_its_
         catch_up(rebuilt, notice)
     told = [each for at in (2, 12) for each in judged(rebuilt, at, stall("no_nodes"), blamed="")]
     assert [each.explained_by for each in told if each.scenario == "pend_stall"] == [""]
+
+
+def test_an_effect_is_news_of_its_cause_each_time_that_it_opens_or_doubles():
+    record = ClusterRecord()
+
+    def news(at, *stalls):
+        return [each.evidence.get("news") for each in judged(record, at, *stalls) if each.scenario == "worker_health"]
+
+    assert news(0, stall("nodes_unhealthy", 2)) + news(5, stall("nodes_unhealthy", 2)) == [None, None]
+    assert news(10, stall("nodes_unhealthy", 3)) + news(20) + news(25, stall("nodes_unhealthy", 2)) == []
+    assert news(30, stall("nodes_unhealthy", 4)) == [["it affects 4 jobs in batch"]]
+    assert news(40) + news(50) == []
+    assert news(90, stall("nodes_unhealthy", 4)) == [["it affects 4 jobs in batch"]]
+
+
+@pytest.mark.parametrize(("users", "severity"), [(20, "critical"), (4, "warning")])
+def test_another_burst_right_after_an_explained_one_is_told_by_itself_at_once(users, severity):
+    world = World(100)
+    world.drain("n1", state="down")
+    for index in range(20):
+        world.end(user=f"u{index}", failure="node_failure")
+    assert world.run(2)[-1].explained_by
+    for index in range(500):
+        world.end(node=f"n{2 + index % 80}", user=f"u{index % users}", exit_code=5)
+    (burst,) = [notice for notice in world.run() if notice.scenario == "exit_burst"]
+    assert (burst.explained_by, "exit code 5" in "".join(burst.details)) == ("", True)
+    assert RANK[burst.severity] >= RANK[severity]
+
+
+def test_a_stall_blames_the_nodes_of_all_its_jobs_but_not_those_that_have_long_been_out():
+    world = World(4)
+    world.now = -20_000
+    world.drain("n1")
+    world.now = 0
+    world.drain("n2", "n3")
+    for node in ("n1", "n2", "n3"):
+        world.ask(cpu=4, required_nodes=node, waited=90)
+    assert world.state().queues[0].blamed_nodes == "n[2-3]"
+
+
+@pytest.mark.parametrize(("reason", "evidence"), [("severity_rose", {}), ("news", {"news": ["n1 is flapping"]})])
+def test_a_silenced_node_in_a_notice_does_not_hold_back_its_other_news(reason, evidence):
+    (opening,) = judged(ClusterRecord(), 0, stall("nodes_unhealthy"))[:1]
+    routes, silences = [Route("ops", "ops", "ops", "info", lambda _: True)], [silence_of("n3")]
+    state = with_notice(None, opening)
+    route(state, routes, silences)
+    later = replace(opening, id="2", ordinal=2, kind="updated", nodes="n[1-3]", new_nodes="n3", evidence={})
+    assert route(with_notice(state, replace(later, reason="news")), routes, silences) == []
+    assert route(with_notice(state, replace(later, ordinal=3, reason=reason, evidence=evidence)), routes, silences)
+
+
+def silence_of(nodes):
+    return Silence(id="1", nodes=nodes, created_at=minute(0), ends_at=minute(60), comment="PDU")
 
 
 STEPS = {

@@ -146,16 +146,6 @@ def test_a_reminder_that_was_held_is_not_lost_behind_a_silenced_node():
     assert [notice.nodes for notice in office.end_silences(keep=1)] == ["n[1,50]"]
 
 
-def test_an_escalation_that_silenced_nodes_cause_pages_nobody():
-    office = Office('min_severity = "critical"', nodes=20)
-    office.world.drain("n10")
-    office.run()
-    office.silence(nodes="n[1-4]")
-    office.world.drain("n1", "n2", "n3")
-    assert office.run() + office.reconcile() == []
-    assert [(notice.kind, notice.severity) for notice in office.end_silences()] == [("opened", "critical")]
-
-
 def test_a_receiver_that_is_routed_away_and_back_is_told_each_time_under_a_new_id_and_ordinal():
     office = Office()
     office.world.drain("n1")

@@ -72,9 +72,9 @@ def test_a_node_that_has_lost_a_gpu_is_degraded_until_it_is_back():
     [
         (["g1"], {"memory": 95 * GIB}, False),
         (["g1"], {"memory": 94 * GIB}, True),
-        (["g1", "g2"], {"gpu": 4}, True),
-        (["g1", "g2", "g3"], {"gpu": 4}, False),
-        (["g1", "g2", "g3"], {"gpu": 0}, True),
+        (["g1", "g2", "g3"], {"gpu": 4}, True),
+        (["g1", "g2", "g3", "g4"], {"gpu": 4}, False),
+        (["g1", "g2", "g3", "g4"], {"gpu": 0}, True),
         (["g1"], {"gpu": 9}, False),
         (["g1"], {"cpu": 16}, False),
     ],
@@ -93,6 +93,23 @@ def test_a_node_that_comes_back_smaller_is_degraded_unless_it_was_switched_off()
         resize(world, "g1", gpu=4)
         world.set("g1", state="up")
         assert bool(world.run(2)) == told
+
+
+def test_a_degraded_node_that_is_missing_from_one_poll_has_not_recovered():
+    world = gpu_world()
+    resize(world, "g1", gpu=7)
+    world.run()
+    node = world.nodes.pop("g1")
+    world.run()
+    world.nodes["g1"] = node
+    assert world.run(30) == []
+
+
+@pytest.mark.parametrize(("reason", "severity"), [("held", "warning"), ("no_resource", "critical")])
+def test_a_job_that_its_owner_holds_is_no_work_for_a_drained_queue(reason, severity):
+    world = World.of({"cpu": 8, "state": "drained", "reason": "BIOS", "reason_by": "root"})
+    world.submit(reason=reason)
+    assert world.run(2)[0].severity == severity
 
 
 def test_a_smaller_size_is_known_after_a_week_and_usual_after_a_month():
@@ -225,6 +242,7 @@ def test_a_hold_that_nobody_chose_is_a_warning_at_once_with_its_node_and_the_com
         ({}, True),
         ({"state": "draining"}, True),
         ({"state": "down"}, False),
+        ({"state": "down", "automatic": False}, True),
         ({"reason_by": ""}, False),
         ({"automatic": True}, False),
         ({"reason": "NHC: check_fs_mount: /scratch"}, False),

@@ -28,7 +28,7 @@ class NodeReport:
         self._flapping = sorted(name for name in self.out if self._outages[name].flaps)
 
     def _if_ours(self, hit: JobsHit | None) -> JobsHit | None:
-        return hit if hit and not self.out.keys().isdisjoint(expand(hit.nodes)) else None
+        return hit if hit and self.out.keys() >= {*expand(hit.nodes)} else None
 
     def condition_of(self, node: str) -> str:
         state = self.out[node].state
@@ -130,8 +130,9 @@ class NodeReport:
 
     def next_step(self, hints: Hints) -> str:
         """The scheduler's list of failed nodes lacks those that look up, or are up for now."""
-        unlisted = [name for name in self.out if self.condition_of(name) in (*LOOKS_UP, "flapping")]
-        return next_step(hints.node, fold(sorted(unlisted)[:20])) if unlisted else next_step(hints.nodes)
+        nodes = [name for name, group in self.out.items() if not group.known] or self.out
+        unlisted = all(self.condition_of(name) in (*LOOKS_UP, "flapping") for name in nodes)
+        return next_step(hints.node, fold(sorted(nodes)[:20])) if unlisted else next_step(hints.nodes)
 
 
 def _describe(group: NodeGroup, members: set[str]) -> str:

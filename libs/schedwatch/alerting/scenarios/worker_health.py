@@ -35,6 +35,8 @@ Inputs = ScenarioInput[WorkerHealthSettings]
 class Memory(Outages):
     # The nodes that are known to have taken jobs with them.
     took_jobs: str = ""
+    # By queue, the nodes whose failure has left it with none.
+    stranded: dict[str, str] = {}
 
 
 def find(inputs: Inputs, memory: Memory) -> Findings:
@@ -51,13 +53,16 @@ def find(inputs: Inputs, memory: Memory) -> Findings:
     confirmed = {name for name, outage in memory.outages.items() if outage.confirmed}
     groups = [(group, confirmed.intersection(expand(group.nodes))) for group in (*state.nodes.unhealthy, *not_back)]
     report = NodeReport(state, [(group, members) for group, members in groups if members], memory)
-    told, memory.took_jobs = set(expand(memory.took_jobs)), fold(report.took_jobs)
+    told = confirmed.intersection(expand(memory.took_jobs))
+    memory.took_jobs = fold(told | report.took_jobs)
     if report.out:
         # The notice that first names a node tells the rest of it too.
-        news = [f"{abridge(named)} {words.verb(len(named))} flapping"] if (named := {*flapping} - {*failed}) else []
-        if named := report.took_jobs - told - {*failed}:
+        quiet = {*failed, *inputs.silenced_nodes}
+        news = [f"{abridge(named)} {words.verb(len(named))} flapping"] if (named := {*flapping} - quiet) else []
+        if named := report.took_jobs - told - quiet:
             news.append(f"{abridge(named)} took jobs with {words.verb(len(named), 'it', 'them')}")
         return Findings([_situation(inputs, memory, report, failed, news)])
+    memory.stranded = {}
     nodes_seen = inputs.visibility.cause != "nodes_unknown"
     return Findings(below_threshold={""} if unhealthy else set(), rest_absent=nodes_seen)
 
@@ -69,7 +74,8 @@ def _situation(inputs: Inputs, memory: Memory, report: NodeReport, failed: list[
     lines = report.details()
     if alarms := "; ".join(_why_critical(inputs, memory, report, unexpected)):
         lines.append(f"Critical: {alarms}.")
-    repeats = sorted((name, len(memory.failures[name])) for name in failed if len(memory.failures[name]) > 1)
+    counts = ((name, len(memory.failures.get(name, ()))) for name in failed if name not in inputs.silenced_nodes)
+    repeats = sorted((name, count) for name, count in counts if count > 1)
     groups = [msgspec.to_builtins(group) | {"nodes": abridge(members, 300)} for group, members in report.groups[:12]]
     lost = {"lost_jobs": msgspec.to_builtins(report.lost_jobs)} if report.lost_jobs else {}
     return Situation(
@@ -91,13 +97,8 @@ def _situation(inputs: Inputs, memory: Memory, report: NodeReport, failed: list[
 
 def _why_critical(inputs: Inputs, memory: Memory, report: NodeReport, unexpected: set[str]) -> Iterator[str]:
     """Nodes that a person has drained or silenced count only where they leave work with nowhere to run."""
-    failed = {
-        name
-        for name in unexpected - inputs.silenced_nodes
-        if report.out[name].state not in ("up", "degraded")
-        # A node that is resumed may not answer for a moment, so a failure after a drain has its own threshold.
-        and not ((planned_at := memory.outages[name].planned_at) and inputs.at - planned_at <= inputs.threshold())
-    }
+    outages = {name: memory.outages[name] for name in unexpected - inputs.silenced_nodes}
+    failed = {name for name, outage in outages.items() if outage.failed and not outage.turned_at}
     if len(failed) >= max(_CRITICAL_LEAST, _CRITICAL_SHARE * report.powered):
         yield f"{len(failed):,} of the {report.powered:,} powered nodes have failed"
     # Failures count from when they began, so the window has to cover the threshold too.
@@ -108,13 +109,16 @@ def _why_critical(inputs: Inputs, memory: Memory, report: NodeReport, unexpected
         sudden = [group for group in sudden if group.by or group.state not in DRAINED]
     if len(sudden) >= _SUDDEN_COUNT:
         yield f"{len(sudden):,} nodes failed within {words.duration(_SUDDEN_WINDOW)}"
-    stranded = [
-        queue.name
+    stranded = {
+        queue.name: queue.stranded_by
         for queue in report.stranded
-        if not (unexpected if queue.pending else failed).isdisjoint(expand(queue.stranded_by))
-    ]
-    if stranded:
-        yield f"no node is left in {words.listing(stranded)}"
+        if not (unexpected if queue.stranded_jobs else failed).isdisjoint(expand(queue.stranded_by))
+    }
+    # Nodes that flap are not back, or each of their failures would be a page.
+    flapping = {name for name in failed if outages[name].flaps}
+    memory.stranded = {name: each for name, each in memory.stranded.items() if flapping >= {*expand(each)}} | stranded
+    if memory.stranded:
+        yield f"no {'' if stranded else 'steady '}node is left in {words.listing(list(stranded or memory.stranded))}"
     if starved := [queue.name for queue in report.starved if not unexpected.isdisjoint(expand(queue.sole_nodes))]:
         yield f"no node is left for some jobs in {words.listing(starved)}"
 

@@ -43,8 +43,11 @@ def node_state(flags: Collection[str], busy: bool) -> NodeState:
     return "up" if has("IDLE", "MIXED", "ALLOCATED", "COMPLETING") else "unknown"
 
 
-def is_automatic(flags: Collection[str], reason: str) -> bool:
-    return "INVALID_REG" in flags or _AUTOMATIC.search(reason) is not None
+def is_automatic(flags: Collection[str], reason: str) -> bool | None:
+    """A node that was drained keeps its reason when it stops answering. None: its state tells no more than that."""
+    if "INVALID_REG" in flags or _AUTOMATIC.search(reason):
+        return True
+    return False if "DRAIN" in flags and "NOT_RESPONDING" in flags else None
 
 
 def with_nodes_at_fault(jobs: Iterable[Job], nodes: Iterable[Node]) -> Iterator[Job]:

@@ -242,7 +242,7 @@ def build_node(
         reason=reason,
         reason_by=reason_by if reason else "",
         reason_at=instant(reason_at) if reason else None,
-        automatic=True if reason and is_automatic(flags, reason) else None,
+        automatic=is_automatic(flags, reason) if reason else None,
         queues=tuple(sorted(partitions)),
         capacity=capacity,
         allocated=_node_resources(cpus_allocated, memory_allocated_mb, gres_used),

@@ -217,7 +217,7 @@ def test_only_nodes_that_have_failed_count_toward_critical(group, total, severit
 
 @pytest.mark.parametrize(("pending", "severity"), [(0, "warning"), (1, "critical")])
 def test_a_drain_or_a_silence_is_critical_only_if_it_leaves_work_with_nowhere_to_run(pending, severity):
-    queues = [queue(stranded_by="n[1-2]", pending=pending)]
+    queues = [queue(stranded_by="n[1-2]", pending=5, stranded_jobs=pending)]
     assert check(by_hand("n[1-2]"), queues=queues).severity == severity
     cluster = Timeline("worker_health", AT_ONCE)
     cluster.silenced = frozenset({"n1", "n2"})
@@ -272,3 +272,36 @@ def test_nodes_that_do_not_answer_after_a_drain_have_failed_only_once_that_has_l
     cluster, silent = Timeline("worker_health"), nodes(out("n[1-50]", "unresponsive"))
     cluster.poll(0, 1, nodes=nodes(by_hand("n[1-50]")))
     assert cluster.reasons(1.5, 2, 2.5, nodes=silent) == ["no_news", "no_news", "severity_rose"]
+
+
+@pytest.mark.parametrize("before", [by_hand("n[1-8]"), out("n[1-8]", "degraded")])
+@pytest.mark.parametrize("up_at", [(), (61,)])
+def test_drained_or_degraded_nodes_that_fail_are_news_and_a_sudden_failure(before, up_at):
+    cluster = Timeline("worker_health")
+    cluster.poll(0, 1, 60, nodes=nodes(before, total=500))
+    cluster.poll(*up_at)
+    (notice,) = cluster.poll(65, 66, 67, nodes=nodes(out("n[1-8]", "down"), total=500))
+    assert (notice.severity, notice.new_nodes) == ("critical", "n[1-8]")
+
+
+def test_nodes_that_are_switched_off_while_they_are_drained_have_not_failed():
+    cluster = Timeline("worker_health")
+    cluster.poll(0, 1, nodes=nodes(by_hand("n[1-50]", reason="BIOS")))
+    assert cluster.poll(2, 3, 30, nodes=nodes(out("n[1-50]", "down", reason="BIOS"))) == []
+
+
+@pytest.mark.parametrize(("names", "flaps"), [("n1", True), ("n[1-2]", False)])
+def test_drains_by_a_person_are_flapping_only_for_a_single_node(names, flaps):
+    cluster = Timeline("worker_health", AT_ONCE)
+    for at in (0, 30, 60):
+        cluster.poll(at - 20, at - 1)
+        notice = cluster.poll(at, nodes=nodes(by_hand(names)))[-1]
+    assert ("flapping" in notice.summary, bool(notice.evidence["recent_failures"])) == (flaps, flaps)
+
+
+def test_a_queues_only_node_pages_no_more_once_it_is_flapping():
+    cluster, notices = Timeline("worker_health"), []
+    for at in range(0, 200, 25):
+        notices += cluster.poll(at, at + 1, at + 4, nodes=nodes(out("n1", "down")), queues=[queue(stranded_by="n1")])
+        notices += cluster.poll(at + 5, at + 16, at + 24)
+    assert [(each.kind, each.severity) for each in notices if each.at >= minute(75)] == [("opened", "critical")]
