@@ -145,7 +145,7 @@ def test_another_burst_right_after_an_explained_one_is_told_by_itself_at_once(us
     for index in range(500):
         world.end(node=f"n{2 + index % 80}", user=f"u{index % users}", exit_code=5)
     (burst,) = [notice for notice in world.run() if notice.scenario == "exit_burst"]
-    assert (burst.explained_by, "exit code 5" in "".join(burst.details)) == ("", True)
+    assert (burst.explained_by, "exit code 5" in burst.summary) == ("", True)
     assert RANK[burst.severity] >= RANK[severity]
 
 

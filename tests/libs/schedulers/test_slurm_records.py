@@ -1,7 +1,7 @@
 import pytest
 
 from schedwatch.schedulers.slurm import text
-from schedwatch.schedulers.slurm.node_states import node_state
+from schedwatch.schedulers.slurm.node_states import is_automatic, node_state
 from schedwatch.schedulers.slurm.reasons import parse_reason
 from schedwatch.schedulers.slurm.records import count_tasks
 from schedwatch.schedulers.slurm.tres import parse_gres
@@ -125,3 +125,18 @@ def test_reason_keeps_its_raw_text(raw, code):
 
 def test_no_reason_is_missing_not_unknown():
     assert parse_reason("None") is None
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason", "automatic"),
+    [
+        ("IDLE+DRAIN", "new BIOS", None),
+        ("IDLE+DRAIN", "Kill task failed (JobId=7 StepId=0)", True),
+        ("IDLE+DRAIN+INVALID_REG", "anything", True),
+        ("DOWN+DRAIN+NOT_RESPONDING", "new BIOS", False),
+        ("DOWN+DRAIN+NOT_RESPONDING", "Not responding", True),
+        ("DOWN", "new BIOS", None),
+    ],
+)
+def test_whether_slurm_has_set_a_nodes_state_by_itself(flags, reason, automatic):
+    assert is_automatic(flags.split("+"), reason) is automatic

@@ -15,7 +15,7 @@ from schedwatch.model.exits import Attribution, Exits
 from schedwatch.model.hostlist import abridge, expand, fold
 from schedwatch.model.observation import OUT_OF_SERVICE, Hints
 from schedwatch.model.settings import Duration
-from schedwatch.model.severity import RANK, Severity
+from schedwatch.model.severity import RANK, Severity, worst
 from schedwatch.model.snapshot import ClusterState
 
 _MANY_USERS = 5
@@ -124,10 +124,14 @@ def _blame(part: Exits) -> Attribution:
 def _situation(inputs: Inputs, state: ClusterState, burst: Exits, parts: list[Exits], total: int) -> Situation:
     out = {name for group in state.nodes.unhealthy if group.state in OUT_OF_SERVICE for name in expand(group.nodes)}
     severities = list(_severities(parts, out, inputs.settings.cluster.share))
-    severity, main = max(zip(severities, parts, strict=True), key=lambda pair: RANK[pair[0]])
+    rated = list(zip(severities, parts, strict=True))
+    # Nodes that are out of service have a notice of their own, so another trouble makes the headline.
+    others = [
+        (each, part) for each, part in rated if each != "info" and not (part.nodes and out >= {*expand(part.nodes)})
+    ]
+    severity, main = worst(severities), max(others or rated, key=lambda pair: RANK[pair[0]])[1]
     nodes = {name for part in parts for name in expand(part.nodes)}
-    only_nodes = all(part.nodes or each == "info" for part, each in zip(parts, severities, strict=True))
-    explained = nodes and nodes <= out and only_nodes
+    explained = nodes and nodes <= out and not others
     in_service = set(expand(main.nodes)) - out
     return Situation(
         scenario="exit_burst",

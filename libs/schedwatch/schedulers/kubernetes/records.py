@@ -16,6 +16,7 @@ from schedwatch.schedulers.records import node_name
 
 # The queue that has every node. No namespace can have this name.
 ALL_NODES = "(all)"
+CORDONED = "cordoned"
 
 _PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable")
 _SCALING_DOWN = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupt")
@@ -47,7 +48,7 @@ def node_health(node: KubeNode, at: datetime, *, busy: bool) -> tuple[NodeState,
         return state, reason, bounded(failing.last_transition_time)
     if node.spec.unschedulable:
         taints = (taint for taint in node.spec.taints if taint.key.endswith("/unschedulable"))
-        return closed, "cordoned", next((bounded(taint.time_added) for taint in taints), None)
+        return closed, CORDONED, next((bounded(taint.time_added) for taint in taints), None)
     return "up", "", None
 
 
@@ -62,7 +63,7 @@ def build_node(node: KubeNode, at: datetime, held: Resources, busy: bool, featur
         state=state,
         reason=reason,
         reason_at=since,
-        automatic=not node.spec.unschedulable if reason else None,
+        automatic=reason != CORDONED if reason else None,
         queues=(ALL_NODES,),
         # A node that has lost its GPUs stops listing them, while its pods still hold theirs.
         capacity=dict.fromkeys(held, 0) | usable,

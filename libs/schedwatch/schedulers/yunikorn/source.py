@@ -13,7 +13,7 @@ from schedwatch.model.observation import Node, Observation
 from schedwatch.schedulers.http import HttpClient
 from schedwatch.schedulers.kubernetes.api import Api
 from schedwatch.schedulers.kubernetes.objects import KubeNode
-from schedwatch.schedulers.kubernetes.records import node_health
+from schedwatch.schedulers.kubernetes.records import CORDONED, node_health
 from schedwatch.schedulers.kubernetes.source import read_node, read_pod
 from schedwatch.schedulers.records import Refusals, decode_each, decode_reply
 from schedwatch.schedulers.yunikorn import records
@@ -128,4 +128,4 @@ def _with_health(node: Node, kube_node: KubeNode | None, at: datetime) -> Node:
     state, reason, since = node_health(kube_node, at, busy=any(node.allocated.values()))
     if state == "up":
         return node
-    return replace(node, state=state, reason=reason, reason_at=since, automatic=not kube_node.spec.unschedulable)
+    return replace(node, state=state, reason=reason, reason_at=since, automatic=reason != CORDONED)
