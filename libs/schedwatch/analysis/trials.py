@@ -18,6 +18,7 @@ from schedwatch.model.records import Amount, Resources
 from schedwatch.model.times import LATEST
 
 _encode = msgspec.msgpack.Encoder().encode
+_MAY_BE_BLOCKED = (*BLOCKED, Obstacle.UNCLEAR_REQUEST, Obstacle.UNKNOWN_NODES)
 
 
 class Trial(NamedTuple):
@@ -78,7 +79,7 @@ class Trials:
         ):
             # The scheduler has spoken of that queue, and another may take the job.
             trials += [self._try_by(replace(job, reason=None), *each, size) for each in readings]
-        if job.other_queues and (blocked := [each.fit for each in trials if each.obstacle in BLOCKED]):
+        if job.other_queues and (blocked := [each.fit for each in trials if each.obstacle in _MAY_BE_BLOCKED]):
             trials = [_beside(blocked, each) if each.obstacle is Obstacle.NONE else each for each in trials]
         best = min(trials, key=lambda trial: trial.obstacle.order)
         with_room = tuple(reading for each in trials for reading in each.with_room)

@@ -485,6 +485,12 @@ def test_nodes_that_it_waits_for_in_one_queue_are_no_sure_room_in_another():
     assert world.why(cpu=1, other_queues=("other",)).cause == "cannot_tell"
 
 
+def test_nor_are_nodes_that_it_only_may_be_waiting_for():
+    world = World.of(dict(IDLE, queues=("batch", "other")), queue={"max_cpus_per_node": 2})
+    assert world.why(cpu=4, per_node={"cpu": 4}, queue="other").cause == "not_started"
+    assert world.why(cpu=4, per_node={"cpu": 4}, other_queues=("other",)).cause == "cannot_tell"
+
+
 @pytest.mark.parametrize(("waited", "cause"), [(10, "cannot_tell"), (11, "fragmented")])
 def test_a_scheduler_that_has_started_another_job_since_has_found_no_room(waited, cause):
     world = World.of(IDLE)

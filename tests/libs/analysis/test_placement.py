@@ -237,6 +237,13 @@ def test_a_queues_cap_counts_its_own_jobs(ours, needs, theirs, sure, possible):
     assert causes == [FITS] * sure + [UNSURE] * (possible - sure) + [FULL] * (8 - possible)
 
 
+@pytest.mark.parametrize(("held", "cause"), [(2, UNSURE), (4, FULL)])
+def test_a_jobs_least_cpus_may_pass_a_cap_that_is_not_used_up(held, cause):
+    world = World.of({"cpu": 16, "allocated": {"cpu": held}}, queue={"max_cpus_per_node": 4})
+    world.add(state="running", request={"cpu": held}, placement={"n1": {"cpu": held}})
+    assert world.why(cpu=4, ranks=1, per_node={"cpu": 4}).cause == cause
+
+
 def test_jobs_that_differ_in_size_alone_each_get_their_own_verdict():
     world = World.of(*[busy(cpu=5, memory=10)] * 2, policy={"backfills": True})
     sizes = {(cpu, memory): world.ask(cpu=cpu, memory=memory) for cpu in (1, 3, 4, 7, 9) for memory in (6, 1, 7, 17)}

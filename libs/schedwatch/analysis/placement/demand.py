@@ -148,7 +148,7 @@ class Demand:
         ranks = np.full(len(room.count), self._needs.ranks_per_node or _ANY_NUMBER, np.float64)
         if "cpu" in have:
             cpus = self._usable_cpus(room)
-            have["cpu"] = cpus if room.allowed_cpus is None else np.minimum(cpus, room.allowed_cpus)
+            have["cpu"] = self._within_cap(room, cpus)
             if self._needs.rank_per_core and not self._needs.one_cpu_per_core:
                 cores = np.ceil(self.per_rank.get("cpu", 1) / room.cpus_per_core)
                 ranks = np.minimum(ranks, np.floor(cpus / room.cpus_per_core / cores))
@@ -165,9 +165,16 @@ class Demand:
             ranks = np.minimum(ranks, gpus * self._needs.cpus_per_gpu // self.per_rank.get("cpu", 1))
         able = ranks >= self.least_ranks
         for name, amount in self.on_each.items():
-            # A scheduler may check a job's least CPUs before it applies the queue's cap.
+            # A scheduler may check a job's least CPUs before it has cut them to what it can use.
             able &= (room if name == "cpu" and not self._strict else have)[name] >= amount - SLACK
         return Offers(have, ranks, able)
+
+    def _within_cap(self, room: Room, cpus: Column) -> Column:
+        if (allowed := room.allowed_cpus) is None:
+            return cpus
+        # While the queue's cap leaves anything, a scheduler may let a job's least CPUs pass it.
+        least = 0 if self._strict else self._needs.per_node.get("cpu", 0)
+        return np.minimum(cpus, np.maximum(allowed, least * (allowed > 0)))
 
     def _usable_gpus(self, room: Room, name: str, cpus: Column | None) -> Column:
         """GPUs are of use only with their CPUs and memory."""
