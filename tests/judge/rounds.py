@@ -134,7 +134,7 @@ def follow(request, suggestion):
         case "nodes":
             changed["nodes"] = amount
             if "ntasks" in request:
-                changed["ntasks"] = amount * request.get("ntasks-per-node", request["ntasks"] // nodes)
+                changed["ntasks"] = amount * request.get("ntasks-per-node", request["ntasks"] // nodes or 1)
         case "gpus":
             (option,) = request.keys() & {"gres", "gpus", "gpus-per-node"}
             changed[option] = re.sub(r"\d+$", str(amount), request[option])

@@ -36,6 +36,11 @@ class Doubts:
                 doubts.append(f"{name}, which no node reports")
         if "excluded_nodes" in needs.unread:
             doubts.append("the nodes that it excludes")
+        if any(
+            (fit.candidates.required & ~fit.candidates.columns.of_queue(name)).any()
+            for name in job.other_queues and job.queues
+        ):
+            doubts.append("whether it is held for naming nodes that one of its queues lacks")
         if is_over_limit(job, fit.candidates.queue):
             doubts.append("whether its QOS lifts its queue's limits")
         if not self._sees_all:

@@ -485,7 +485,16 @@ def test_nodes_that_it_waits_for_in_one_queue_are_no_sure_room_in_another():
     assert world.why(cpu=1, other_queues=("other",)).cause == "cannot_tell"
 
 
-def test_nor_are_nodes_that_it_only_may_be_waiting_for():
+def test_a_job_may_be_held_for_naming_a_node_that_one_of_its_queues_lacks():
+    world = World.of(IDLE, dict(IDLE, queues=("other",)))
+    assert world.why(cpu=1, required_nodes="n2", other_queues=("other",)).cause == "cannot_tell"
+
+
+def test_a_node_kept_for_one_user_may_be_more_than_a_capped_queue_may_have():
+    assert World.of(IDLE, queue={"max_cpus_per_node": 2}).why(cpu=1, user_exclusive=True).cause == "cannot_tell"
+
+
+def test_nodes_that_it_may_be_waiting_for_in_one_queue_are_no_sure_room_in_another():
     world = World.of(dict(IDLE, queues=("batch", "other")), queue={"max_cpus_per_node": 2})
     assert world.why(cpu=4, per_node={"cpu": 4}, queue="other").cause == "not_started"
     assert world.why(cpu=4, per_node={"cpu": 4}, other_queues=("other",)).cause == "cannot_tell"

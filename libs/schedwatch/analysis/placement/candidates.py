@@ -70,8 +70,9 @@ class Candidates:
         self.cap = None
         if queue.max_cpus_per_node is not None:
             self.cap = CpuCap(queue.max_cpus_per_node, tenants.cpus_used_by(queue.name, at_most=strict))
-        # Whole nodes are more than the queue may have, where it caps them.
-        too_large = columns.capacity("cpu") > self.cap.most if needs.exclusive and self.cap else columns.none
+        # Whole nodes are more than the queue may have, where it caps them. Nodes kept for one user may count as whole.
+        whole = needs.exclusive or (strict and needs.user_exclusive)
+        too_large = columns.capacity("cpu") > self.cap.most if whole and self.cap else columns.none
         self._possible = self.nodes & ~too_large
 
         self.maintenance, self.reserved = columns.maintenance.copy(), columns.reserved.copy()
