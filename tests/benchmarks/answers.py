@@ -62,7 +62,7 @@ def measure(title, size, services):
     cluster, poll = clusters[0], 5 if size[0] == 1 else 30
     with (
         tempfile.TemporaryDirectory() as scratch,
-        Ours(Path(scratch), clusters, poll, services, detect='worker_health.cooldown = "0s"') as ours,
+        Ours(Path(scratch), clusters, poll, services, detect='worker_health = {after = "0s", cooldown = "0s"}') as ours,
     ):
         web = ours.own(Daemon(Path(scratch), "serve", "web", "--config", ours.config)) if services else ours.daemons[0]
         wait_until(lambda: len(ours.found()) >= 2 * len(clusters), "the planted faults", 120)

@@ -4,13 +4,15 @@ import json
 import os
 from contextlib import ExitStack
 
-from tests.benchmarks import wire
+from tests.benchmarks import slurm_commands, wire
 from tests.support.http import Replies, Server
 from tests.support.pagers import Alertmanager
 from tests.support.processes import Daemon, free_port
 from tests.support.servers import Program, find_program, start_nats, start_redis
 
 SERVICES = ("ingest", "snapshot", "detect", "notify")
+# The default, in seconds.
+POLL = 30
 
 
 class Contender(ExitStack):
@@ -30,33 +32,36 @@ class Contender(ExitStack):
 
 
 class Ours(Contender):
-    def __init__(self, folder, clusters, poll, services=False, rest=False, detect=""):
+    """It shows the clusters itself, unless it is to watch those that are `shown_by` another."""
+
+    def __init__(self, folder, clusters, poll=POLL, services=False, rest=False, detect="", shown_by=None):
         super().__init__()
         self.folder, self._rest = folder, self.enter_context(Replies({})) if rest else None
-        wire.install_slurm_commands(folder)
+        self._shows = not shown_by
+        slurm_commands.install(folder)
         self.show(clusters)
         toml = 'listen = "127.0.0.1:0"\n'
         if services:
             self.nats, self.redis = self.own(start_nats(folder)), self.own(start_redis(folder))
             toml += f'nats_url = "{self.nats.url}"\nredis_url = "{self.redis.url}"\n'
-        toml += f'[detect]\nworker_health.after = "0s"\n{detect}\n[[receiver]]\nname = "ops"\ntype = "webhook"\nurl = "{self.hook.url}"\n'
+        toml += f'[detect]\n{detect}\n[[receiver]]\nname = "ops"\ntype = "webhook"\nurl = "{self.hook.url}"\n'
         for cluster in clusters:
             way = f'url = "{self._rest.url}"' if rest else f'command_prefix = "env CLUSTER={cluster.name}"'
             toml += f'[[cluster]]\nname = "{cluster.name}"\nscheduler = "slurm"\npoll = "{poll}s"\n{way}\n'
         self.config = folder / "schedwatch.toml"
         self.config.write_text(toml)
-        self.env = {"PATH": f"{folder}:{os.environ['PATH']}"}
+        self.env = {"PATH": f"{(shown_by or self).folder}:{os.environ['PATH']}", "XDG_STATE_HOME": str(folder)}
         commands = [("serve", name) for name in SERVICES] if services else [("run",)]
         self.daemons = [
             self.own(Daemon(folder, *command, "--config", self.config, env=self.env)) for command in commands
         ]
 
     def show(self, clusters):
-        for cluster in clusters:
+        for cluster in clusters if self._shows else ():
             if self._rest:
                 self._rest.replies = wire.slurmrestd(cluster)
             else:
-                wire.write_slurm_text(cluster, self.folder / cluster.name)
+                slurm_commands.write(cluster, self.folder / cluster.name)
 
     def polls(self):
         lines = self.daemons[0].get("/metrics")[1].splitlines()
@@ -70,7 +75,7 @@ class Ours(Contender):
 
 # What a site with an exporter runs: one series for each job and node, and a rule for each kind of fault.
 RULES = {
-    "pend_stall": 'time() - job_eligible_seconds{state="pending",reason!~"Dependency|QOSMaxJobsPerUserLimit"} > 3600',
+    "pend_stall": 'time() - job_eligible_seconds{state="pending",reason!~"Dependency|QOSMaxJobsPerUserLimit|.*maintenance"} > 3600',
     "worker_health": 'max by (cluster, node) (node_state{state=~"down|drain.*"})',
     "exit_burst": "increase(jobs_failed_total[10m]) > 1e6",
     "util_skew": "max by (cluster) (queue_cpu_used_ratio) - min by (cluster) (queue_cpu_used_ratio) > 0.5",
@@ -81,17 +86,19 @@ RULES = {
 @wire.by_record
 def job_series(job):
     labels = f'job_id="{job.id}",state="{job.state}",partition="{job.queue}",user="{job.user}"'
-    return f'job_eligible_seconds{{{labels},reason="{job.reason.raw if job.reason else "None"}"}} {wire.epoch(job.eligible_at)}'
+    return f'job_eligible_seconds{{{labels},reason="{job.reason.raw if job.reason else "None"}"}} {wire.epoch(job.waiting_since)}'
 
 
 def exposition(cluster):
     nodes = (f'node_state{{node="{node.name}",state="{node.state}"}} 1' for node in cluster.nodes.values())
     queues = (f'queue_cpu_used_ratio{{partition="{name}"}} 0.9' for name in cluster.queues)
-    return "\n".join([*map(job_series, cluster.jobs.values()), *nodes, *queues, "jobs_failed_total 0", ""]).encode()
+    return "\n".join(
+        [*(job_series(cluster, job) for job in cluster.jobs.values()), *nodes, *queues, "jobs_failed_total 0", ""]
+    ).encode()
 
 
 class Peer(Contender):
-    def __init__(self, folder, clusters, poll):
+    def __init__(self, folder, clusters, poll=POLL):
         super().__init__()
         assert find_program("prometheus"), "Install it with: sudo apt-get install prometheus"
         self._exporter = self.enter_context(Replies({}))

@@ -1,4 +1,4 @@
-"""The CPU that each reader takes for a first poll, and for a later one with 2% of the jobs changed."""
+"""The CPU that each reader takes for a first poll, and for a later one of a cluster that churns."""
 
 import asyncio
 import gc
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from schedwatch.schedulers.source import observe
 from schedwatch.telemetry.logs import configure_logging
-from tests.benchmarks import wire
+from tests.benchmarks import slurm_commands, wire
 from tests.benchmarks.churn import Churn
 from tests.support import kube
 from tests.support.http import Replies
@@ -28,7 +28,7 @@ def stagings(folder, stack):
         api.objects = dict(zip(api.objects, wire.kubernetes(cluster), strict=True))
 
     return {
-        "slurm, text": ('scheduler = "slurm"', lambda cluster: wire.write_slurm_text(cluster, folder)),
+        "slurm, text": ('scheduler = "slurm"', lambda cluster: slurm_commands.write(cluster, folder)),
         "slurm, REST": (
             f'scheduler = "slurm"\nurl = "{http.url}"',
             lambda cluster: http.replies.update(wire.slurmrestd(cluster)),
@@ -71,7 +71,7 @@ def main():
     configure_logging("warning")
     gc.set_threshold(200_000)
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        wire.install_slurm_commands(Path(scratch))
+        slurm_commands.install(Path(scratch))
         os.environ["PATH"] = f"{scratch}:{os.environ['PATH']}"
         print("ms of CPU, first / later poll:", *(f"{jobs:,} jobs" for jobs in SIZES), sep="\t")
         for name, staging in stagings(Path(scratch), stack).items():

@@ -2,19 +2,25 @@
 
 import gzip
 import json
+import re
+from datetime import UTC, datetime
 from functools import cache
+from weakref import WeakKeyDictionary
 
-from schedwatch.schedulers.slurm import text
+from schedwatch.model.hostlist import fold
 from tests.support import captures, kube
 
 
 def by_record(spell):
     """Spells a job again only if it has changed, so that the generator keeps up with the polls."""
-    known = {}
+    by_cluster = WeakKeyDictionary()
 
-    def cached(job):
-        if (entry := known.get(key := (job.id, job.name))) is None or entry[0] is not job:
-            entry = known[key] = job, spell(job)
+    def cached(cluster, job):
+        known = by_cluster.get(cluster) or by_cluster.setdefault(cluster, {})
+        if (entry := known.get(job.id)) is None or entry[0] is not job:
+            if len(known) > 2 * len(cluster.jobs):
+                known.clear()
+            entry = known[job.id] = job, spell(job)
         return entry[1]
 
     return cached
@@ -25,67 +31,13 @@ def epoch(at, absent="N/A"):
 
 
 def tres(job):
-    return f"cpu={job.request['cpu']},mem={job.request['memory'] >> 20}M,node=1,billing={job.request['cpu']}"
+    cpus, gpus = job.request["cpu"], f",gres/gpu={job.request['gpu']}" if "gpu" in job.request else ""
+    return f"cpu={cpus},mem={job.request['memory'] >> 20}M,node={job.needs.nodes},billing={cpus}{gpus}"
 
 
-@by_record
-def squeue_line(job):
-    hours = job.time_limit_seconds // 3600
-    known = {
-        **{
-            "JobID": job.id,
-            "ArrayJobID": job.id,
-            "State": job.state.upper(),
-            "Partition": job.queue,
-            "UserName": job.user,
-        },
-        **{
-            "PriorityLong": str(job.priority),
-            "SubmitTime": epoch(job.submitted_at),
-            "EligibleTime": epoch(job.eligible_at),
-        },
-        **{
-            "StartTime": epoch(job.started_at),
-            "EndTime": epoch(job.ended_at),
-            "TimeLimit": f"{hours // 24}-{hours % 24:02}:00:00",
-        },
-        **{
-            "NumNodes": "1",
-            "NumTasks": "1",
-            "Sockets": "*",
-            "MinCPUs": "1",
-            "tres-alloc": tres(job),
-            "OverSubscribe": "OK",
-        },
-        **{"ReqNodes": "", "NodeList": ",".join(job.placement), "exit_code": f"{job.exit_code or 0}:0", "QOS": job.qos},
-        **{"Reason": job.reason.raw if job.reason else "None", "Reservation": "(null)", "Feature": "(null)"},
-        **{"Account": job.account, "Name": job.name},
-    }
-    return text.FIELD_END.join(known.get(field, "N/A") for field in text.JOB_FIELDS)
-
-
-def sinfo_line(node):
-    cpus, used, gpus = node.capacity["cpu"], node.allocated.get("cpu", 0), node.capacity.get("gpu")
-    state = ("allocated" if used == cpus else "mixed") + ("+drain" if node.reason else "")
-    fields = [node.queues[0], node.name, state, f"{used}/{cpus - used}/0/{cpus}", node.capacity["memory"] >> 20]
-    fields += [node.allocated.get("memory", 0) >> 20, node.load, f"gpu:a100:{gpus}" if gpus else "(null)", "gpu:0"]
-    fields += [
-        2,
-        cpus // 2,
-        1,
-        "root" if node.reason else "Unknown",
-        epoch(node.reason_at, "Unknown"),
-        "(null)",
-        node.reason or "none",
-    ]
-    return text.FIELD_END.join(map(str, fields))
-
-
-def partition_lines(cluster):
-    return "".join(
-        f"PartitionName={name} MaxNodes=UNLIMITED MaxTime=2-00:00:00 OverSubscribe=NO State=UP\n"
-        for name in cluster.queues
-    )
+def memory_size(job):
+    """In MiB, for each CPU or each node."""
+    return (job.request["memory"] >> 20) // (job.request["cpu"] if job.needs.memory_per == "cpu" else job.needs.nodes)
 
 
 @cache
@@ -97,30 +49,57 @@ def _number(value):
     return {"set": True, "infinite": False, "number": int(value)}
 
 
-def slurmrestd_job(job):
-    """With every field that a real reply has, most of which schedwatch skips."""
-    times = {"submit": job.submitted_at, "eligible": job.eligible_at, "start": job.started_at, "end": job.ended_at}
-    return _template("jobs") | {
-        **{"job_id": int(job.id), "job_state": [job.state.upper()], "partition": job.queue, "name": job.name},
-        **{"user_name": job.user, "account": job.account, "nodes": ",".join(job.placement), "required_nodes": ""},
-        **{"state_reason": job.reason.raw if job.reason else "None", "tres_req_str": tres(job), "tres_alloc_str": ""},
-        **{"priority": _number(job.priority), "time_limit": _number(job.time_limit_seconds // 60), "job_resources": {}},
-        **{f"{name}_time": _number(epoch(at, 0)) for name, at in times.items()},
-    }
-
-
-def slurmrestd_node(node):
-    return _template("nodes") | {
-        **{"name": node.name, "partitions": node.queues, "cpus": node.capacity["cpu"]},
-        **{"state": ["MIXED", "DRAIN"] if node.reason else ["MIXED"], "reason": node.reason},
-        **{"alloc_cpus": node.allocated.get("cpu", 0), "real_memory": node.capacity["memory"] >> 20},
-        **{"alloc_memory": node.allocated.get("memory", 0) >> 20},
-    }
+def _open_number(name):
+    return {"set": True, "infinite": False, "number": f"<{name}>"}
 
 
 @by_record
-def slurmrestd_job_text(job):
-    return json.dumps(slurmrestd_job(job))
+def _slurmrestd_job(job):
+    """With every field that a real reply has, most of which schedwatch skips. Those that move are left open."""
+    times = {"submit": job.submitted_at, "eligible": job.eligible_at, "start": job.started_at}
+    needs, unset = job.needs, {"set": False, "infinite": False, "number": 0}
+    memory = {
+        f"memory_per_{per}": _number(memory_size(job)) if needs.memory_per == per else unset for per in ("cpu", "node")
+    }
+    fields = _template("jobs") | {
+        **{"job_id": int(job.alias or job.id), "job_state": [job.state.upper()], "partition": job.queue},
+        **{"array_job_id": _number(job.array or 0), "name": job.name, "qos": job.qos},
+        **{"array_task_id": _number(job.id.partition("_")[2]) if job.array else unset},
+        **{"user_name": job.user, "account": job.account, "nodes": fold(job.placement), "required_nodes": ""},
+        **{"state_reason": job.reason.raw if job.reason else "None", "tres_req_str": tres(job), "tres_alloc_str": ""},
+        **{"priority": _number(10000), "time_limit": _number(job.time_limit_seconds // 60), "job_resources": {}},
+        **{"node_count": _number(needs.nodes), "cpus": _number(job.request["cpu"]), "tasks": _number(needs.ranks)},
+        **{"tasks_per_node": _number(needs.ranks_per_node), **memory},
+        **{"tres_per_node": f"gres/gpu:{needs.per_node['gpu']}" if needs.per_node else ""},
+        **{"dependency": ",".join(f"afterany:{each.job}(unfulfilled)" for each in job.dependencies)},
+        **{f"{name}_time": _number(epoch(at, 0)) for name, at in times.items()},
+        "end_time": _number(epoch(job.ended_at or job.ends_by, 0)),
+    }
+    if job.state == "pending":
+        fields |= {name: _open_number(name) for name in ("priority", "start_time", "end_time")}
+        fields["scheduled_nodes"] = "<scheduled_nodes>"
+    return re.sub(r'"<(\w+)>"', r"%(\1)s", json.dumps(fields).replace("%", "%%"))
+
+
+def _slurmrestd_jobs(cluster):
+    for job in cluster.jobs.values():
+        at, nodes = cluster.plans.get(job.id, (0, ""))
+        plan = {"start_time": at, "end_time": at and at + job.time_limit_seconds, "scheduled_nodes": f'"{nodes}"'}
+        yield _slurmrestd_job(cluster, job) % {"priority": cluster.priority.get(job.id), **plan}
+
+
+def _slurmrestd_nodes(cluster):
+    for node in cluster.nodes.values():
+        has_gpus = "gpu" in node.capacity
+        fields = {
+            **{"name": node.name, "partitions": node.queues, "cpus": node.capacity["cpu"]},
+            **{"effective_cpus": node.capacity["cpu"], "sockets": 2, "cores": node.capacity["cpu"] // 2},
+            **{"state": ["MIXED", "DRAIN"] if node.reason else ["MIXED"], "reason": node.reason},
+            **{"alloc_cpus": node.allocated.get("cpu", 0), "real_memory": node.capacity["memory"] >> 20},
+            **{"alloc_memory": node.allocated.get("memory", 0) >> 20, "cpu_load": int(100 * cluster.load[node.name])},
+            **{"gres": "gpu:a100:8" * has_gpus, "gres_used": f"gpu:a100:{node.allocated.get('gpu', 0)}" * has_gpus},
+        }
+        yield json.dumps(_template("nodes") | fields)
 
 
 def slurmrestd(cluster):
@@ -128,10 +107,8 @@ def slurmrestd(cluster):
         return f'{{"{kind}": [{",".join(records)}], "errors": []}}'.encode()
 
     return {
-        "/slurm/v0.0.45/jobs": listing("jobs", map(slurmrestd_job_text, cluster.jobs.values())),
-        "/slurm/v0.0.45/nodes": listing(
-            "nodes", (json.dumps(slurmrestd_node(node)) for node in cluster.nodes.values())
-        ),
+        "/slurm/v0.0.45/jobs": listing("jobs", _slurmrestd_jobs(cluster)),
+        "/slurm/v0.0.45/nodes": listing("nodes", _slurmrestd_nodes(cluster)),
     }
 
 
@@ -193,10 +170,21 @@ def feed(cluster):
     def job_record(job):
         reason = {"main_reason_name": job.reason.code} if job.reason else None
         fields = {name: getattr(job, name) for name in ("id", "state", "queue", "user", "name", "request", "placement")}
-        return fields | {"submitted_at": job.submitted_at.isoformat(), "pending_reason": reason}
+        plan = cluster.plans.get(job.id)
+        moving = (
+            {"planned_at": datetime.fromtimestamp(plan[0], UTC).isoformat(), "planned_nodes": plan[1]} if plan else {}
+        )
+        moving |= {"priority": cluster.priority[job.id]} if job.id in cluster.priority else {}
+        return fields | moving | {"submitted_at": job.submitted_at.isoformat(), "pending_reason": reason}
 
     nodes = [
-        {"name": node.name, "state": "up", "queues": node.queues, "capacity": node.capacity}
+        {
+            "name": node.name,
+            "state": "up",
+            "queues": node.queues,
+            "capacity": node.capacity,
+            "load": cluster.load[node.name],
+        }
         for node in cluster.nodes.values()
     ]
     return (
@@ -210,34 +198,3 @@ def feed(cluster):
         )
         + "\n"
     )
-
-
-STAND_IN = """#!/bin/sh
-# The last argument is the layout, which ends with the record separator that the reader has chosen.
-for last; do :; done
-exec awk -v end="${{last##*:}}" '{{ print $0 end }}' "{folder}/${{CLUSTER:-.}}/{name}.txt"
-"""
-
-
-def install_slurm_commands(folder):
-    """Stand-ins that print what `write_slurm_text` last wrote. Their own cost is not counted."""
-    scripts = {name: STAND_IN.format(folder=folder, name=name) for name in ("squeue", "sinfo")}
-    scripts["scontrol"] = (
-        f'#!/bin/sh\ncase "$*" in *partition*) exec cat "{folder}/${{CLUSTER:-.}}/partitions.txt";; esac\n'
-    )
-    scripts["sdiag"] = '#!/bin/sh\necho "Server thread count: 3"\n'
-    for name, script in scripts.items():
-        (folder / name).write_text(script)
-        (folder / name).chmod(0o755)
-
-
-def write_slurm_text(cluster, folder):
-    folder.mkdir(exist_ok=True)
-    contents = {
-        "squeue": "\n".join(map(squeue_line, cluster.jobs.values())),
-        "sinfo": "\n".join(map(sinfo_line, cluster.nodes.values())),
-        "partitions": partition_lines(cluster),
-    }
-    for name, content in contents.items():
-        (folder / "next").write_text(content + "\n")
-        (folder / "next").replace(folder / f"{name}.txt")

@@ -30,6 +30,7 @@ class Analysis:
     """An observation with its indexes and diagnoses, each computed once."""
 
     def __init__(self, observation: Observation, settings: SnapshotSettings) -> None:
+        observation = observation.merged()
         self.observation, self.settings = observation, settings
         self.job_index = JobIndex(observation, settings)
         self.pools = Pools(observation, judged_nodes(observation, self.job_index.placed, settings))

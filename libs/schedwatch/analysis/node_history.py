@@ -7,8 +7,8 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from schedwatch.model.changes import compare
 from schedwatch.model.observation import DEAD, Job, JobState, Node, NodeHistory, Observation
-from schedwatch.model.packing import compare
 from schedwatch.model.records import Resources
 
 # The share of each that a node must keep. Its memory differs a little from one boot to the next.

@@ -18,7 +18,7 @@ from schedwatch.model.words import clip
 
 Patch = dict[str, Any]
 
-_ON_THE_LINE = ("version", "cluster", "at", "clock_steps", "error", "replayed", "nodes", "queues", "jobs")
+_ON_THE_LINE = ("version", "cluster", "at", "clock_steps", "error", "replayed", "nodes", "queues", "jobs", "moving")
 RECORDED_FIELDS = [name for name in Observation.__struct_fields__ if name not in _ON_THE_LINE]
 _BLANK = re.compile(rb"[ \t\r\xef\xbb\xbf]*(?:(?:#|//|```)[^\r]*\r?)?")
 _ONE_ON_EACH = "write one object on each line"

@@ -5,9 +5,10 @@ from msgspec.structs import astuple
 
 from schedwatch.feed.format import RECORDED_FIELDS, Line, Patch, write_reason
 from schedwatch.feed.records import RecordT
+from schedwatch.model.changes import compare
 from schedwatch.model.codec import VERSION
 from schedwatch.model.observation import Job, Observation
-from schedwatch.model.packing import COLLECTIONS, compare
+from schedwatch.model.packing import COLLECTIONS
 
 _HEADER = [name for name in RECORDED_FIELDS if name not in COLLECTIONS]
 
@@ -23,6 +24,7 @@ class FeedWriter:
         if observation.error:
             line = Line(at=at, cluster=cluster, error=observation.error, recorded={"scheduler": observation.scheduler})
         else:
+            observation = observation.merged()
             line = _changes(self._last.get(cluster), observation)
             self._last[cluster] = observation
         if observation.clock_steps:

@@ -4,12 +4,13 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from schedwatch.model.limits import License, Limit
 from schedwatch.model.reasons import Cause, Reason
 from schedwatch.model.records import Amount, Instant, Record, Resources, Signed, Whole
 from schedwatch.model.scheduler_health import SchedulerHealth
-from schedwatch.model.times import bounded_sum
+from schedwatch.model.times import bounded_sum, from_epoch
 
 NodeState = Literal[
     "up",
@@ -324,6 +325,20 @@ class Hints(Record, frozen=True, kw_only=True):
         return fixable.get(cause, "")
 
 
+class Moving(Record, frozen=True, kw_only=True):
+    """The fields that move at every poll, as columns beside their records, so that they make no record new.
+
+    A reader gives each of them either here or in its records. `Observation.job` and `Observation.node` have both.
+    """
+
+    # By a waiting job's id. A planned start is in epoch seconds.
+    priority: dict[str, Signed] = {}
+    planned_at: dict[str, Signed] = {}
+    planned_nodes: dict[str, str] = {}
+    # By a node's name.
+    load: dict[str, float] = {}
+
+
 class Observation(Struct, frozen=True, kw_only=True, gc=False):
     """The result of one poll of one cluster."""
 
@@ -340,6 +355,7 @@ class Observation(Struct, frozen=True, kw_only=True, gc=False):
     nodes: dict[str, Node] = {}
     queues: dict[str, Queue] = {}
     jobs: dict[str, Job] = {}
+    moving: Moving = Moving()
     # None: they cannot be read.
     reservations: dict[str, Reservation] | None = None
     limits: tuple[Limit, ...] | None = None
@@ -372,6 +388,30 @@ class Observation(Struct, frozen=True, kw_only=True, gc=False):
     reason_logs: dict[str, tuple[ReasonEntry, ...]] = {}
     earlier_exits: dict[str, Job] = {}
     node_history: dict[str, NodeHistory] = {}
+
+    def job(self, job: Job) -> Job:
+        """One of its jobs, with the fields that move."""
+        moving = self.moving
+        if job.id not in moving.priority and job.id not in moving.planned_at and job.id not in moving.planned_nodes:
+            return job
+        return replace(
+            job,
+            priority=moving.priority.get(job.id, 0),
+            planned_at=from_epoch(moving.planned_at.get(job.id)),
+            planned_nodes=moving.planned_nodes.get(job.id, ""),
+        )
+
+    def node(self, node: Node) -> Node:
+        """One of its nodes, with the fields that move."""
+        return replace(node, load=self.moving.load[node.name]) if node.name in self.moving.load else node
+
+    def merged(self) -> "Observation":
+        """With the fields that move in their records."""
+        if self.moving == Moving():
+            return self
+        jobs = {key: self.job(job) for key, job in self.jobs.items()}
+        nodes = {key: self.node(node) for key, node in self.nodes.items()}
+        return replace(self, jobs=jobs, nodes=nodes, moving=Moving())
 
     def reason_log(self, job: Job) -> list[ReasonEntry]:
         """Oldest first, each entry with its last time and count."""

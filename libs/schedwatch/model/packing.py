@@ -6,20 +6,16 @@ has seen it before need not unpack it again.
 """
 
 import time
-from collections.abc import Mapping
-from itertools import compress, repeat
-from operator import is_not
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 import msgspec
 import zstandard
 from msgspec import Struct
 from msgspec.structs import replace
 
+from schedwatch.model.changes import compare
 from schedwatch.model.codec import VERSION, UnreadableError, require_known
 from schedwatch.model.observation import Observation
-
-T = TypeVar("T")
 
 Collection = Literal["nodes", "queues", "jobs", "reason_logs", "earlier_exits"]
 COLLECTIONS: tuple[Collection, ...] = get_args(Collection)
@@ -38,14 +34,6 @@ class Layers(Struct, kw_only=True):
     # An observation whose collections hold only the records that differ from the base.
     changes: bytes = b""
     removed: dict[Collection, list[str]] = {}
-
-
-def compare(before: Mapping[str, T], now: Mapping[str, T]) -> tuple[dict[str, T], list[str]]:
-    """The records that are new or changed, and the keys that are gone."""
-    gone = dict(before)
-    # An unchanged record is nearly always the very same object, which can be seen without a Python loop.
-    others = compress(now.items(), map(is_not, map(gone.pop, now, repeat(None)), now.values()))
-    return {key: value for key, value in others if before.get(key) != value}, list(gone)
 
 
 def _size(observation: Observation) -> int:
@@ -130,5 +118,10 @@ def pack_observation(observation: Observation) -> bytes:
     return Packer().pack(observation)
 
 
-def unpack_observation(data: bytes) -> Observation:
+def unpack(data: bytes) -> Observation:
     return Unpacker().unpack(data)
+
+
+def unpack_observation(data: bytes) -> Observation:
+    """For other programs: each record has all its fields, also those that move."""
+    return unpack(data).merged()

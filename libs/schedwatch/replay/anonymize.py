@@ -100,7 +100,7 @@ class Anonymizer:
         }
 
     def apply(self, observation: Observation) -> Observation:
-        self._meet(observation)
+        self._meet(observation := observation.merged())
         self._text.cache_clear()
         if self._new_owners:
             self._report_late_names()

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 
 from schedwatch.model.observation import Observation
-from schedwatch.model.packing import unpack_observation
+from schedwatch.model.packing import unpack
 from schedwatch.state import keys
 from schedwatch.store import Store, fetch, load_with
 
@@ -55,7 +55,7 @@ def next_position(last: LastPoll | None, at: datetime) -> tuple[int, datetime]:
 async def read_observation(store: Store, cluster: str) -> Observation | None:
     """The last good one."""
     (packed,) = await store.get(key := keys.observation(cluster))
-    return load_with(key, packed, unpack_observation)
+    return load_with(key, packed, unpack)
 
 
 @dataclass(frozen=True)

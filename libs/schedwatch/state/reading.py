@@ -10,7 +10,7 @@ from typing import NamedTuple
 from schedwatch.alerting import ClusterRecord, DeliveryState
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.observation import Observation
-from schedwatch.model.packing import unpack_observation
+from schedwatch.model.packing import unpack
 from schedwatch.model.privacy import PRIVACY, Privacy
 from schedwatch.model.snapshot import Snapshot
 from schedwatch.state import keys
@@ -62,14 +62,14 @@ async def read_watched(store: Store, clusters: Sequence[str], now: datetime) -> 
 async def read_observation_in_thread(store: Store, cluster: str) -> Observation | None:
     """For a server, which has to go on answering while a large one is unpacked."""
     (packed,) = await store.get(key := keys.observation(cluster))
-    return await asyncio.to_thread(load_with, key, packed, unpack_observation)
+    return await asyncio.to_thread(load_with, key, packed, unpack)
 
 
 async def read_observation_if_readable(store: Store, cluster: str) -> Observation | None:
     """For a reader that can do without it, even if a newer release wrote it."""
     (packed,) = await store.get(keys.observation(cluster))
     with suppress(UnreadableError):
-        return unpack_observation(packed) if packed else None
+        return unpack(packed) if packed else None
     return None
 
 

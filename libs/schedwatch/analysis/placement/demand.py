@@ -174,7 +174,8 @@ class Demand:
             return cpus
         # While the queue's cap leaves anything, a scheduler may let a job's least CPUs pass it.
         least = 0 if self._strict else self._needs.per_node.get("cpu", 0)
-        return np.minimum(cpus, np.maximum(allowed, least * (allowed > 0)))
+        within: Column = np.minimum(cpus, np.maximum(allowed, least * (allowed > 0)))
+        return within
 
     def _usable_gpus(self, room: Room, name: str, cpus: Column | None) -> Column:
         """GPUs are of use only with their CPUs and memory."""
