@@ -42,7 +42,7 @@ Unread = Literal["max_nodes", "memory_per", "memory", "exclusive", "excluded_nod
 Failure = Literal["node_failure", "out_of_memory"]
 
 
-class Node(Record, frozen=True, kw_only=True):
+class Node(Record, frozen=True):
     """A machine that runs jobs."""
 
     name: str
@@ -166,7 +166,7 @@ class Dependency(Record, frozen=True, kw_only=True):
     failed: bool = False
 
 
-class Job(Record, frozen=True, kw_only=True):
+class Job(Record, frozen=True):
     """A job or a pod, or all the pending tasks of one array."""
 
     id: str
