@@ -7,5 +7,5 @@ from schedwatch.analysis.explain.order import describe_ahead, describe_place
 from schedwatch.analysis.job_history import with_job_history
 from schedwatch.analysis.overcommit import describe_holders, held_on
 from schedwatch.analysis.pools import BUCKETS, SLACK, Pool, bucket_edges, usage
-from schedwatch.analysis.snapshot import build_snapshot, summarise, summarise_queue
+from schedwatch.analysis.snapshot import Snapshots, build_snapshot, summarise, summarise_queue
 from schedwatch.analysis.visibility import NOT_JUDGED, Evidence, Extent, Visibility, assess_visibility

@@ -43,7 +43,7 @@ def _place(fit: Fit, nodes: Mask, free: dict[str, Column], tasks: int) -> int:
     if fit.needs.exclusive:
         nodes = nodes & (free["cpu"] >= cpus)
     width = demand.least_nodes
-    while fit.total and width <= min(demand.most_nodes, int(np.count_nonzero(nodes))):
+    while any(fit.total.values()) and width <= min(demand.most_nodes, int(np.count_nonzero(nodes))):
         share = {name: max(total / width, fit.each.get(name, 0)) for name, total in fit.total.items() if total}
         copies = np.min([np.floor((free[name] + SLACK) / amount) for name, amount in share.items()], axis=0) * nodes
         if np.count_nonzero(copies) >= width:

@@ -1,10 +1,10 @@
 """Why one job waits, with the evidence."""
 
 from schedwatch.analysis import evidence
-from schedwatch.analysis.holds import keeping_out
 from schedwatch.analysis.obstacles import Obstacle, code_of
 from schedwatch.analysis.placement.columns import Mask
 from schedwatch.analysis.placement.fit import Fit
+from schedwatch.analysis.placement.fitter import run_seconds
 from schedwatch.analysis.requeues import requeue_of
 from schedwatch.analysis.verdicts import Verdict, Verdicts
 from schedwatch.model import diagnosis as facts
@@ -79,11 +79,9 @@ def _evidence(verdicts: Verdicts, job: Job, verdict: Verdict, fit: Fit) -> list[
             return [main, *evidence.withheld(fit, main.resource)]
         case Obstacle.MAY_DISPLACE:
             return [facts.Room(nodes=evidence.names(fit, fit.serving), standing="busy")]
-        case Obstacle.KEPT:
-            ahead = keeping_out(job, verdicts.holds.ahead_of(job))
-            return [evidence.kept(fit, verdicts.holds, ahead, passed_over=False)]
-        case Obstacle.PASSED_OVER:
-            return [evidence.kept(fit, verdicts.holds, verdicts.holds.ahead_of(job), passed_over=True)]
+        case Obstacle.KEPT | Obstacle.PASSED_OVER:
+            passed_over = verdict.obstacle is Obstacle.PASSED_OVER
+            return [evidence.kept(fit, verdicts.holds, job, verdicts.observation, passed_over=passed_over)]
         case Obstacle.POWERED_OFF:
             return [facts.Room(nodes=able(candidates.nodes & columns.asleep), standing="powered_off")]
         case Obstacle.UNKNOWN_NODES:
@@ -91,7 +89,7 @@ def _evidence(verdicts: Verdicts, job: Job, verdict: Verdict, fit: Fit) -> list[
         case Obstacle.UNCLEAR_REQUEST:
             return [facts.Room(nodes=able(candidates.open), standing="may_fit")]
     holds = verdicts.holds
-    nodes = able(candidates.open & ~holds.for_others & ~holds.nodes_of(keeping_out(job, holds.ahead_of(job))))
+    nodes = able(candidates.open & ~holds.held(holds.ahead_of(job), run_seconds(job)))
     if verdict.obstacle is Obstacle.UNREAD_RULE:
         return [facts.Room(nodes=nodes, standing="in_doubt")]
     return [facts.Room(nodes=nodes, standing="fits" if verdict.obstacle is Obstacle.NONE else "planned_later")]

@@ -72,7 +72,7 @@ class Doubts:
         """What would have to be read to prove that the scheduler is at fault. A batch has these in common too."""
         observation = self._observation
         # If the scheduler has looked for room and found none, a rule that we cannot see may be why.
-        disputed = not self._queues_found_full.isdisjoint(job.queues)
+        disputed = not self._job_index.pending.grouped(_queues_found_full).keys().isdisjoint(job.queues)
         surely_open = fit.candidates.queue.state == "open" and code_of(job) not in CLOSED_CODES
         return [
             *(["reservations"] if observation.reservations is None else []),
@@ -86,14 +86,13 @@ class Doubts:
     def _has_unread_limits(self) -> bool:
         return any(limit.allowed is None for limit in self._observation.limits or ())
 
-    @cached_property
-    def _queues_found_full(self) -> set[str]:
-        found_full = [job for job in self._job_index.pending if job.reason and job.reason.code == "no_resource"]
-        return {queue for job in found_full for queue in job.queues}
+
+def _queues_found_full(job: Job) -> tuple[str, ...]:
+    return job.queues if code_of(job) == "no_resource" else ()
 
 
 def _is_outdated(job: Job, fit: Fit) -> bool:
     """Its reason names nodes as unavailable, and they are all up."""
     columns = fit.candidates.columns
-    named = columns.positions(job.reason.nodes) if job.reason else ()
-    return len(named) > 0 and bool((columns.up & ~columns.reserved)[named].all())
+    named = columns.named(job.reason.nodes if job.reason else "")
+    return bool(named.any() and (columns.up & ~columns.reserved)[named].all())

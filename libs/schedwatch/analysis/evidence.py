@@ -1,19 +1,20 @@
 """The figures behind each obstacle on the nodes. Unlike a verdict, they are worked out only for a job that is shown."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import inf
 
 import numpy as np
 
-from schedwatch.analysis.holds import Hold, Holds
+from schedwatch.analysis.holds import ANY_TIME, Holds
 from schedwatch.analysis.placement.columns import Mask
 from schedwatch.analysis.placement.fit import Fit
+from schedwatch.analysis.placement.fitter import run_seconds
 from schedwatch.analysis.pools import SLACK
 from schedwatch.model import diagnosis as facts
 from schedwatch.model.evidence import Fact, Holders
 from schedwatch.model.hostlist import fold
-from schedwatch.model.observation import Job, Queue
+from schedwatch.model.observation import Job, Observation, Queue
 from schedwatch.model.records import Amount
 
 
@@ -79,16 +80,15 @@ def reserved(fit: Fit, *, maintenance: bool) -> Fact:
     return facts.Reserved(nodes=names(fit, held), maintenance=maintenance)
 
 
-def kept(fit: Fit, holds: Holds, ahead: Sequence[Hold], *, passed_over: bool) -> Fact:
+def kept(fit: Fit, holds: Holds, job: Job, observation: Observation, *, passed_over: bool) -> Fact:
     """By the first job whose hold takes any of the room."""
     room = fit.able(fit.candidates.open)
-    for hold in ahead:
-        if np.any(taken := room & holds.nodes_of([hold])):
-            job = hold.job
-            return facts.Kept(
-                nodes=names(fit, taken), job=job.id, user=job.user, planned_at=job.planned_at, passed_over=passed_over
-            )
-    return facts.Kept(nodes=names(fit, room & holds.for_others))
+    if not (found := holds.first_to_hold(room, holds.ahead_of(job), ANY_TIME if passed_over else run_seconds(job))):
+        return facts.Kept(nodes=names(fit, room & holds.for_others))
+    ahead = observation.job(found[0])
+    return facts.Kept(
+        nodes=names(fit, found[1]), job=ahead.id, user=ahead.user, planned_at=ahead.planned_at, passed_over=passed_over
+    )
 
 
 def owned(fit: Fit, owners: Sequence[Job]) -> Fact:
@@ -96,7 +96,7 @@ def owned(fit: Fit, owners: Sequence[Job]) -> Fact:
     return facts.Owned(nodes=names(fit, nodes), holders=holders(fit, nodes, "cpu", owners))
 
 
-def holders(fit: Fit, nodes: Mask, resource: str, jobs: Sequence[Job]) -> Holders:
+def holders(fit: Fit, nodes: Mask, resource: str, jobs: Iterable[Job]) -> Holders:
     named = set(fit.candidates.columns.names(nodes))
     there = (job for job in jobs if not named.isdisjoint(job.placement))
     return Holders.of(resource, ((job, _held(job, resource)) for job in there))

@@ -1,41 +1,34 @@
 """The nodes that a scheduler keeps for the jobs that are first in line, and what that leaves for the others."""
 
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from datetime import datetime
-from functools import cache, lru_cache, partial
+from functools import cache, partial
+from itertools import accumulate, chain
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
-from schedwatch.analysis.line import Rank, is_in_line, rank
-from schedwatch.analysis.obstacles import BLOCKED
-from schedwatch.analysis.placement.batches import Batch
+from schedwatch.analysis.blockers import Blocker
+from schedwatch.analysis.job_set import JobSet
+from schedwatch.analysis.line import Rank, age, may_be_in_line, rank, tier_of
+from schedwatch.analysis.placement.batches import Batch, Size, jobs_of, judged
 from schedwatch.analysis.placement.candidates import Candidates
 from schedwatch.analysis.placement.columns import Mask, NodeColumns, Positions
 from schedwatch.analysis.placement.fit import Fit
 from schedwatch.analysis.placement.fitter import Reading, run_seconds
 from schedwatch.analysis.placement.room import Room
+from schedwatch.analysis.plans import Plans
 from schedwatch.analysis.trials import Trial
 from schedwatch.model.observation import Job, Observation
-from schedwatch.model.records import Resources
-from schedwatch.model.times import LATEST
+from schedwatch.model.times import EARLIEST
 
 # A scheduler plans in steps of a minute or so, and rounds against the job that would slip in.
 _MARGIN_SECONDS = 120
-# As a part of a job's size: how many of the times at which holds begin fall within its time limit.
-_OVERLAPPED = " overlapped"
-
-
-class Hold(NamedTuple):
-    """The nodes that a waiting job is planned on, or all those that it could use."""
-
-    rank: Rank
-    job: Job
-    nodes: Positions
-    # A job behind it may have them for this many seconds.
-    free_for: float
+_MOST_ROOMS = 64
+# In place of a job's seconds: holds count whenever they begin, and also if nobody knows when. Longer than any job runs.
+ANY_TIME, _FOR_EVER = -1, 2.0**62
 
 
 class Left(NamedTuple):
@@ -52,119 +45,121 @@ class Left(NamedTuple):
         return self.enough, self.unwanted, self.idle
 
 
+def _standing(job: Job) -> tuple[bool, tuple[str, ...], datetime | None, tuple[datetime, list[str | int], str]]:
+    """What its rank is made of, but for its priority, and from when it is in line."""
+    return not job.needs.reservation, job.queues, job.eligible_at or EARLIEST if may_be_in_line(job) else None, age(job)
+
+
 class Holds:
-    """In the order of their jobs."""
+    """A hold is the nodes that a waiting job is planned on, or all those that it could use. They are in rank order."""
 
     def __init__(
         self,
         observation: Observation,
         columns: NodeColumns,
-        waiting: Iterable[Job],
-        tried: Iterable[tuple[Trial, Batch]],
+        waiting: JobSet,
+        plans: Plans,
+        blockers: list[Blocker],
         *,
         sees_all: bool,
     ) -> None:
-        self._observation, self._columns = observation, columns
-        planned = [job for job in waiting if job.planned_nodes and is_in_line(job, observation.at)]
-        holds = [self._hold(job, columns.positions(job.planned_nodes), kept=True) for job in planned]
-        blocked = list(self._blocked(tried))
-        # Many queues may share one set of nodes.
-        positions = {key: np.flatnonzero(nodes) for key, nodes in {id(nodes): nodes for _, nodes in blocked}.items()}
-        holds += [self._hold(job, positions[id(nodes)], kept=not job.planned_nodes) for job, nodes in blocked]
-        self.all = sorted(holds, key=lambda hold: hold.rank)
-        self._ranks = [hold.rank for hold in self.all]
-        self._ends = sorted({hold.free_for for hold in holds})
+        self._observation, self._columns, self._waiting = observation, columns, waiting
+        now, standings, priority = observation.at, waiting.worked_out(_standing), plans.priority.get
+        tier = cache(partial(tier_of, observation=observation))
+        self._ranks: list[Rank] = [
+            (unreserved, -tier(queues), -priority(its_age[2], 0), its_age)
+            for unreserved, queues, since, its_age in map(
+                standings.__getitem__, plans.nodes.keys() & waiting.by_id.keys()
+            )
+            if since and since <= now
+        ]
+        self._ranks.sort()
+        ids = [its_rank[3][2] for its_rank in self._ranks]
+        nodes: list[Sequence[int]] = list(map(columns.positions, map(plans.nodes.__getitem__, ids)))
+        # A scheduler that backfills keeps nodes only for a planned start. Another may keep them from now on.
+        backfills, epoch = observation.policy.backfills, now.timestamp()
+
+        def kept_for(job: str) -> float:
+            return (
+                0
+                if not backfills
+                else left - _MARGIN_SECONDS
+                if (left := plans.starts.get(job, 0) - epoch) > 0
+                else inf
+            )
+
+        # For how many seconds a job behind it may have its nodes.
+        free_for = list(map(kept_for, ids))
+        for its_rank, job, wanted in blockers:
+            place = bisect_right(self._ranks, its_rank)
+            self._ranks.insert(place, its_rank)
+            nodes.insert(place, wanted.nonzero()[0].tolist())
+            free_for.insert(place, inf if job.id in plans.nodes else kept_for(job.id))
+        # Each node of each hold, in order. These are where each hold's begin.
+        self._firsts = [0, *accumulate(sizes := list(map(len, nodes)))]
+        self._nodes = np.fromiter(chain.from_iterable(nodes), np.intp, self._firsts[-1])
+        self._free_for = np.repeat(np.array(free_for, np.float64), sizes)
         # Marked as kept for a job whose plan cannot be seen. Where all plans can, the mark is left from an old one.
-        explained = self.nodes_of([hold for hold in holds if hold.free_for < np.inf])
-        self.for_others = columns.none if sees_all and observation.policy.backfills else columns.planned & ~explained
-        self._overlapped = cache(lambda seconds: bisect_left(self._ends, np.inf if seconds is None else seconds))
-        self._held = lru_cache(maxsize=64)(self._find_held)
-        self._room = lru_cache(maxsize=64)(self._find_room)
+        self.for_others = columns.none
+        if not (sees_all and backfills):
+            self.for_others = columns.planned & ~columns.mask(self._nodes[self._free_for < inf])
+        self._rooms: dict[tuple[Candidates, int, float, str, bool], Room] = {}
 
-    def _blocked(self, tried: Iterable[tuple[Trial, Batch]]) -> Iterable[tuple[Job, Mask]]:
-        """The jobs that wait for room: the first for each set of nodes."""
-        first: dict[tuple[str, int], tuple[Job, Mask]] = {}
-        now = self._observation.at
-        for trial, batch in tried:
-            # A job that needs a failed node cannot be planned, and keeps nothing.
-            if trial.obstacle not in BLOCKED or trial.fit.fits("healthy") is False:
-                continue
-            top = max([job.priority for job in batch.jobs])
-            if in_line := [job for job in batch.jobs if job.priority == top and is_in_line(job, now)]:
-                job, nodes = min(in_line, key=_place_in_queue), trial.fit.suitable
-                key = job.queue, id(nodes)
-                if key not in first or _place_in_queue(job) < _place_in_queue(first[key][0]):
-                    first[key] = job, nodes
-        return first.values()
+    def ahead_of(self, job: Job) -> int:
+        """How many holds there are."""
+        return bisect_left(self._ranks, rank(job, self._observation))
 
-    def _hold(self, job: Job, nodes: Positions, *, kept: bool) -> Hold:
-        """A scheduler that backfills keeps nodes only for a planned start. Another may keep them from now on."""
-        observation, free_for = self._observation, np.inf
-        if kept and not observation.policy.backfills:
-            free_for = 0
-        elif kept and job.planned_at and job.planned_at > observation.at:
-            free_for = (job.planned_at - observation.at).total_seconds() - _MARGIN_SECONDS
-        return Hold(rank(job, observation), job, nodes, free_for)
+    def held(self, ahead: int, seconds: float, ignored_job: str = "") -> Mask:
+        """By those of the first holds that would begin within so many seconds."""
+        nodes = self.for_others.copy()
+        nodes[self._nodes[self._entries(ahead, seconds, ignored_job)]] = True
+        return nodes
 
-    def ahead_of(self, job: Job) -> list[Hold]:
-        return self.all[: bisect_left(self._ranks, rank(job, self._observation))]
+    def first_to_hold(self, nodes: Mask, ahead: int, seconds: float) -> tuple[Job, Mask] | None:
+        """Of those holds, the job of the first that has any of these nodes, and the nodes that it has."""
+        entries = self._entries(ahead, seconds, "")
+        if not len(entries := entries[nodes[self._nodes[entries]]]):
+            return None
+        hold = bisect_right(self._firsts, entries[0]) - 1
+        own = self._columns.mask(self._nodes[self._firsts[hold] : self._firsts[hold + 1]])
+        return self._waiting.by_id[self._ranks[hold][3][2]], nodes & own
 
-    def nodes_of(self, holds: Sequence[Hold]) -> Mask:
-        distinct = {id(hold.nodes): hold.nodes for hold in holds}
-        return self._columns.mask(np.concatenate([*distinct.values()])) if holds else self._columns.none
+    def _entries(self, ahead: int, seconds: float, ignored_job: str) -> Positions:
+        free_for = self._free_for[: self._firsts[ahead]]
+        counted = free_for < seconds if seconds != ANY_TIME else np.ones(len(free_for), np.bool_)
+        for hold in range(ahead) if ignored_job else ():
+            if self._ranks[hold][3][2] == ignored_job:
+                counted[self._firsts[hold] : self._firsts[hold + 1]] = False
+        return counted.nonzero()[0]
 
     def left_for(self, batch: Batch, trial: Trial) -> Iterator[tuple[Left, list[Job]]]:
-        """For a batch that there is room for."""
-        first, ranks = batch.jobs[0], self._ranks
-        overlapped = [self._overlapped(first.needs.min_seconds or job.time_limit_seconds) for job in batch.jobs]
-        batch, by_place = batch.with_row(_OVERLAPPED, overlapped), defaultdict(list)
-        # The jobs of a batch share their queues, so few need a whole rank to find their place.
-        no_reservation, tier = rank(first, self._observation)[:2]
-        for member, job in enumerate(batch.jobs):
-            place = (no_reservation, tier, -job.priority, job.submitted_at or LATEST)
-            ahead = bisect_left(ranks, place) if ranks and place <= ranks[-1] else len(ranks)
-            if ahead < len(ranks) and ranks[ahead][:4] == place:
-                ahead = bisect_left(ranks, rank(job, self._observation))
-            by_place[ahead].append(member)
-        for ahead, members in by_place.items():
-            group = batch.part(np.array(members)) if len(by_place) > 1 else batch
-            for left, part in group.judged(partial(self._left, trial.with_room, ahead, "")):
-                yield left, part.jobs
+        """For a batch that there is room for. The longer a job runs, and the further back it is, the less is left."""
+        further: Batch = {}
+        for size, jobs in batch.items():
+            for job in jobs:
+                further.setdefault((*size, self.ahead_of(job), min(run_seconds(job), _FOR_EVER)), []).append(job)
+        for left, part in judged(further, partial(self._left, trial.with_room, "")):
+            yield left, jobs_of(part)
 
-    def left_at_the_end(self, batch: Batch, trial: Trial) -> Left:
-        """For a lone job, as if it gave up its place in line and were submitted again."""
-        (job,) = batch.jobs
-        batch = batch.with_row(_OVERLAPPED, [bisect_left(self._ends, run_seconds(job))])
-        return next(batch.judged(partial(self._left, trial.with_room, len(self.all), job.id)))[0]
+    def left_at_the_end(self, job: Job, size: Size, trial: Trial) -> Left:
+        """As if it gave up its place in line and were submitted again."""
+        return self._left(trial.with_room, job.id, (*size, len(self._ranks), min(run_seconds(job), _FOR_EVER)))
 
-    def _left(self, readings: Sequence[Reading], ahead: int, ignored_job: str, size: Resources) -> Left:
-        def fits(fit: Fit, overlapped: int, *, idle: bool = False) -> bool:
-            return fit.fits_in(self._room(fit.candidates, ahead, overlapped, ignored_job, idle))
+    def _left(self, readings: Sequence[Reading], ignored_job: str, size: Size) -> Left:
+        def fits(fit: Fit, seconds: float, *, idle: bool = False) -> bool:
+            return fit.fits_in(self._room(fit.candidates, int(size[-2]), seconds, ignored_job, idle))
 
         found = []
-        for fit in (reading.fit(size) for reading in readings):
-            enough = fits(fit, int(size[_OVERLAPPED]))
-            unwanted = enough and fits(fit, len(self._ends))
-            found.append(Left(fit, enough, unwanted, unwanted and fits(fit, len(self._ends), idle=True)))
+        for fit in (reading.fit(size[:-2]) for reading in readings):
+            enough = fits(fit, size[-1])
+            unwanted = enough and fits(fit, ANY_TIME)
+            found.append(Left(fit, enough, unwanted, unwanted and fits(fit, ANY_TIME, idle=True)))
         return max(found, key=lambda left: left.answers)
 
-    def _find_held(self, ahead: int, overlapped: int, ignored_job: str) -> Mask:
-        """By the first holds, as far as they begin within the first of `_ends`."""
-        last = self._ends[overlapped - 1] if overlapped else -np.inf
-        return self.for_others | self.nodes_of(
-            [each for each in self.all[:ahead] if each.free_for <= last and each.job.id != ignored_job]
-        )
-
-    def _find_room(self, candidates: Candidates, ahead: int, overlapped: int, ignored_job: str, idle: bool) -> Room:
-        nodes = candidates.open & ~self._held(ahead, overlapped, ignored_job)
-        return candidates.room_on(nodes & self._columns.idle if idle else nodes)
-
-
-def keeping_out(job: Job, ahead: Sequence[Hold]) -> list[Hold]:
-    """Those that would begin before it ended."""
-    seconds = run_seconds(job)
-    return [hold for hold in ahead if hold.free_for < seconds]
-
-
-def _place_in_queue(job: Job) -> tuple[int, datetime, int, str]:
-    return -job.priority, job.submitted_at or LATEST, len(job.id), job.id
+    def _room(self, candidates: Candidates, ahead: int, seconds: float, ignored_job: str, idle: bool) -> Room:
+        if (key := (candidates, ahead, seconds, ignored_job, idle)) not in self._rooms:
+            if len(self._rooms) == _MOST_ROOMS:
+                del self._rooms[next(iter(self._rooms))]
+            nodes = candidates.open & ~self.held(ahead, seconds, ignored_job)
+            self._rooms[key] = candidates.room_on(nodes & self._columns.idle if idle else nodes)
+        return self._rooms[key]

@@ -1,12 +1,14 @@
 """Which limits cover a job, and how much of each the running jobs leave."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import cached_property
 from math import inf
+from operator import attrgetter
 
 from schedwatch.analysis.charges import least_charge_per_node
+from schedwatch.analysis.job_set import JobSet
 from schedwatch.model.charge import least_charge
 from schedwatch.model.evidence import Holders
 from schedwatch.model.limits import BILLING, NODES, Limit
@@ -14,6 +16,7 @@ from schedwatch.model.observation import Job
 
 # User, account, QOS and queue: all that decides which limits cover a job.
 Key = tuple[str, str, str, str]
+_class_of = attrgetter("qos", "queue")
 
 
 class Usage:
@@ -22,6 +25,7 @@ class Usage:
     def __init__(self, limit: Limit, allowed: float, share: str, jobs: list[Job], now: datetime, sees_all: bool):
         """`share` is the user or the account, if each has the limit to itself."""
         self.limit, self.allowed, self.share, self._jobs, self._now = limit, allowed, share, jobs, now
+        self.outdated = False
         # No job that shares it is running.
         self.idle = sees_all and not jobs
         self.timed = limit.measure != "held"
@@ -84,10 +88,18 @@ class Usage:
         return max(0, self.allowed - used)
 
 
+def _of_user(job: Job) -> Iterable[str]:
+    return (job.user,)
+
+
+def _of_account(job: Job) -> Iterable[str]:
+    return (job.account,)
+
+
 class LimitIndex:
     """Finds the limits of a job, and the running jobs of a limit, without a walk over all of either."""
 
-    def __init__(self, limits: Sequence[Limit], placed: list[Job], now: datetime, sees_all: bool) -> None:
+    def __init__(self, limits: Sequence[Limit], placed: JobSet, now: datetime, sees_all: bool) -> None:
         self._placed, self._now, self._sees_all = placed, now, sees_all
         # By user and account. An empty one stands for all.
         self._limits: dict[tuple[str, str], list[Limit]] = defaultdict(list)
@@ -95,44 +107,50 @@ class LimitIndex:
             for account in limit.accounts or ("",):
                 self._limits[limit.user, account].append(limit)
         self._usage: dict[tuple[int, str], Usage] = {}
-        self._shares: dict[int, dict[str, list[Job]]] = {}
+        self._timed: list[tuple[int, str]] = []
+
+    def advance(self, now: datetime, changed: Iterable[Job]) -> None:
+        """To a later poll. Each Usage that time, or one of the placed jobs that have changed, may alter is outdated."""
+        keys = {(job.user, job.account, job.qos, job.queue) for job in changed}
+        touched = [(id(limit), _share(limit, key)) for key in keys for limit in self._of_owner(key)]
+        for each in (*touched, *self._timed):
+            if usage := self._usage.pop(each, None):
+                usage.outdated = True
+        self._now, self._timed = now, []
+
+    def _of_owner(self, key: Key) -> list[Limit]:
+        """The most personal come first."""
+        user, account, limits = key[0], key[1], self._limits
+        owners = dict.fromkeys([(user, account), (user, ""), ("", account), ("", "")])
+        return [limit for whose in owners if whose in limits for limit in limits[whose]]
 
     def covering(self, key: Key) -> list[Limit]:
-        """The most personal come first."""
-        user, account, qos, queue = key
-        return [
-            limit
-            for whose in dict.fromkeys([(user, account), (user, ""), ("", account), ("", "")])
-            for limit in self._limits.get(whose, ())
-            if limit.holds_for(qos, queue)
-        ]
+        return [limit for limit in self._of_owner(key) if limit.holds_for(*key[2:])]
 
     def usage(self, limit: Limit, allowed: float, key: Key) -> Usage:
         share = _share(limit, key)
-        if (id(limit), share) not in self._usage:
-            jobs = [] if limit.per in ("job", "node") else self._sharing(limit).get(share, [])
-            self._usage[id(limit), share] = Usage(limit, allowed, share, jobs, self._now, self._sees_all)
-        return self._usage[id(limit), share]
+        if (usage := self._usage.get((id(limit), share))) is None:
+            jobs = [] if limit.per in ("job", "node") else self._sharing(limit, share)
+            usage = self._usage[id(limit), share] = Usage(limit, allowed, share, jobs, self._now, self._sees_all)
+            if usage.timed:
+                self._timed.append((id(limit), share))
+        return usage
 
-    def _sharing(self, limit: Limit) -> dict[str, list[Job]]:
-        if id(limit) not in self._shares:
-            shares = self._shares[id(limit)] = defaultdict(list)
-            for account in limit.accounts or ("",):
-                for key, jobs in self._running.get((limit.user, account), ()):
-                    if limit.counts(*key[2:]):
-                        shares[_share(limit, key)] += jobs
-        return self._shares[id(limit)]
-
-    @cached_property
-    def _running(self) -> dict[tuple[str, str], list[tuple[Key, list[Job]]]]:
-        alike: dict[Key, list[Job]] = defaultdict(list)
-        for job in self._placed:
-            alike[job.user, job.account, job.qos, job.queue].append(job)
-        running = defaultdict(list)
-        for key, jobs in alike.items():
-            for whose in {key[:2], (key[0], ""), ("", key[1]), ("", "")}:
-                running[whose].append((key, jobs))
-        return running
+    def _sharing(self, limit: Limit, share: str) -> list[Job]:
+        user = share if limit.per == "user" else limit.user
+        accounts = (share,) if limit.per == "account" else limit.accounts
+        if user or limit.per == "user":
+            jobs = list(self._placed.grouped(_of_user).get(user, {}).values())
+            jobs = [job for job in jobs if job.account in accounts] if accounts else jobs
+        elif accounts:
+            by_account = self._placed.grouped(_of_account)
+            jobs = [job for account in accounts for job in by_account.get(account, {}).values()]
+        else:
+            jobs = list(self._placed)
+        if limit.only is None and not (limit.apart.qos or limit.apart.queues):
+            return jobs
+        counts = {each: limit.counts(*each) for each in set(map(_class_of, jobs))}
+        return jobs if all(counts.values()) else [job for job in jobs if counts[job.qos, job.queue]]
 
 
 def _share(limit: Limit, key: Key) -> str:

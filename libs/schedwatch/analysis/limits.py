@@ -6,11 +6,14 @@ does so at the most. In between, and where the limit may not be enforced, only t
 
 from collections.abc import Callable
 from math import inf
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from schedwatch.analysis.charges import MostCharge
 from schedwatch.analysis.job_index import JobIndex
 from schedwatch.analysis.limit_usage import Key, LimitIndex, Usage
+from schedwatch.analysis.pools import Pools
+from schedwatch.analysis.recent import Recent
 from schedwatch.model import words
 from schedwatch.model.evidence import Fact, Holders
 from schedwatch.model.limits import JOBS, Limit, Measure, Per
@@ -20,6 +23,7 @@ from schedwatch.model.records import Amount
 # "reached": the job must wait for others to end. "beyond": that will not help.
 Standing = Literal["within", "reached", "beyond"]
 Owner = Literal["user", "account", "qos", "queue"]
+_is_outdated = attrgetter("outdated")
 
 
 class LimitReached(Fact, frozen=True, kw_only=True, tag="limit"):
@@ -77,11 +81,25 @@ class Quotas:
     A changed copy of a job may be asked about too. The scheduler's reason is not taken to hold for it.
     """
 
-    def __init__(self, observation: Observation, job_index: JobIndex, sees_all: bool) -> None:
-        self._jobs, self._any = observation.jobs, bool(observation.limits)
-        self._index = LimitIndex(observation.limits or (), job_index.placed, observation.at, sees_all)
-        self._most = MostCharge(observation)
-        self._covers: dict[Key, _Cover] = {}
+    def __init__(
+        self,
+        observation: Observation,
+        job_index: JobIndex,
+        sees_all: bool,
+        previous: "Quotas | None" = None,
+        pools: Pools | None = None,
+    ) -> None:
+        """`previous` is of the last poll. It is used up."""
+        self._jobs, self._any, self._basis = observation.jobs, bool(observation.limits), (observation.limits, sees_all)
+        self._most = MostCharge(observation, [pool.kind for pool in pools.all] if pools else ())
+        self._covers = Recent[Key, _Cover]()
+        if previous and previous._basis == self._basis:
+            self._index: LimitIndex = previous._index
+            self._index.advance(observation.at, job_index.placed_changes)
+            self._covers = previous._covers
+            self._covers.advance()
+        else:
+            self._index = LimitIndex(observation.limits or (), job_index.placed, observation.at, sees_all)
 
     def blocking(self, job: Job) -> LimitReached | None:
         """A job in several queues is blocked only if it is blocked in each."""
@@ -117,7 +135,7 @@ class Quotas:
         return "within" if "within" in found else "reached" if "reached" in found else "beyond"
 
     def _standing(self, job: Job, queue: str) -> Standing:
-        cover = self._covers.get((job.user, job.account, job.qos, queue)) or self._cover(job, queue)
+        cover = self._cover(job, queue)
         reached = False
         for charge, room, ceiling in cover.caps:
             if (amount := charge(job)) > room:
@@ -168,15 +186,15 @@ class Quotas:
 
     def _cover(self, job: Job, queue: str) -> _Cover:
         key = job.user, job.account, job.qos, queue
-        if key not in self._covers:
+        if (cover := self._covers.get(key)) is None or any(map(_is_outdated, cover.usages)):
             usages, unread = [], []
             for limit in self._index.covering(key):
                 if limit.allowed is None or limit.altered.has(job.qos, queue):
                     unread.append(limit)
                 else:
                     usages.append(self._index.usage(limit, limit.allowed, key))
-            self._covers[key] = _summarise(usages, unread)
-        return self._covers[key]
+            cover = self._covers.keep(key, _summarise(usages, unread))
+        return cover
 
 
 def _summarise(usages: list[Usage], unread: list[Limit]) -> _Cover:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime
 from itertools import accumulate
 from statistics import median_high
@@ -19,26 +20,41 @@ from schedwatch.model.times import LATEST
 _OUT_OF_LINE = frozenset({"held", "system_hold", "dependency", "deferred", "throttled", "bad_resreq"})
 
 
-class Rank(NamedTuple):
-    """The lower goes first."""
+# Whether it has no reservation, minus its tier, minus its priority, and its `age`. The lower goes first.
+Rank = tuple[bool, int, float, tuple[datetime, list[str | int], str]]
 
-    has_no_reservation: bool
-    minus_tier: int
-    minus_priority: int
-    submitted_at: datetime
-    id_order: list[str | int]
+
+def age(job: Job) -> tuple[datetime, list[str | int], str]:
+    """It ends with the id."""
+    return job.submitted_at or LATEST, id_order(job.id), job.id
+
+
+def tier_of(queues: Iterable[str], observation: Observation) -> int:
+    return max([observation.queues[name].tier if name in observation.queues else 0 for name in queues])
 
 
 def rank(job: Job, observation: Observation, queue: str | None = None) -> Rank:
     """In this queue, or in the best of its own. The ranks of jobs in different queues can be compared."""
-    queues = observation.queues
-    tier = max(queues[name].tier if name in queues else 0 for name in ((queue,) if queue else job.queues))
-    return Rank(not job.needs.reservation, -tier, -job.priority, job.submitted_at or LATEST, id_order(job.id))
+    tier = tier_of((queue,) if queue else job.queues, observation)
+    priority = observation.moving.priority.get(job.id, job.priority)
+    return not job.needs.reservation, -tier, -priority, age(job)
+
+
+def is_behind(job: Job, other: Rank, observation: Observation) -> bool:
+    """Its age is slow to work out, and seldom decides."""
+    priority = observation.moving.priority.get(job.id, job.priority)
+    head = not job.needs.reservation, -tier_of(job.queues, observation), -priority
+    return head > other[:3] or (head == other[:3] and age(job) > other[3])
 
 
 def is_in_line(job: Job, now: datetime) -> bool:
     """Whether the scheduler would start it, given room and quota."""
-    if job.state != "pending" or job.dependencies or (job.eligible_at and job.eligible_at > now):
+    return may_be_in_line(job) and not (job.eligible_at and job.eligible_at > now)
+
+
+def may_be_in_line(job: Job) -> bool:
+    """At any time at which it is eligible."""
+    if job.state != "pending" or job.dependencies:
         return False
     return job.reason is None or job.reason.code not in _OUT_OF_LINE
 
@@ -98,9 +114,8 @@ class Lines:
     def _line(self, queue: str) -> _Line:
         if queue not in self._lines:
             observation, firsts, tasks = self._observation, dict[str, Job](), Counter[str]()
-            waiting = [
-                job for job in observation.jobs.values() if is_in_line(job, observation.at) and queue in job.queues
-            ]
+            in_queue = [job for job in observation.jobs.values() if job.queue == queue or queue in job.other_queues]
+            waiting = [observation.job(job) for job in in_queue if is_in_line(job, observation.at)]
             for job in sorted(waiting, key=lambda job: rank(job, observation, queue)):
                 firsts.setdefault(whole := whole_job(job), job)
                 tasks[whole] = tasks[whole] + job.tasks if job.array else job.tasks

@@ -1,18 +1,22 @@
 """Nodes whose state is not what the scheduler shows: they look fine and are not, or look broken and are meant to."""
 
-from collections.abc import Iterable
 from datetime import datetime
+from operator import attrgetter
 
 from msgspec.structs import replace
 
+from schedwatch.analysis.job_set import JobSet
 from schedwatch.analysis.node_history import lacking
 from schedwatch.model import words
-from schedwatch.model.observation import UNHEALTHY, Job, Node, Observation
+from schedwatch.model.observation import UNHEALTHY, Node, Observation
 from schedwatch.model.settings import SnapshotSettings
 from schedwatch.model.times import LATEST
 
+_completing_at = attrgetter("completing_at")
 
-def judged_nodes(observation: Observation, placed: Iterable[Job], settings: SnapshotSettings) -> Iterable[Node]:
+
+def judged_nodes(observation: Observation, placed: JobSet, settings: SnapshotSettings) -> dict[str, Node]:
+    """Only those that are judged to be in another state."""
     nodes, at, found = observation.nodes, observation.at, dict[str, Node]()
     for node in [node for node in nodes.values() if node.reason or node.missing]:
         if node.state in UNHEALTHY and any(pattern.search(node.reason) for pattern in settings.expected_reasons):
@@ -25,14 +29,18 @@ def judged_nodes(observation: Observation, placed: Iterable[Job], settings: Snap
             found[name] = replace(_degraded(replace(node, missing=missing | node.missing)), reason_at=history.shrunk_at)
         elif node.state == "starting" and history.starting_at and at - history.starting_at >= settings.starting_after:
             found[name] = _stuck(node, "the boot does not finish", history.starting_at)
-    overdue = [job for job in placed if job.completing_at and at - job.completing_at >= settings.completing_after]
+    overdue = [
+        job
+        for job in placed.where(_completing_at).values()
+        if job.completing_at and at - job.completing_at >= settings.completing_after
+    ]
     # The oldest comes last, and stays.
-    for job in sorted(overdue, key=lambda job: job.completing_at or LATEST, reverse=True):
+    for job in sorted(overdue, key=lambda job: (job.completing_at or LATEST, job.id), reverse=True):
         owner = f" of {words.clip(job.user, 40)}" if job.user else ""
         reason = f"job {words.clip(job.id, 30)}{owner} is still completing"
         for node in [nodes[name] for name in job.placement if name in nodes and nodes[name].state == "up"]:
             found[node.name] = _stuck(node, reason, job.completing_at)
-    return (nodes | found if found else nodes).values()
+    return found
 
 
 def _stuck(node: Node, reason: str, since: datetime | None) -> Node:

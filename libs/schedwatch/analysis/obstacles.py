@@ -75,8 +75,8 @@ def code_of(job: Job) -> ReasonCode | None:
 def find_obstacle(job: Job, fit: Fit, *, nodes_complete: bool) -> Obstacle:
     """Of the job it must read only what all the jobs of a batch have in common."""
     candidates, code = fit.candidates, code_of(job)
-    has_room = fit.fits("open")
-    if candidates.has_nodes and not has_room and not fit.fits("ever"):
+    # What is free now is asked only where it matters: the other answers last from poll to poll.
+    if candidates.has_nodes and not fit.fits("ever") and not fit.fits("open"):
         return Obstacle.TOO_LARGE
     awaits_reservation = job.needs.reservation and not candidates.own_reservation
     over_limit = is_over_limit(job, candidates.queue)
@@ -91,7 +91,7 @@ def find_obstacle(job: Job, fit: Fit, *, nodes_complete: bool) -> Obstacle:
     if code != "bad_resreq" and nodes_complete and not candidates.has_nodes:
         return Obstacle.NO_NODES
     could_be_nodes = (code == "match_fail" or code not in BELIEVED) and not awaits_reservation
-    if could_be_nodes and not has_room and fit.fits("healthy") is False:
+    if could_be_nodes and fit.fits("healthy") is False and not fit.fits("open"):
         return Obstacle.UNHEALTHY
     if (awaits_reservation and code not in BELIEVED) or (job.needs.reservation and code == "reservation"):
         return Obstacle.OWN_RESERVATION
@@ -99,7 +99,7 @@ def find_obstacle(job: Job, fit: Fit, *, nodes_complete: bool) -> Obstacle:
         return Obstacle.RULE
     if not fit.size or not candidates.has_nodes:
         return Obstacle.NOTHING_TO_JUDGE
-    if not has_room:
+    if not fit.fits("open"):
         return _why_no_room(fit)
     return Obstacle.OVER_QUEUE_LIMIT if surely_over else Obstacle.NONE
 

@@ -1,7 +1,8 @@
 """Nodes that hold more than they have."""
 
 from collections import defaultdict
-from itertools import filterfalse
+from collections.abc import Callable
+from functools import lru_cache
 
 from schedwatch.analysis.analysis import Analysis
 from schedwatch.analysis.pools import SLACK
@@ -48,23 +49,25 @@ def find_overcommit(analysis: Analysis) -> Overcommit:
 
 def _suspects(analysis: Analysis) -> set[str]:
     """A scheduler may cap what it reports at the capacity, so the jobs on each full node are added up too."""
-    suspects, free_by_resource = set(), defaultdict[str, dict[str, float]](dict)
+    suspects: set[str] = set()
     for pool in analysis.pools.all:
         for resource, column in pool.taken.items() if _is_forbidden(pool.kind, analysis.observation) else ():
-            capacity, most = pool.kind.capacity[resource] + SLACK, max(column)
-            brim = max(capacity - 2 * SLACK, SLACK)
-            if most >= brim:
-                full = [node.name for node, used in zip(pool.nodes, column, strict=True) if used >= brim]
-                free_by_resource[resource].update(dict.fromkeys(full, capacity))
-                if most > capacity:
-                    suspects.update(full)
-    for resource, free_on in free_by_resource.items():
-        for placement in filterfalse(free_on.keys().isdisjoint, [job.placement for job in analysis.job_index.placed]):
-            for name, share in placement.items():
-                if name in free_on:
-                    free_on[name] -= share.get(resource, 0)
-        suspects.update([name for name, left in free_on.items() if left < 0])
+            capacity = pool.kind.capacity[resource] + SLACK
+            if max(column) >= (brim := max(capacity - 2 * SLACK, SLACK)):
+                held = analysis.job_index.placed.summed(_shares_of(resource))
+                suspects.update(
+                    [
+                        node.name
+                        for node, used in zip(pool.nodes, column, strict=True)
+                        if used >= brim and (used > capacity or held.get(node.name, 0) > capacity)
+                    ]
+                )
     return suspects
+
+
+@lru_cache(maxsize=4096)
+def _shares_of(resource: str) -> Callable[[Job], list[tuple[str, Amount]]]:
+    return lambda job: [(name, share[resource]) for name, share in job.placement.items() if resource in share]
 
 
 def _is_forbidden(node: Node, observation: Observation) -> bool:

@@ -2,11 +2,12 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
-from operator import add, attrgetter
+from functools import cached_property, lru_cache
+from operator import add, attrgetter, sub
 
+from schedwatch.model.changes import compare
 from schedwatch.model.observation import Node, NodeState, Observation
 from schedwatch.model.records import Amount
 from schedwatch.model.snapshot import Usage
@@ -18,17 +19,19 @@ BUCKETS = 10
 _BUCKET_STARTS = range(11, 100, 10)
 _kind = attrgetter(
     *("capacity", "overhead", "missing"),
-    *("state", "queues", "features", "reserved", "planned", "cpus_per_core", "cpus_per_socket"),
+    *("state", "queues", "features", "reserved", "cpus_per_core", "cpus_per_socket"),
 )
+_use = attrgetter("allocated", "foreign", "blocked", "uncertain")
 
 
-def bucket_edges(capacity: Amount) -> list[float]:
-    return [capacity * (percent - 1e-9) / 100 for percent in _BUCKET_STARTS]
+@lru_cache(maxsize=1024)
+def bucket_edges(capacity: Amount) -> tuple[float, ...]:
+    return tuple([capacity * (percent - 1e-9) / 100 for percent in _BUCKET_STARTS])
 
 
 @dataclass(slots=True, eq=False)
 class Pool:
-    """Nodes with the same state, queues, capacity, features and holds. `kind` is any one of them."""
+    """Nodes with the same state, queues, capacity and features, all reserved or none. `kind` is any one of them."""
 
     kind: Node
     nodes: list[Node]
@@ -37,37 +40,48 @@ class Pool:
     taken: dict[str, list[Amount]]
     buckets: dict[str, list[int]]
     usage: dict[str, Usage]
+    # How many of its nodes the scheduler keeps for jobs that are to come.
+    planned: int
 
     @classmethod
     def of(cls, nodes: list[Node]) -> "Pool":
-        pool = cls(nodes[0], nodes, {}, {}, {}, {})
+        pool = cls(nodes[0], nodes, {}, {}, {}, {}, sum([node.planned for node in nodes]))
+        pool.add_up()
+        return pool
+
+    def add_up(self) -> None:
+        nodes = self.nodes
         allocations, any_foreign = [node.allocated for node in nodes], any(map(attrgetter("foreign"), nodes))
-        for resource, capacity in pool.kind.capacity.items():
-            pool.used[resource] = pool.taken[resource] = used = [each.get(resource, 0) for each in allocations]
+        self.buckets = {}
+        for resource, capacity in self.kind.capacity.items():
+            self.used[resource] = self.taken[resource] = used = [each.get(resource, 0) for each in allocations]
             foreign = [node.foreign.get(resource, 0) for node in nodes] if any_foreign else []
             if foreign:
-                pool.taken[resource] = list(map(add, used, foreign))
-            pool.usage[resource] = Usage(capacity * len(nodes), sum(used), sum(foreign))
+                self.taken[resource] = list(map(add, used, foreign))
+            self.usage[resource] = Usage(capacity * len(nodes), sum(used), sum(foreign))
             # A node that offers none of a resource counts for it only if it holds some all the same.
             if ":" not in resource and (ordered := sorted(used if capacity else filter(None, used))):
                 cuts = [bisect_left(ordered, edge) for edge in bucket_edges(capacity)]
-                pool.buckets[resource] = [end - start for start, end in pairwise((0, *cuts, len(ordered)))]
-        return pool
+                self.buckets[resource] = list(map(sub, [*cuts, len(ordered)], [0, *cuts]))
 
     @property
     def open(self) -> bool:
-        """Whether its free room is there for any job to take."""
-        return self.kind.state == "up" and not self.kind.reserved and not self.kind.planned
+        """Whether its free room is there for any job to take, unless the scheduler has plans for a node."""
+        return self.kind.state == "up" and not self.kind.reserved
 
 
 class Pools:
-    """An observation's nodes, grouped so that alike ones are handled once."""
+    """A cluster's nodes, grouped so that alike ones are handled once."""
 
-    def __init__(self, observation: Observation, nodes: Iterable[Node]) -> None:
-        """`nodes` are those of the observation, as judged."""
+    def __init__(self, observation: Observation, judged: Mapping[str, Node]) -> None:
+        """`judged` are the nodes whose state is not what the observation has."""
+        self._listed, self._judged, self._queues = observation.nodes, judged, observation.queues
+        # The nodes that the last `advance` has changed, and those of them whose use it has.
+        self.changed: list[Node] = []
+        self.used_anew: list[Node] = []
         alike: dict[object, list[Node]] = defaultdict(list)
         kind, members = None, list[Node]()
-        for node in nodes:
+        for node in (observation.nodes | dict(judged) if judged else observation.nodes).values():
             # Neighbours are usually alike, and comparing is cheaper than hashing.
             if (this_kind := _kind(node)) != kind:
                 kind = this_kind
@@ -82,6 +96,30 @@ class Pools:
         for pool in self.all:
             for queue in set(pool.kind.queues):
                 self._by_queue[queue].append(pool)
+
+    def advance(self, observation: Observation, judged: Mapping[str, Node]) -> bool:
+        """To a later observation. False, with nothing changed, unless it has the same queues and the same pools."""
+        changed, removed = compare(self._listed, observation.nodes)
+        if removed or len(observation.nodes) != len(self._listed) or observation.queues != self._queues:
+            return False
+        nodes = [judged.get(name) or observation.nodes[name] for name in {*changed, *self._judged, *judged}]
+        places = [self._places[node.name] for node in nodes]
+        if any(_kind(node) != _kind(pool.kind) for node, (pool, _) in zip(nodes, places, strict=True)):
+            return False
+        self._listed, self._judged, self.changed, self.used_anew, touched = observation.nodes, judged, nodes, [], set()
+        for node, (pool, place) in zip(nodes, places, strict=True):
+            if _use(node) != _use(pool.nodes[place]):
+                self.used_anew.append(node)
+                touched.add(pool)
+            pool.planned += node.planned - pool.nodes[place].planned
+            pool.nodes[place] = node
+        for pool in touched:
+            pool.add_up()
+        return True
+
+    @cached_property
+    def _places(self) -> dict[str, tuple[Pool, int]]:
+        return {node.name: (pool, place) for pool in self.all for place, node in enumerate(pool.nodes)}
 
     @property
     def queues(self) -> Iterable[str]:

@@ -1,13 +1,15 @@
 """Whether a queue's load is lopsided."""
 
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain, islice
+from operator import ge, le
 
 from schedwatch.analysis.analysis import Analysis
 from schedwatch.analysis.pools import Pool, bucket_edges, buckets
 from schedwatch.model.hashing import digest
 from schedwatch.model.hostlist import abridge, fold
 from schedwatch.model.observation import Job
+from schedwatch.model.reasons import Cause
 from schedwatch.model.snapshot import Skew
 
 _HOT_BUCKETS = 2
@@ -19,16 +21,16 @@ _OVERLOADED, _IDLE = 1.5, 0.1
 
 def find_skew(analysis: Analysis, queue: str) -> Skew | None:
     pools = [pool for pool in analysis.pools.of_queue(queue) if pool.open]
-    count = sum(len(pool.nodes) for pool in pools)
+    count = sum([len(pool.nodes) - pool.planned for pool in pools])
     pending_in = analysis.job_index.pending_in
-    waiting = [pending_in[name] for name in analysis.pools.drawing_on(queue) if name in pending_in]
+    waiting = [pending_in[name].values() for name in analysis.pools.drawing_on(queue) if name in pending_in]
     if waiting:
         for resource, row in buckets(pools).items():
             if min(row[0], sum(row[-_HOT_BUCKETS:])) >= _ALLOCATION_SHARE * count:
                 skew = _skew(resource, *_hot_and_cold(pools, resource), count, _ALLOCATION_SHARE)
                 if skew and _work_waits(analysis, chain.from_iterable(waiting)):
                     return skew
-    return _skew("load", *_overloaded_and_idle(pools), count, _LOAD_SHARE)
+    return _skew("load", *_overloaded_and_idle(pools, analysis.observation.moving.load), count, _LOAD_SHARE)
 
 
 def _hot_and_cold(pools: list[Pool], resource: str) -> tuple[list[str], list[str]]:
@@ -38,6 +40,8 @@ def _hot_and_cold(pools: list[Pool], resource: str) -> tuple[list[str], list[str
         if resource not in edges:
             continue
         for position, node in enumerate(pool.nodes):
+            if node.planned:
+                continue
             if pool.taken[resource][position] >= edges[resource][-_HOT_BUCKETS]:
                 hot.append(node.name)
             # A node whose GPUs or memory are taken is not idle, however many CPUs it has left.
@@ -48,26 +52,33 @@ def _hot_and_cold(pools: list[Pool], resource: str) -> tuple[list[str], list[str
     return hot, cold
 
 
-def _overloaded_and_idle(pools: list[Pool]) -> tuple[list[str], list[str]]:
-    sized = [(pool.nodes, cpus) for pool in pools if (cpus := pool.kind.capacity.get("cpu"))]
-    hot = [node.name for nodes, cpus in sized for node in nodes if node.load and node.load >= _OVERLOADED * cpus]
-    if not hot:
-        return [], []
-    measured = ((node, node.load / cpus) for nodes, cpus in sized for node in nodes if node.load is not None)
-    return hot, [node.name for node, load in measured if load <= _IDLE]
+def _overloaded_and_idle(pools: list[Pool], loads: Mapping[str, float]) -> tuple[list[str], list[str]]:
+    def measured(test: Callable[[float, float], bool], per_cpu: float) -> list[str]:
+        return [
+            node.name
+            for pool in pools
+            if (cpus := pool.kind.capacity.get("cpu"))
+            for node in pool.nodes
+            if not node.planned and (load := loads.get(node.name, node.load)) is not None and test(load, per_cpu * cpus)
+        ]
+
+    return (hot, measured(le, _IDLE)) if (hot := measured(ge, _OVERLOADED)) else ([], [])
 
 
 def _work_waits(analysis: Analysis, jobs: Iterable[Job]) -> bool:
-    waiting = [job for job in jobs if job.reason is None or job.reason.code in ("no_resource", "priority")]
-    verdicts = analysis.causes(waiting)
-    # Nodes stand idle while a wide job gathers them, and that is no fault. Nor is it if the job shuns them.
-    plain = {
-        job.id for job in waiting if job.needs.nodes == 1 and not (job.needs.excluded_nodes or job.needs.allowed_nodes)
-    }
-    return any(
-        found.cause == "not_started" or (found.cause in ("full", "fragmented") and job in plain)
-        for job, found in verdicts.items()
-    )
+    waiting = (job for job in jobs if job.reason is None or job.reason.code in ("no_resource", "priority"))
+    # One is enough, and it is nearly always among the first few.
+    for count in (8, None):
+        verdicts = analysis.causes(tried := list(islice(waiting, count)))
+        if any(_would_use_them(job, verdicts[job.id].cause) for job in tried):
+            return True
+    return False
+
+
+def _would_use_them(job: Job, cause: Cause) -> bool:
+    """Nodes stand idle while a wide job gathers them, and that is no fault. Nor is it if the job shuns them."""
+    plain = job.needs.nodes == 1 and not (job.needs.excluded_nodes or job.needs.allowed_nodes)
+    return cause == "not_started" or (cause in ("full", "fragmented") and plain)
 
 
 def _skew(measure: str, hot: list[str], cold: list[str], count: int, share: float) -> Skew | None:

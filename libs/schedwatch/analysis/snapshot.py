@@ -1,5 +1,7 @@
 """The snapshot of an observation: a pure function."""
 
+from collections.abc import Iterable
+
 from schedwatch.analysis import pools, stalls
 from schedwatch.analysis.analysis import Analysis
 from schedwatch.analysis.exits import summarise_exits
@@ -8,7 +10,7 @@ from schedwatch.analysis.overcommit import find_overcommit
 from schedwatch.analysis.skew import find_skew
 from schedwatch.model.hashing import digest
 from schedwatch.model.hostlist import fold
-from schedwatch.model.observation import OUT_OF_SERVICE, UNHEALTHY, Observation, Queue
+from schedwatch.model.observation import OUT_OF_SERVICE, UNHEALTHY, Job, Observation, Queue
 from schedwatch.model.records import Resources
 from schedwatch.model.settings import SnapshotSettings, settling_time
 from schedwatch.model.snapshot import ClusterState, QueueSummary, Snapshot
@@ -17,16 +19,36 @@ from schedwatch.model.snapshot import ClusterState, QueueSummary, Snapshot
 _DETAIL, _MOST_DETAIL_PER_QUEUE = 20, 3
 
 
+class Snapshots:
+    """Makes one cluster's snapshots. Each is what `build_snapshot` gives, at the cost of what has changed."""
+
+    def __init__(self) -> None:
+        self._last: Analysis | None = None
+
+    def of(self, observation: Observation, settings: SnapshotSettings) -> Snapshot:
+        state = None
+        if not observation.error:
+            # If this fails halfway, the next begins afresh.
+            last, self._last = self._last, None
+            state = summarise(analysis := Analysis(observation, settings, last))
+            self._last = analysis
+        return Snapshot(
+            cluster=observation.cluster,
+            at=observation.at,
+            clock_steps=observation.clock_steps,
+            error=observation.error,
+            state=state,
+            hints=observation.hints,
+            replayed=observation.replayed,
+        )
+
+
 def build_snapshot(observation: Observation, settings: SnapshotSettings) -> Snapshot:
-    return Snapshot(
-        cluster=observation.cluster,
-        at=observation.at,
-        clock_steps=observation.clock_steps,
-        error=observation.error,
-        state=None if observation.error else summarise(Analysis(observation, settings)),
-        hints=observation.hints,
-        replayed=observation.replayed,
-    )
+    return Snapshots().of(observation, settings)
+
+
+def _tasks_in_queues(job: Job) -> Iterable[tuple[str, int]]:
+    return [(queue, job.tasks) for queue in {*job.queues}] if job.other_queues else ((job.queue, job.tasks),)
 
 
 def summarise(analysis: Analysis) -> ClusterState:
@@ -59,10 +81,10 @@ def summarise_queue(analysis: Analysis, name: str, detail: int) -> QueueSummary:
     unhealthy = [pool for pool in members if pool.kind.state in UNHEALTHY]
     stranded = all(pool.kind.state in OUT_OF_SERVICE for pool in members)
     stalled = stalls.stalled_in(analysis, name)
-    waiting = analysis.job_index.pending_in.get(name, ())
+    causes = stalls.by_cause(stalled)
     pending_in, expected = analysis.job_index.pending_in, analysis.settings.expected_waits
     drawing = analysis.pools.drawing_on(name) if members and stranded else ()
-    guests = (job for each in drawing for job in pending_in.get(each, ()))
+    guests = (job for each in drawing for job in pending_in.get(each, {}).values())
     limits = {"seconds": queue.max_seconds, "nodes": queue.max_nodes, "cpus_per_node": queue.max_cpus_per_node}
     return QueueSummary(
         name=name,
@@ -77,22 +99,26 @@ def summarise_queue(analysis: Analysis, name: str, detail: int) -> QueueSummary:
         lost=_lost(unhealthy),
         stranded_by=fold(node.name for pool in members for node in pool.nodes) if stranded else "",
         stranded_jobs=sum(job.tasks for job in guests if not (job.reason and job.reason.code in expected)),
-        running=analysis.job_index.placed_count[name],
-        pending=sum([job.tasks for job in waiting]),
+        running=int(analysis.job_index.placed_count.get(name, 0)),
+        pending=int(analysis.job_index.pending.summed(_tasks_in_queues).get(name, 0)),
         behind_maintenance=len(stalled) < len(analysis.stalled.get(name, ())),
-        stalls=stalls.stalls_by_cause(analysis, stalled, detail),
+        stalls=stalls.summarise_causes(analysis, causes, detail),
         stall_hash=stalls.stall_hash(stalled),
-        blamed_nodes=stalls.blamed_nodes(analysis, stalled),
-        would_start=stalls.would_start(analysis, stalled),
-        sole_nodes=stalls.sole_nodes(analysis, stalled),
-        held_jobs=stalls.held_jobs(stalled),
-        longest=stalls.most_starved(analysis, stalled, detail),
-        moving=any(found.cause == "not_started" for _, found in stalled) and _is_moving(analysis, name),
-        room_hash=digest(queue.state, repr(pools.usage(pool for pool in shared if pool.open)))
-        if waiting or members
-        else "",
+        blamed_nodes=stalls.blamed_nodes(analysis, causes),
+        would_start=stalls.would_start(analysis, causes),
+        sole_nodes=stalls.sole_nodes(analysis, causes),
+        held_jobs=stalls.held_jobs(causes),
+        longest=stalls.most_starved(analysis, [stalled], detail),
+        moving="not_started" in causes and _is_moving(analysis, name),
+        room_hash=_room_hash(queue, shared) if name in pending_in or members else "",
         skew=find_skew(analysis, name) if members else None,
     )
+
+
+def _room_hash(queue: Queue, members: list[pools.Pool]) -> str:
+    open_pools = [pool for pool in members if pool.open]
+    planned = sum([pool.planned for pool in open_pools])
+    return digest(queue.state, repr(pools.usage(open_pools)) + (f" {planned}" if planned else ""))
 
 
 def _lost(unhealthy: list[pools.Pool]) -> Resources:
@@ -106,6 +132,6 @@ def _lost(unhealthy: list[pools.Pool]) -> Resources:
 def _is_moving(analysis: Analysis, queue: str) -> bool:
     """Whether any job has just started or ended on the queue's nodes."""
     since = analysis.observation.at - settling_time(analysis.settings.stall_threshold(queue))
-    started = [job for job in analysis.job_index.placed if job.started_at and job.started_at > since]
+    started = analysis.job_index.started_since(since)
     nodes = {node.name for pool in analysis.pools.of_queue(queue) for node in pool.nodes}
     return any(not nodes.isdisjoint(job.placement) for job in (*started, *analysis.job_index.ended_since(since)))

@@ -1,16 +1,16 @@
 """The stalled jobs, summed up by cause and by who has waited longest."""
 
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
-from datetime import datetime
-from heapq import nsmallest
+from heapq import merge
 from itertools import accumulate, islice
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from schedwatch.analysis.analysis import Analysis
+from schedwatch.analysis.analysis import Analysis, Seniority, seniority
 from schedwatch.analysis.explain.diagnosis import describe_cause
 from schedwatch.model import words
 from schedwatch.model.arrays import fold_ids, fold_tasks
@@ -26,83 +26,101 @@ if TYPE_CHECKING:
     from schedwatch.analysis.verdicts import Verdict
 
 Stalled = tuple[Job, "Verdict"]
+ByCause = dict[Cause, list[Stalled]]
 _LONGEST_LIST, _MOST_KINDS = 400, 20
+_tasks_at_least = attrgetter("tasks_at_least")
 
 
-def _seniority(stalled: Stalled) -> tuple[datetime | None, int, str]:
-    job = stalled[0]
-    return job.eligible_at or job.submitted_at, len(job.id), job.id
+def _seniority(stalled: Stalled) -> Seniority:
+    return seniority(stalled[0])
+
+
+def by_cause(stalled: list[Stalled]) -> ByCause:
+    groups: ByCause = defaultdict(list)
+    for item in stalled:
+        groups[item[1].cause].append(item)
+    return dict(groups)
 
 
 def stalled_in(analysis: Analysis, queue: str) -> list[Stalled]:
+    """The longest waiter is first."""
     return [item for item in analysis.stalled.get(queue, ()) if item[1].cause != "maintenance"]
+
+
+def _tasks_by_reason(job: Job) -> Iterable[tuple[str, int]]:
+    return ((job.reason.code if job.reason else "missing", job.tasks),)
+
+
+def _records_of_array(job: Job) -> Iterable[tuple[str, int]]:
+    return ((job.array, 1),) if job.array else ()
 
 
 def summarise_pending(analysis: Analysis) -> Pending:
     pending = analysis.job_index.pending
-    by_reason: Counter[str] = Counter([job.reason.code if job.reason else "missing" for job in pending])
-    in_arrays = [job for job in pending if job.array or job.tasks != 1]
-    for job in in_arrays:
-        by_reason[job.reason.code if job.reason else "missing"] += job.tasks - 1
-    stalled = {item[0].id: item for queue in analysis.stalled for item in stalled_in(analysis, queue)}
+    by_reason = {reason: int(tasks) for reason, tasks in sorted(pending.summed(_tasks_by_reason).items())}
+    arrays = pending.summed(_records_of_array)
+    queues = [stalled_in(analysis, queue) for queue in analysis.stalled]
     return Pending(
-        jobs=len(pending) - len(in_arrays) + len({job.array or job.id for job in in_arrays}),
-        tasks=by_reason.total(),
-        stalled=sum([job.tasks for job, _ in stalled.values()]),
-        most_starved=most_starved(analysis, stalled.values(), analysis.settings.top),
-        by_reason=dict(sorted(by_reason.items())),
+        jobs=len(pending) - int(sum(arrays.values())) + len(arrays),
+        tasks=sum(by_reason.values()),
+        stalled=sum({job.id: job.tasks for stalled in queues for job, _ in stalled}.values()),
+        most_starved=most_starved(analysis, queues, analysis.settings.top),
+        by_reason=by_reason,
         longest_wait_seconds=analysis.waited_seconds(longest) if (longest := analysis.longest_waiting) else 0,
-        tasks_at_least=any(job.tasks_at_least for job in in_arrays),
+        tasks_at_least=bool(pending.where(_tasks_at_least)),
     )
 
 
-def most_starved(analysis: Analysis, stalled: Iterable[Stalled], limit: int) -> tuple[StarvedJob, ...]:
-    """An array takes one place."""
-    arrays: dict[str, list[Stalled]] = defaultdict(list)
-    contenders = []
-    for item in stalled:
-        if item[0].array:
-            arrays[item[0].array].append(item)
-        else:
-            contenders.append(item)
-    contenders += [min(members, key=_seniority) for members in arrays.values()]
+def most_starved(analysis: Analysis, queues: list[list[Stalled]], limit: int) -> tuple[StarvedJob, ...]:
+    """Of these queues' stalled jobs. An array takes one place."""
+    firsts: dict[tuple[str, str], Stalled] = {}
+    for item in merge(*queues, key=_seniority):
+        firsts.setdefault((item[0].array, item[0].array or item[0].id), item)
+        if len(firsts) == limit:
+            break
+    arrays: dict[str, dict[str, Job]] = {array: {} for array, _ in firsts if array}
+    for job in [job for stalled in queues for job, _ in stalled if job.array in arrays] if arrays else ():
+        arrays[job.array][job.id] = job
     return tuple(
-        _starved(analysis, item, [job for job, _ in arrays.get(item[0].array, [item])])
-        for item in nsmallest(limit, contenders, key=_seniority)
+        _starved(analysis, item, list(arrays[array].values()) if array else [item[0]])
+        for (array, _), item in firsts.items()
+    )
+
+
+def _described(job: Job) -> StarvedJob:
+    reason = job.reason
+    return StarvedJob(
+        id=words.clip(job.id),
+        queue=words.clip(job.queue),
+        user=words.clip(job.user, 40),
+        tasks=job.tasks,
+        request=words.clip(words.request(job)),
+        waited_seconds=0,
+        reason=reason and replace(reason, raw=words.clip(reason.raw, 160), detail=words.clip(reason.detail)),
+        cause="cannot_tell",
     )
 
 
 def _starved(analysis: Analysis, first: Stalled, members: list[Job]) -> StarvedJob:
     job, verdict = first
-    reason = job.reason
-    return StarvedJob(
-        id=words.clip(fold_tasks(members)),
-        queue=words.clip(job.queue),
-        user=words.clip(job.user, 40),
-        tasks=sum(member.tasks for member in members),
-        request=words.clip(words.request(job)),
-        waited_seconds=analysis.waited_seconds(job),
-        reason=reason and replace(reason, raw=words.clip(reason.raw, 160), detail=words.clip(reason.detail)),
-        cause=verdict.cause,
-    )
+    found = analysis.job_index.pending.worked_out(_described)[job.id]
+    if members[1:]:
+        found = replace(found, id=words.clip(fold_tasks(members)), tasks=sum(member.tasks for member in members))
+    return replace(found, waited_seconds=analysis.waited_seconds(job), cause=verdict.cause)
 
 
-def stalls_by_cause(analysis: Analysis, stalled: list[Stalled], explained: int) -> tuple[Stall, ...]:
+def summarise_causes(analysis: Analysis, groups: ByCause, explained: int) -> tuple[Stall, ...]:
     """Worst first. The first few come with their diagnosis in words."""
-    groups: dict[Cause, list[Stalled]] = defaultdict(list)
-    for item in stalled:
-        groups[item[1].cause].append(item)
     found = []
     for cause, members in groups.items():
-        proven = [item for item in members if item[1].proven] if cause == "not_started" else []
-        oldest = min(members, key=_seniority)
+        proven = next((item for item in members if item[1].proven), None) if cause == "not_started" else None
         stall = Stall(
             cause=cause,
             tasks=sum([job.tasks for job, _ in members]),
-            waited_seconds=analysis.waited_seconds(oldest[0]),
+            waited_seconds=analysis.waited_seconds(members[0][0]),
             proven=bool(proven),
         )
-        found.append((stall, min(proven, key=_seniority, default=oldest)))
+        found.append((stall, proven or members[0]))
     found.sort(
         key=lambda pair: (-RANK[severity_of(pair[0].cause, proven=pair[0].proven)], -pair[0].tasks, pair[0].cause)
     )
@@ -121,10 +139,10 @@ def _explained(analysis: Analysis, stall: Stall, job: Job) -> Stall:
     return replace(stall, why=words.clip(why + doubts, 300), nodes=abridge(expand(diagnosis.nodes), 80))
 
 
-def _nodes_out(analysis: Analysis, stalled: list[Stalled]) -> list[NodesOut]:
+def _nodes_out(analysis: Analysis, groups: ByCause) -> list[NodesOut]:
     """What the diagnosis blames, for the longest waiter of each kind that waits for unhealthy nodes."""
     kinds: dict[object, Job] = {}
-    for job, _ in sorted((item for item in stalled if item[1].cause == "nodes_unhealthy"), key=_seniority):
+    for job, _ in groups.get("nodes_unhealthy", ()):
         kinds.setdefault((job.needs.features, job.needs.required_nodes, job.needs.allowed_nodes, *job.request), job)
     found = [(job, analysis.diagnosis_of(job).evidence[0]) for job in islice(kinds.values(), _MOST_KINDS)]
     return [
@@ -134,33 +152,31 @@ def _nodes_out(analysis: Analysis, stalled: list[Stalled]) -> list[NodesOut]:
     ]
 
 
-def blamed_nodes(analysis: Analysis, stalled: list[Stalled]) -> str:
+def blamed_nodes(analysis: Analysis, groups: ByCause) -> str:
     """For its waits, and for holds that nobody chose. Known nodes count only if there are no others."""
-    held = {job.reason.nodes for job, found in stalled if found.cause == "system_hold" and job.reason}
-    blamed = {
-        name for nodes in (*held, *(out.nodes for out in _nodes_out(analysis, stalled))) for name in expand(nodes)
-    }
+    held = {job.reason.nodes for job, _ in groups.get("system_hold", ()) if job.reason}
+    blamed = {name for nodes in (*held, *(out.nodes for out in _nodes_out(analysis, groups))) for name in expand(nodes)}
     nodes = analysis.observation.nodes
     return fold({name for name in blamed if not (name in nodes and analysis.is_known(nodes[name]))} or blamed)
 
 
-def sole_nodes(analysis: Analysis, stalled: list[Stalled]) -> str:
+def sole_nodes(analysis: Analysis, groups: ByCause) -> str:
     """A job that names its nodes has only itself to blame."""
-    found = (out for out in _nodes_out(analysis, stalled) if not out.required and out.state != "degraded")
+    found = (out for out in _nodes_out(analysis, groups) if not out.required and out.state != "degraded")
     return fold({name for out in found if out.count == out.suitable for name in expand(out.nodes)})
 
 
-def would_start(analysis: Analysis, stalled: list[Stalled]) -> int:
-    if not (jobs := [job for job, found in stalled if found.cause == "nodes_unhealthy"]):
+def would_start(analysis: Analysis, groups: ByCause) -> int:
+    if not (jobs := [job for job, _ in groups.get("nodes_unhealthy", ())]):
         return 0
     from schedwatch.analysis import comeback
 
     return comeback.would_start(analysis.verdicts, jobs)
 
 
-def held_jobs(stalled: list[Stalled]) -> tuple[str, ...]:
+def held_jobs(groups: ByCause) -> tuple[str, ...]:
     """As many ids as fit into one command."""
-    ids = fold_ids(job for job, found in stalled if found.cause == "system_hold")
+    ids = fold_ids(job for job, _ in groups.get("system_hold", ()))
     return tuple(ids[: bisect_right(list(accumulate(len(job) + 1 for job in ids)), _LONGEST_LIST)])
 
 

@@ -25,7 +25,7 @@ def suggest(verdicts: Verdicts, job: Job, diagnosis: Diagnosis) -> list[Suggesti
     if diagnosis.cause in _NOT_HELPED or job.dependencies or isinstance(diagnosis.evidence[0], SchedulerWord):
         return []
     # As it would be if it were submitted again.
-    job = replace(job, reason=None, planned_at=None, submitted_at=verdicts.observation.at, eligible_at=None, tasks=1)
+    job = replace(job, reason=None, submitted_at=verdicts.observation.at, eligible_at=None, tasks=1)
     sizes = list(_sizes(job))
     # A scheduler that refuses a job at once may show neither its most nodes nor the site's defaults for its GPUs.
     if (

@@ -1,20 +1,19 @@
 """Tries waiting jobs on the nodes, as if no job were ahead of any."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from schedwatch.analysis.job_set import JobSet
 from schedwatch.analysis.obstacles import BLOCKED, CROWDED, REFUSED_CODES, Obstacle, code_of, find_obstacle
-from schedwatch.analysis.placement.batches import Batch
+from schedwatch.analysis.placement.batches import Batch, Size, judged, size_of
 from schedwatch.analysis.placement.fit import Fit
-from schedwatch.analysis.placement.fitter import Fitter, Reading
+from schedwatch.analysis.placement.fitter import Fitter, Reading, Readings
 from schedwatch.model.observation import Job, Observation
-from schedwatch.model.records import Amount, Resources
 from schedwatch.model.times import LATEST
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -31,44 +30,50 @@ class Trial(NamedTuple):
     with_room: tuple[Reading, ...] = ()
 
 
+def _static_kind(job: Job) -> tuple[bytes, bytes, Size]:
+    """Its layout; that with all else that a trial reads of it and that time does not change; and its size."""
+    needs, reason, request = job.needs, job.reason, job.request
+    # CPUs that its ranks cannot share equally may be harder to place than more would be.
+    odd_cpus = needs.ranks > 1 and (cpus := request.get("cpu", 0)) % needs.ranks and cpus
+    layout = _encode((job.queue, job.other_queues, needs, tuple(request), request.get("gpu"), odd_cpus))
+    rest = _encode((job.qos, reason and (reason.code, reason.nodes or reason.maintenance)))
+    return *_shared(layout, rest), size_of(job)
+
+
+@lru_cache(maxsize=4096)
+def _shared(layout: bytes, rest: bytes) -> tuple[bytes, bytes]:
+    return layout, layout + rest
+
+
 class Trials:
     """Jobs that differ only in size are tried together, so the cost follows the kinds of job and not their number."""
 
-    def __init__(self, observation: Observation, fitter: Fitter, last_start: datetime) -> None:
+    def __init__(self, observation: Observation, fitter: Fitter, waiting: JobSet, last_start: datetime) -> None:
         """`last_start` is when the scheduler last started a job."""
-        self._observation, self._fitter, self._last_start = observation, fitter, last_start
+        self._observation, self._fitter, self._waiting, self._last_start = observation, fitter, waiting, last_start
+        self._any_magnetic = any(each.magnetic for each in (observation.reservations or {}).values())
+        self._kinds = waiting.worked_out(_static_kind)
 
     def of(self, jobs: Iterable[Job]) -> Iterator[tuple[Trial, Batch]]:
-        groups: dict[bytes, tuple[list[Job], list[Amount]]] = defaultdict(lambda: ([], []))
-        time_class, owners, last_start = self._fitter.time_class, self._fitter.tenants.owners, self._last_start
-        exempt = self._observation.policy.exempt_qos
-        any_magnetic = any(each.magnetic for each in (self._observation.reservations or {}).values())
+        """A job may be a changed copy."""
+        groups: dict[object, tuple[Job, bytes, Batch]] = {}
+        fitter, last_start, listed, kinds = self._fitter, self._last_start, self._waiting.by_id, self._kinds
+        time_class, owners, any_magnetic = fitter.time_class, fitter.tenants.owners, self._any_magnetic
         for job in jobs:
-            needs, reason, request = job.needs, job.reason, job.request
-            # All that is read of a job below, but for its size.
+            layout, static, size = kinds[job.id] if listed.get(job.id) is job else _static_kind(job)
             kind = (
-                job.queue,
-                job.other_queues,
-                needs,
-                tuple(request),
-                request.get("gpu"),
-                # CPUs that its ranks cannot share equally may be harder to place than more would be.
-                needs.ranks > 1 and (cpus := request.get("cpu", 0)) % needs.ranks and cpus,
-                reason and reason.code,
-                reason and (reason.nodes or reason.maintenance),
+                static,
                 time_class(job.time_limit_seconds),
-                job.qos and (exempt is None or job.qos in exempt),
-                (needs.user_exclusive or job.user in owners) and job.user,
-                any_magnetic and self._fitter.magnetic_for(job),
+                (job.needs.user_exclusive or job.user in owners) and job.user,
+                any_magnetic and fitter.magnetic_for(job),
                 (job.eligible_at or job.submitted_at or LATEST) < last_start,
             )
-            group, amounts = groups[_encode(kind)]
-            group.append(job)
-            amounts += request.values()
-        for group, amounts in groups.values():
-            yield from Batch.of(group, amounts).judged(partial(self._try, group[0], self._fitter.readings(group[0])))
+            batch = (groups.get(kind) or groups.setdefault(kind, (job, layout, {})))[2]
+            (batch.get(size) or batch.setdefault(size, [])).append(job)
+        for job, layout, batch in groups.values():
+            yield from judged(batch, partial(self._try, job, fitter.readings(job, layout)))
 
-    def _try(self, job: Job, readings: list[tuple[Reading, Reading]], size: Resources) -> Trial:
+    def _try(self, job: Job, readings: Readings, size: Size) -> Trial:
         trials = [self._try_by(job, *each, size) for each in readings]
         if len(trials) == 1:
             return trials[0]
@@ -85,7 +90,7 @@ class Trials:
         with_room = tuple(reading for each in trials for reading in each.with_room)
         return Trial(best.obstacle, best.fit, [each.answers for each in trials], with_room)
 
-    def _try_by(self, job: Job, lenient: Reading, strict: Reading, size: Resources) -> Trial:
+    def _try_by(self, job: Job, lenient: Reading, strict: Reading, size: Size) -> Trial:
         """Only the strict reading can show that it fits, and only the lenient one that it does not."""
         complete, code = self._observation.nodes_complete, code_of(job)
         # A scheduler that refuses a job has read it strictly.

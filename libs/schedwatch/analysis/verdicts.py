@@ -1,21 +1,23 @@
 """Why each waiting job waits, in a form that is cheap enough to work out for them all."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from datetime import timedelta
 from functools import cached_property
-from itertools import chain
 from typing import NamedTuple, get_args
 
+from schedwatch.analysis.blockers import Wanted, find_blockers
 from schedwatch.analysis.dependencies import Dependencies
 from schedwatch.analysis.doubts import Doubts
 from schedwatch.analysis.holds import Holds, Left
 from schedwatch.analysis.job_index import JobIndex
 from schedwatch.analysis.licenses import Licenses
 from schedwatch.analysis.limits import Quotas
-from schedwatch.analysis.obstacles import BELIEVED, REFUSED_CODES, Obstacle, code_of
-from schedwatch.analysis.placement.batches import Batch
+from schedwatch.analysis.line import is_behind
+from schedwatch.analysis.obstacles import BELIEVED, Obstacle, code_of
+from schedwatch.analysis.placement.batches import Batch, jobs_of
 from schedwatch.analysis.placement.fit import Fit
 from schedwatch.analysis.placement.fitter import Fitter
+from schedwatch.analysis.plans import Plans
 from schedwatch.analysis.pools import Pools
 from schedwatch.analysis.requeues import is_paused_after_requeue
 from schedwatch.analysis.trials import Trial, Trials
@@ -25,15 +27,11 @@ from schedwatch.model.times import EARLIEST, LATEST
 
 # A scheduler that has started a job this lately is at work.
 _LATELY = timedelta(minutes=5)
-# A trial may hold columns of its own. Past this many trials times nodes, they are made again when needed.
-_KEPT_NODES = 10_000_000
 _OLDEST_PLAN = timedelta(minutes=10)
 # A scheduler gives its times in whole seconds.
 _CLOCK_ERROR = timedelta(seconds=1)
 # The scheduler does not look at the nodes for these.
 _HELD_CODES = frozenset(code for code, cause in BELIEVED.items() if cause in ("chosen", "system_hold"))
-# A job that one of its queues refuses may still wait for room in another.
-_NOT_FOR_ROOM = BELIEVED.keys() - set(REFUSED_CODES)
 
 
 class Verdict(NamedTuple):
@@ -52,34 +50,30 @@ _PROVEN = Verdict("not_started", Obstacle.NONE, proven=True)
 class Verdicts:
     """Takes each job through the nodes, then the jobs ahead of it, then limits and licences, and last the doubts."""
 
-    def __init__(self, observation: Observation, pools: Pools, job_index: JobIndex, sees_all: bool) -> None:
+    def __init__(
+        self, observation: Observation, pools: Pools, job_index: JobIndex, sees_all: bool, previous: "Verdicts | None"
+    ) -> None:
+        """`previous` is of the last poll and the same pools. It is used up."""
         self.observation, self.job_index, self._sees_all = observation, job_index, sees_all
-        self.fitter = Fitter(observation, pools, job_index.placed)
-        self.quotas = Quotas(observation, job_index, sees_all)
+        self.fitter: Fitter = Fitter(observation, pools, job_index.placed, previous.fitter if previous else None)
+        self.quotas: Quotas = Quotas(observation, job_index, sees_all, previous.quotas if previous else None, pools)
         self.licenses = Licenses(observation, job_index, sees_all)
         self.dependencies = Dependencies(observation)
         self.doubts = Doubts(observation, job_index, self.quotas, self.licenses, sees_all=sees_all)
-        # A job that is cancelled while it waits may be given a start time too.
-        starts = [job.started_at for job in (*job_index.placed, *job_index.exits) if job.started_at and job.placement]
-        self._last_start = max(starts, default=EARLIEST)
-        self._trials = Trials(observation, self.fitter, self._last_start)
-        self._tried: list[tuple[Trial, Batch]] = []
+        self._last_start = job_index.last_start() or EARLIEST
+        self._trials = Trials(observation, self.fitter, job_index.pending, self._last_start)
+        self._plans = Plans.of(observation, job_index.pending)
+        self._epoch = observation.at.timestamp()
 
     def of(self, jobs: Collection[Job]) -> dict[str, Verdict]:
-        """By id, of jobs of the observation."""
+        """By id, of jobs of the observation. Where several obstacles give one cause, it names any of them."""
         found = {job.id: self._by_reason(job) for job in jobs if job.reason and job.reason.code in _HELD_CODES}
-        self._tried, left_over, most_kept = [], [], _KEPT_NODES // (len(self.observation.nodes) or 1)
         for trial, batch in self._trials.of([job for job in jobs if job.id not in found] if found else jobs):
             if trial.obstacle is not Obstacle.NONE:
-                found |= self._without_room(trial, batch.jobs)
-            if len(self._tried) < most_kept:
-                self._tried.append((trial, batch))
-            elif trial.obstacle is Obstacle.NONE:
-                left_over += batch.jobs
-        # What is left for those that have room depends on all the others.
-        for trial, batch in chain(self._tried, self._trials.of(left_over)):
-            for left, part in self.holds.left_for(batch, trial) if trial.obstacle is Obstacle.NONE else ():
-                found |= self._with_room(left, part)
+                found |= self._without_room(trial, jobs_of(batch))
+            elif batch := self._unless_surely_behind(trial, batch, found):
+                for left, part in self.holds.left_for(batch, trial):
+                    found |= self._with_room(left, part)
         return found
 
     def of_one(self, job: Job, *, submitted_again: bool = False) -> tuple[Verdict, Fit]:
@@ -89,21 +83,20 @@ class Verdicts:
             return self._by_reason(job), trial.fit
         if trial.obstacle is not Obstacle.NONE:
             return self._without_room(trial, [job])[job.id], trial.fit
-        left = (
-            self.holds.left_at_the_end(batch, trial) if submitted_again else next(self.holds.left_for(batch, trial))[0]
-        )
+        if submitted_again:
+            left = self.holds.left_at_the_end(job, next(iter(batch)), trial)
+        else:
+            left = next(self.holds.left_for(batch, trial))[0]
         return self._with_room(left, [job])[job.id], left.fit
 
     @cached_property
+    def _wanted(self) -> Wanted:
+        return find_blockers(self.observation, self.job_index.pending, self._plans, self._trials, self.fitter.columns)
+
+    @cached_property
     def holds(self) -> Holds:
-        waiting, tried = self.job_index.pending, self._tried
-        rest: Iterable[Job] = ()
-        if sum(len(batch.jobs) for _, batch in tried) < len(waiting):
-            done = {job.id for _, batch in tried for job in batch.jobs}
-            rest = (job for job in waiting if job.id not in done and code_of(job) not in _NOT_FOR_ROOM)
-        return Holds(
-            self.observation, self.fitter.columns, waiting, chain(tried, self._trials.of(rest)), sees_all=self._sees_all
-        )
+        waiting, blockers = self.job_index.pending, self._wanted.blockers
+        return Holds(self.observation, self.fitter.columns, waiting, self._plans, blockers, sees_all=self._sees_all)
 
     def _without_room(self, trial: Trial, batch: list[Job]) -> dict[str, Verdict]:
         if trial.obstacle is Obstacle.RULE:
@@ -112,21 +105,40 @@ class Verdicts:
             return {job.id: self._by_figures(job) or self._unless_planned(job, _PLAIN[trial.obstacle]) for job in batch}
         return dict.fromkeys([job.id for job in batch], _PLAIN[trial.obstacle])
 
+    def _unless_surely_behind(self, trial: Trial, batch: Batch, found: dict[str, Verdict]) -> Batch:
+        """The jobs for which it matters what the holds leave, which on a busy cluster are few. The rest are `found`."""
+        # Only idle nodes can prove a plan wrong.
+        plans_stand = not any(reading.candidates.has_idle_nodes for reading in trial.with_room)
+        first, rest = next(iter(batch.values()))[0], Batch()
+        at_work = self._is_at_work_since(first)
+        for size, jobs in batch.items():
+            for job in jobs:
+                if plans_stand and self._is_planned_later(job):
+                    found[job.id] = self._by_figures(job) or _PLAIN[Obstacle.PLANNED_LATER]
+                elif at_work and (last := self._wanted.last_in(job.queues)) and is_behind(job, last, self.observation):
+                    found[job.id] = self._by_figures(job) or _PLAIN[Obstacle.PASSED_OVER]
+                else:
+                    rest.setdefault(size, []).append(job)
+        return rest
+
     def _with_room(self, left: Left, batch: list[Job]) -> dict[str, Verdict]:
         verdict = self._of_batch(left, batch[0])
         found = dict.fromkeys([job.id for job in batch], verdict)
         one_by_one = self.doubts.differ_by_job(batch[0], left.fit)
-        for job in batch if one_by_one else [job for job in batch if job.planned_at]:
+        for job in batch if one_by_one else [job for job in batch if job.id in self._plans.starts]:
             in_doubt = verdict.obstacle is Obstacle.NONE and self.doubts.of_job(job, left.fit)
             own = self._unless_planned(job, _PLAIN[Obstacle.UNREAD_RULE] if in_doubt else verdict)
             found[job.id] = self._by_figures(job) or own
         return found
 
+    def _is_at_work_since(self, job: Job) -> bool:
+        """The jobs of a batch have this in common."""
+        return max(self.observation.at - _LATELY, job.waiting_since or LATEST) < self._last_start
+
     def _of_batch(self, left: Left, job: Job) -> Verdict:
         if not left.enough:
             return _PLAIN[Obstacle.KEPT]
-        at_work_since = max(self.observation.at - _LATELY, job.waiting_since or LATEST) < self._last_start
-        if at_work_since and not left.unwanted:
+        if self._is_at_work_since(job) and not left.unwanted:
             return _PLAIN[Obstacle.PASSED_OVER]
         if self.doubts.of_batch(job, left.fit):
             return _PLAIN[Obstacle.UNREAD_RULE]
@@ -134,12 +146,13 @@ class Verdicts:
 
     def _unless_planned(self, job: Job, verdict: Verdict) -> Verdict:
         """A plan to start it later is the scheduler's word that it does not fit now. Only proof overrules that."""
-        planned_later = job.planned_at and job.planned_at > self.observation.at and self._plans_are_current
-        return (
-            _PLAIN[Obstacle.PLANNED_LATER]
-            if planned_later and verdict.cause != "backfill" and not verdict.proven
-            else verdict
-        )
+        overruled = verdict.cause != "backfill" and not verdict.proven and self._is_planned_later(job)
+        return _PLAIN[Obstacle.PLANNED_LATER] if overruled else verdict
+
+    def _is_planned_later(self, job: Job) -> bool:
+        """A changed copy has no plan."""
+        is_later = self._plans.starts.get(job.id, 0) > self._epoch
+        return is_later and job in self.job_index.pending and self._plans_are_current
 
     @cached_property
     def _plans_are_current(self) -> bool:

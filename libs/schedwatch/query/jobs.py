@@ -129,7 +129,7 @@ def _is_stalled(analysis: Analysis, job: Job, cause: Cause) -> bool:
 
 def list_pending(analysis: Analysis, scope: PendingScope, limit: int | None) -> PendingList:
     job_index, now = analysis.job_index, analysis.observation.at
-    jobs = {job.id: job for queue in scope.queues for job in job_index.pending_in.get(queue, ())}.values()
+    jobs = {job.id: job for queue in scope.queues for job in job_index.pending_in.get(queue, {}).values()}.values()
     groups: dict[tuple[str, str], list[Job]] = defaultdict(list)
     for job in jobs if scope.queues else job_index.pending:
         if not scope.users or job.user in scope.users:
@@ -185,9 +185,9 @@ def explain_job(analysis: Analysis, members: list[Job]) -> Waiting | NotWaiting:
         reason=job.reason,
         diagnosis=diagnosis.with_detail((found, observation.at)),
         place=analysis.lines.place(job) if analysis.sees_all else None,
-        planned_at=job.planned_at,
+        planned_at=observation.job(job).planned_at,
         reason_log=[
             LoggedReason(log.reason, log.first_at, log.last_at, log.count) for log in observation.reason_log(job)
         ],
         next=advise(found) + (f" {next_step(command, about, label='See')}" if command else ""),
-    ).with_detail(job)
+    ).with_detail(observation.job(job))

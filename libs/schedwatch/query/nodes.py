@@ -105,8 +105,8 @@ def nodes_in(analysis: Analysis, queues: Sequence[str] = ()) -> Iterator[Node]:
 def list_nodes(analysis: Analysis, queues: Sequence[str], only: Collection[str]) -> NodeList:
     groups: dict[tuple[Any, ...], list[Node]] = defaultdict(list)
     for pool in _pools(analysis, queues, only):
-        kind = (pool.kind.state not in UNHEALTHY, state_of(pool.kind), pool.kind.queues)
         for node in pool.nodes:
+            kind = (node.state not in UNHEALTHY, state_of(node), node.queues)
             groups[(*kind, node.reason, node.reason_by, *sorted(node.capacity.items()))].append(node)
     return NodeList([_alike(groups[key]) for key in sorted(groups)]).with_detail(queues)
 
@@ -122,7 +122,7 @@ def one_node(analysis: Analysis, node: Node) -> NodeAnswer:
     for name, capacity in sorted(node.capacity.items()):
         held, holders = held_on(node, name, jobs), describe_holders(jobs, node, name)
         resources[name] = NodeResource(capacity, held, over=held > capacity + SLACK).with_detail(holders)
-    return NodeAnswer(NodeWithJobs(**asdict(node), resources=resources, jobs=fold_ids(jobs)))
+    return NodeAnswer(NodeWithJobs(**asdict(analysis.observation.node(node)), resources=resources, jobs=fold_ids(jobs)))
 
 
 def bucket_members(pools: list[Pool]) -> dict[str, list[list[str]]]:

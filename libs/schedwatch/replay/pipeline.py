@@ -1,10 +1,11 @@
 """The logic of ingest, snapshot and detect, joined by plain calls."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from schedwatch.alerting import ClusterRecord, Judgement, SettingsByScenario, judge
-from schedwatch.analysis import build_snapshot, with_job_history
+from schedwatch.analysis import Snapshots, with_job_history
 from schedwatch.model.observation import Observation
 from schedwatch.model.settings import SnapshotSettings
 from schedwatch.model.snapshot import Snapshot
@@ -34,6 +35,7 @@ class Pipeline:
         self.rules_of = rules_of
         self.last_good: dict[str, Observation] = {}
         self.records: dict[str, ClusterRecord] = {}
+        self._snapshots: dict[str, Snapshots] = defaultdict(Snapshots)
 
     def add_job_history(self, observation: Observation) -> Observation:
         cluster, window = observation.cluster, self.rules_of(observation.cluster).snapshot.exit_window
@@ -44,6 +46,6 @@ class Pipeline:
 
     def step(self, observation: Observation) -> PipelineResult:
         observation, rules = self.add_job_history(observation), self.rules_of(observation.cluster)
-        snapshot = build_snapshot(observation, rules.snapshot)
+        snapshot = self._snapshots[observation.cluster].of(observation, rules.snapshot)
         record = self.records.setdefault(observation.cluster, ClusterRecord())
         return PipelineResult(observation, snapshot, judge(record, snapshot, rules.scenarios))

@@ -1,11 +1,12 @@
-"""Consumes observations, analyses each, and publishes its snapshot. It has no state, so a repeat does no harm."""
+"""Consumes observations, analyses each, and publishes its snapshot. What it keeps only saves work."""
 
 import asyncio
+import time
 
 import structlog
 from msgspec.structs import replace
 
-from schedwatch.analysis import build_snapshot
+from schedwatch.analysis import Snapshots, build_snapshot
 from schedwatch.bus import OBSERVATIONS, SNAPSHOTS
 from schedwatch.model.observation import Observation
 from schedwatch.runtime.process import Process
@@ -14,21 +15,31 @@ log = structlog.get_logger()
 
 # From this many records on, the analysis takes long enough to hold up heartbeats and other clusters.
 _LARGE = 10_000
+# After this, another replica has taken the cluster over, or it is gone.
+_KEEP_SECONDS = 600
 
 
 def start(process: Process) -> None:
+    # By cluster, the one that was used longest ago first, and when.
+    kept: dict[tuple[str, bool], tuple[Snapshots, float]] = {}
+
     async def handle(observation: Observation) -> None:
+        # Taken out while it is in use, in case a second observation of its cluster comes meanwhile.
+        snapshots, _ = kept.pop(key := (observation.cluster, observation.replayed), None) or (Snapshots(), 0)
         settings = process.config.rules_of(observation.cluster).snapshot
         try:
             if len(observation.jobs) + len(observation.nodes) >= _LARGE:
-                snapshot = await asyncio.to_thread(build_snapshot, observation, settings)
+                snapshot = await asyncio.to_thread(snapshots.of, observation, settings)
             else:
-                snapshot = build_snapshot(observation, settings)
+                snapshot = snapshots.of(observation, settings)
         except Exception as error:
             # A fault of ours must show as no_data, not as silence.
             log.exception("an observation cannot be analysed", cluster=observation.cluster)
             problem = f"schedwatch failed to analyse it ({type(error).__name__}); report this as a bug, with the log"
             snapshot = build_snapshot(replace(observation, error=problem), settings)
+        kept[key] = snapshots, (now := time.monotonic())
+        while now - kept[oldest := next(iter(kept))][1] > _KEEP_SECONDS:
+            del kept[oldest]
         await process.bus.publish(SNAPSHOTS, snapshot)
 
     process.bus.subscribe(OBSERVATIONS, "snapshot", handle)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pytest
 from msgspec.structs import replace
 
-from schedwatch.analysis.placement.batches import Batch
+from schedwatch.analysis.placement.batches import jobs_of, judged, size_of
 from schedwatch.model.observation import Job, Needs, Queue
 from schedwatch.model.reasons import Reason
 from tests.support.world import World, minute
@@ -63,11 +63,11 @@ def test_a_thousand_sizes_are_judged_by_trying_a_few():
     tried = []
 
     def judge(size):
-        tried.append(size["cpu"])
-        return Fits(size["cpu"] <= 300)
+        tried.append(size[-1])
+        return Fits(size[-1] <= 300)
 
-    parts = Batch.of(jobs, [amount for job in jobs for amount in job.request.values()]).judged(judge)
-    assert sorted(int(job.id) for found, part in parts for job in part.jobs if found.answers) == list(range(1, 301))
+    parts = judged({size_of(job): [job] for job in jobs}, judge)
+    assert sorted(int(job.id) for found, part in parts for job in jobs_of(part) if found.answers) == list(range(1, 301))
     assert len(set(tried)) == len(tried) <= 20
 
 
@@ -102,7 +102,7 @@ def test_only_the_jobs_that_the_scheduler_has_looked_at_are_known_to_have_no_roo
     assert [found[job.id].cause for job in jobs] == ["cannot_tell", "fragmented", "cannot_tell"]
 
 
-def test_verdicts_are_the_same_if_no_trial_is_kept(monkeypatch):
+def test_verdicts_are_the_same_if_hardly_any_candidates_are_kept(monkeypatch):
     world = World(3)
     world.fill("n1")
     for name in ("a", "b"):
@@ -115,5 +115,6 @@ def test_verdicts_are_the_same_if_no_trial_is_kept(monkeypatch):
         return [verdict.cause for _, verdict in sorted(analysis.causes(analysis.job_index.pending).items())]
 
     kept = causes()
-    monkeypatch.setattr("schedwatch.analysis.verdicts._KEPT_NODES", 0)
+    monkeypatch.setattr("schedwatch.analysis.placement.fitter._KEPT_NODES", 0)
+    monkeypatch.setattr("schedwatch.analysis.placement.fitter._LEAST_KEPT", 1)
     assert causes() == kept == ["full", "backfill", "queue_closed", "never_fits"]

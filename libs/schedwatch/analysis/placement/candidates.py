@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from functools import cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -29,6 +28,8 @@ RoomName = Literal[
     "with_asleep",
     "with_unknown",
 ]
+# These are the same at each poll.
+EMPTY_ROOMS: frozenset[RoomName] = frozenset({"ever", "healthy", "unreserved"})
 
 
 class Reservations(NamedTuple):
@@ -42,7 +43,10 @@ class Reservations(NamedTuple):
 
 
 class Candidates:
-    """It depends on everything in a job's `needs` that picks nodes, and on nothing in its size."""
+    """It depends on everything in a job's `needs` that picks nodes, and on nothing in its size.
+
+    If it `lasts`, it serves for later polls too, and must then `forget` what was free at the last.
+    """
 
     def __init__(
         self,
@@ -77,10 +81,10 @@ class Candidates:
 
         self.maintenance, self.reserved = columns.maintenance.copy(), columns.reserved.copy()
         for reservation in filter(None, (*passable, self.own_reservation)):
-            self.reserved[columns.positions(reservation.nodes)] = False
+            self.reserved &= ~columns.named(reservation.nodes)
         for reservation in self.reservations:
             held = self.maintenance if reservation.maintenance else self.reserved
-            held[columns.positions(reservation.nodes)] = True
+            held |= columns.named(reservation.nodes)
         self.maintenance &= self.nodes & ~columns.out_of_service
         self.reserved &= self.nodes & ~columns.out_of_service & ~self.maintenance
         self.unhealthy = self.nodes & columns.out_of_service
@@ -88,21 +92,55 @@ class Candidates:
             self.unhealthy |= self.nodes & (columns.missing(resource) > 0)
         self.owned = self.nodes & tenants.nodes_of(tenants.shutting_out(job))
 
-        # Whatever their state, those on which the present jobs leave something for this one.
-        self._has_room = self._possible & (tenants.acceptable_to(job) | self.owned)
-        if needs.exclusive:
-            self._has_room &= columns.idle
-        if needs.all_memory:
-            self._has_room &= columns.free("memory") == columns.capacity("memory")
-        if "cpu" in columns.offered and "cpu" in job.request:
-            self._has_room &= columns.free("cpu") > 0
+        # Whatever their state, those on which the present jobs are such as it would share with.
+        self._shareable = self._possible & (tenants.acceptable_to(job) | self.owned)
+        self._needs, self._needs_cpus = needs, "cpu" in columns.offered and "cpu" in job.request
         self.unheld = ~(self.maintenance | self.reserved | self.owned)
-        self.open = self._has_room & columns.up & self.unheld
+        self._usable = columns.up & self.unheld
+        # These depend on which jobs run where, and not only on what each node has free.
+        self.lasts = not (self.cap or needs.user_exclusive or needs.exclusive_label)
 
         self.has_nodes, healthy = bool(self.in_queue.any()), self.in_queue & ~columns.out_of_service
         self.all_in_maintenance = bool(healthy.any() and columns.maintenance[healthy].all())
-        self._rooms: dict[RoomName, Room | None] = {}
+        self._empty_rooms: dict[RoomName, Room | None] = {}
+        self._additions: dict[RoomName, Mask | None] = {}
         self._suitable: dict[bytes, Suitable] = {}
+        # What holds only for this poll.
+        self._now: dict[object, Any] = {}
+
+    def forget(self) -> None:
+        self._now.clear()
+        for suitable in self._suitable.values():
+            suitable.forget()
+
+    @property
+    def _has_room(self) -> Mask:
+        """Whatever their state, those on which the present jobs leave something for this one."""
+        columns, nodes = self.columns, self._shareable
+        if self._needs.exclusive:
+            nodes = nodes & columns.idle
+        if self._needs.all_memory:
+            nodes = nodes & (columns.free("memory") == columns.capacity("memory"))
+        return nodes & (columns.free("cpu") > 0) if self._needs_cpus else nodes
+
+    @property
+    def open(self) -> Mask:
+        if "nodes" not in self._now:
+            self._now["nodes"] = self._has_room & self._usable
+        nodes: Mask = self._now["nodes"]
+        return nodes
+
+    @property
+    def has_idle_nodes(self) -> bool:
+        """Among those that are open."""
+        if "idle" not in self._now:
+            self._now["idle"] = (self.open & self.columns.idle).any()
+        return bool(self._now["idle"])
+
+    def most_free_on_changed(self, resource: str) -> float:
+        if (key := ("changed", resource)) not in self._now:
+            self._now[key] = self.columns.most_free_on_changed(resource, self.nodes)
+        return float(self._now[key])
 
     def in_name_of(self, queue: Queue) -> "Candidates":
         """For a queue that has the same nodes. The two share all that has been worked out."""
@@ -112,18 +150,46 @@ class Candidates:
         twin.queue = queue
         return twin
 
+    def has(self, name: RoomName) -> bool:
+        """False if that room could add no node to `open`, or would take none from `ever`."""
+        if name in EMPTY_ROOMS:
+            return self.room(name) is not None
+        if name not in self._additions:
+            nodes = self._addition(name)
+            self._additions[name] = nodes if name == "open" or nodes.any() else None
+        return self._additions[name] is not None
+
     def room(self, name: RoomName) -> Room | None:
-        """None if it would add no node to `open`, or take none from `ever`."""
-        if name not in self._rooms:
-            self._rooms[name] = self._make(name)
-        return self._rooms[name]
+        rooms: dict[Any, Room | None] = self._empty_rooms if name in EMPTY_ROOMS else self._now
+        if name not in rooms:
+            rooms[name] = self._make(name)
+        return rooms[name]
 
     def room_on(self, now: Mask, empty: Mask | None = None) -> Room:
-        empty = self.columns.none if empty is None else empty & self._possible
-        return Room(self.columns, now & ~empty, empty, self.required, self.cap, strict=self._strict)
+        if empty is not None:
+            empty = empty & self._possible
+            now = now & ~empty
+        return Room(self.columns, now, empty, self.required, self.cap, strict=self._strict)
+
+    def _addition(self, name: RoomName) -> Mask:
+        columns = self.columns
+        match name:
+            case "with_maintenance":
+                return self.maintenance
+            case "with_unhealthy":
+                return self.unhealthy
+            case "with_reserved":
+                return self.reserved & columns.up & ~self.owned
+            case "with_owned":
+                return self.owned & columns.up & ~self.reserved
+            case "with_asleep":
+                return self.nodes & columns.asleep & self.unheld
+            case "with_unknown":
+                return self.nodes & (columns.asleep | columns.unknown) & self.unheld
+        return columns.none
 
     def _make(self, name: RoomName) -> Room | None:
-        columns, none = self.columns, self.columns.none
+        none = self.columns.none
         match name:
             case "ever":
                 return self.room_on(none, self.nodes)
@@ -133,16 +199,8 @@ class Candidates:
                 without = self.unhealthy if name == "healthy" else self.reserved
                 return self.room_on(none, ~without) if without.any() else None
             case "with_maintenance" | "with_unhealthy":
-                emptied = self.maintenance if name == "with_maintenance" else self.unhealthy
-                return self.room_on(self.open, emptied) if emptied.any() else None
-        withheld = {
-            "with_reserved": self.reserved & columns.up & ~self.owned,
-            "with_owned": self.owned & columns.up & ~self.reserved,
-            "with_asleep": columns.asleep & self.unheld,
-            "with_unknown": (columns.asleep | columns.unknown) & self.unheld,
-        }
-        added = withheld[name] & self._has_room
-        return self.room_on(self.open | added) if added.any() else None
+                return self.room_on(self.open, self._addition(name))
+        return self.room_on(self.open | (self._addition(name) & self._has_room))
 
     def has_short_core(self, job: Job) -> bool:
         """Whether a node has memory for the CPUs that the job would take there, but not for the whole cores.
@@ -179,10 +237,20 @@ class Suitable:
         }
         # Those that are in use as usual, whether they have room or not.
         self.serving = nodes & candidates.columns.up & candidates.unheld
-        self._room = candidates.room_on(self.serving)
-        self.total_free = cache(lambda resource: float(self.free(resource).sum()))
+        self._candidates = candidates
+        self.forget()
+
+    def forget(self) -> None:
+        self._room: Room | None = None
+        self._totals: dict[str, float] = {}
 
     def free(self, resource: str) -> Column:
         """On each of the serving nodes."""
-        allowed = self._room.allowed_cpus if resource == "cpu" else None
-        return self._room[resource] if allowed is None else np.minimum(self._room[resource], allowed)
+        room = self._room = self._room or self._candidates.room_on(self.serving)
+        allowed = room.allowed_cpus if resource == "cpu" else None
+        return room[resource] if allowed is None else np.minimum(room[resource], allowed)
+
+    def total_free(self, resource: str) -> float:
+        if resource not in self._totals:
+            self._totals[resource] = float(self.free(resource).sum())
+        return self._totals[resource]

@@ -1,7 +1,7 @@
 """A cluster's nodes as columns, so that a question about all of them is a few array operations."""
 
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import chain
 
 import numpy as np
@@ -16,9 +16,12 @@ Mask = NDArray[np.bool_]
 Column = NDArray[np.float64]
 Positions = NDArray[np.intp]
 
+# Each job that the scheduler has planned has one.
+_KEPT_HOSTLISTS = 1024
+
 
 class NodeColumns:
-    """The nodes, pool by pool. Each column is made when it is first asked for, and must not be changed."""
+    """The nodes, pool by pool. Each column is made when it is first asked for, and only `advance` may change it."""
 
     def __init__(self, pools: Pools, policy: Policy) -> None:
         self._pools, self.policy = pools, policy
@@ -37,17 +40,36 @@ class NodeColumns:
         self.asleep = self.where(lambda node: node.state in ("powered_off", "starting"))
         self.unknown = self.where(lambda node: node.state == "unknown")
         self.reserved = self.where(lambda node: node.reserved)
-        self.planned = self.where(lambda node: node.planned)
         self.cpus_per_core = self.column(lambda node: node.cpus_per_core or 1)
         self.has_threads = bool(np.any(self.cpus_per_core > 1))
         self.cpus_per_socket = self.column(lambda node: node.cpus_per_socket or node.capacity.get("cpu") or 1)
         self._capacity: dict[str, Column] = {}
+        self._taken: dict[str, Column] = {}
         self._free: dict[str, Column] = {}
+        self._free_before: dict[str, Column] = {}
         self._uncertain: dict[str, Column] = {}
+        self._with_blocked = {position for position, node in enumerate(self.nodes) if node.blocked}
+        self._with_uncertain = {position for position, node in enumerate(self.nodes) if node.uncertain}
+        # It counts the polls. These are the nodes whose use has changed at the last.
+        self.poll, self.changed = 0, frozenset[int]()
         self._pool_number = {pool: number for number, pool in enumerate(pools.all)}
         self.missing, self.overhead = cache(self._missing), cache(self._overhead)
-        self.free_once_mended = cache(self._free_once_mended)
-        self._hostlists: dict[str, Positions] = {}
+        self.positions = lru_cache(maxsize=_KEPT_HOSTLISTS)(self._positions)
+        self.named, self.of_queue = lru_cache(maxsize=16)(self._named), lru_cache(maxsize=64)(self._of_queue)
+
+    def advance(self) -> None:
+        """To the observation that its pools have advanced to."""
+        for node in self._pools.changed:
+            self.nodes[self.position[node.name]] = node
+        self.poll, self.changed = self.poll + 1, frozenset([self.position[node.name] for node in self._pools.used_anew])
+        self._free_before, self._free, self._uncertain = self._free, {}, {}
+        for position in self.changed:
+            node = self.nodes[position]
+            (self._with_blocked.add if node.blocked else self._with_blocked.discard)(position)
+            (self._with_uncertain.add if node.uncertain else self._with_uncertain.discard)(position)
+            self.idle[position] = _is_idle(node)
+            for resource, column in self._taken.items():
+                column[position] = _taken_on(node, resource)
 
     def column(self, value: Callable[[Node], float]) -> Column:
         """Of something that the nodes of a pool have in common."""
@@ -58,7 +80,7 @@ class NodeColumns:
 
     def mask(self, positions: Iterable[int]) -> Mask:
         mask = np.zeros(len(self.nodes), np.bool_)
-        mask[positions if isinstance(positions, np.ndarray) else list(positions)] = True
+        mask[positions if isinstance(positions, np.ndarray) else np.fromiter(positions, np.intp)] = True
         return mask
 
     def capacity(self, resource: str) -> Column:
@@ -82,24 +104,27 @@ class NodeColumns:
         return resource != "memory" or self.policy.counts_memory
 
     def taken(self, resource: str) -> Column:
-        amounts = (pool.taken.get(resource) or [0] * len(pool.nodes) for pool in self._pools.all)
-        return np.fromiter(chain.from_iterable(amounts), np.float64, len(self.nodes))
+        if resource not in self._taken:
+            amounts = (pool.taken.get(resource) or [0] * len(pool.nodes) for pool in self._pools.all)
+            self._taken[resource] = np.fromiter(chain.from_iterable(amounts), np.float64, len(self.nodes))
+        return self._taken[resource]
 
     def blocked(self, resource: str) -> Column:
         return self._sparse(self._with_blocked, lambda node: node.blocked.get(resource, 0))
 
     def uncertain(self, resource: str) -> Column:
         if resource not in self._uncertain:
-            counted = self._with_uncertain if self._is_counted(resource) else []
+            counted = self._with_uncertain if self._is_counted(resource) else set()
             self._uncertain[resource] = self._sparse(counted, lambda node: node.uncertain.get(resource, 0))
         return self._uncertain[resource]
 
-    def _sparse(self, positions: list[int], value: Callable[[Node], float]) -> Column:
+    def _sparse(self, positions: set[int], value: Callable[[Node], float]) -> Column:
         column = np.zeros(len(self.nodes))
-        column[positions] = [value(self.nodes[position]) for position in positions]
+        if positions:
+            column[list(positions)] = [value(self.nodes[position]) for position in positions]
         return column
 
-    def _free_once_mended(self, resource: str) -> Column:
+    def free_once_mended(self, resource: str) -> Column:
         """A dead node comes back empty, whatever it is still said to hold."""
         alive = self.where(lambda node: node.state not in DEAD)
         left: Column = np.maximum(self.capacity(resource) - self.taken(resource) * alive, 0)
@@ -113,23 +138,27 @@ class NodeColumns:
             self._free[resource] = np.maximum(left, 0)
         return self._free[resource]
 
-    @cached_property
-    def _with_blocked(self) -> list[int]:
-        return [position for position, node in enumerate(self.nodes) if node.blocked]
+    def most_free_on_changed(self, resource: str, nodes: Mask) -> float:
+        """The most that one of these had free, before or after the last poll changed it. -1 if none has changed."""
+        before, now = self._free_before.get(resource, self.capacity(resource)), self.free(resource)
+        return float(max([max(before[each], now[each]) for each in self.changed if nodes[each]], default=-1))
 
-    @cached_property
-    def _with_uncertain(self) -> list[int]:
-        return [position for position, node in enumerate(self.nodes) if node.uncertain]
+    def has_uncertain(self) -> bool:
+        return bool(self._with_uncertain)
+
+    @property
+    def planned(self) -> Mask:
+        return np.array([node.planned for node in self.nodes], np.bool_)
 
     @cached_property
     def idle(self) -> Mask:
-        return np.array([not node.foreign and not any(node.allocated.values()) for node in self.nodes], np.bool_)
+        return np.array(list(map(_is_idle, self.nodes)), np.bool_)
 
     def serving(self, queue: str) -> int:
         """A key that queues share if they run on the very same nodes."""
         return id(pools) if (pools := self._pools.of_queue(queue)) else 0
 
-    def of_queue(self, queue: str) -> Mask:
+    def _of_queue(self, queue: str) -> Mask:
         chosen = np.zeros(len(self._pool_number), np.bool_)
         chosen[[self._pool_number[pool] for pool in self._pools.of_queue(queue)]] = True
         return chosen[self.pool]
@@ -142,17 +171,13 @@ class NodeColumns:
     def _ordered_names(self) -> list[str]:
         return sorted(self.position)
 
-    def positions(self, hostlist: str) -> Positions:
+    def _positions(self, hostlist: str) -> tuple[int, ...]:
         """Of those that exist."""
-        if hostlist not in self._hostlists:
-            # A few bytes can stand for a million names.
-            names = expand(hostlist) if count(hostlist) <= len(self.nodes) else select(hostlist, self._ordered_names)
-            self._hostlists[hostlist] = np.array(
-                [self.position[name] for name in names if name in self.position], np.intp
-            )
-        return self._hostlists[hostlist]
+        # A few bytes can stand for a million names.
+        names = expand(hostlist) if count(hostlist) <= len(self.nodes) else select(hostlist, self._ordered_names)
+        return tuple([self.position[name] for name in names if name in self.position])
 
-    def named(self, hostlist: str) -> Mask:
+    def _named(self, hostlist: str) -> Mask:
         return self.mask(self.positions(hostlist)) if hostlist else self.none
 
     def members(self, nodes: Mask) -> list[Node]:
@@ -160,3 +185,11 @@ class NodeColumns:
 
     def names(self, nodes: Mask) -> list[str]:
         return [node.name for node in self.members(nodes)]
+
+
+def _is_idle(node: Node) -> bool:
+    return not node.foreign and not any(node.allocated.values())
+
+
+def _taken_on(node: Node, resource: str) -> float:
+    return node.allocated.get(resource, 0) + node.foreign.get(resource, 0) if resource in node.capacity else 0

@@ -4,12 +4,13 @@ Some of a request may be unknown. The strict reading then asks for the most that
 least: what fits by the first surely fits, and what does not fit by the second surely does not.
 """
 
+from functools import cached_property
 from math import ceil, inf
 from typing import NamedTuple
 
 import numpy as np
 
-from schedwatch.analysis.placement.columns import Column, Mask
+from schedwatch.analysis.placement.columns import Column, Mask, Positions
 from schedwatch.analysis.placement.room import Room
 from schedwatch.analysis.pools import SLACK
 from schedwatch.model.observation import MemoryUnit, Needs, Policy
@@ -25,6 +26,16 @@ class Offers(NamedTuple):
     have: dict[str, Column]
     ranks: Column
     able: Mask
+
+
+class Answer(NamedTuple):
+    """Whether a request fits in a room, and for how long that holds. With neither of those, only for this poll."""
+
+    fits: bool
+    # It fits for as long as these nodes do not change.
+    on: tuple[int, ...] | None = None
+    # It does not, unless a node changes that has or had this much free.
+    unless_changed_has: Resources | None = None
 
 
 class Demand:
@@ -118,23 +129,41 @@ class Demand:
             total["memory"] = max(total.get("memory", 0), amount * total.get(unit, 0))
         return total
 
-    def fits(self, room: Room, required: int) -> bool:
+    def answer(self, room: Room, required: int) -> Answer:
         """`required` is how many of the room's nodes it must take."""
         have, ranks, able = self.offers(room)
-        if required and np.count_nonzero(able & room.required) < required:
-            return False
-        count = room.count[able]
-        if (nodes := count.sum()) < self.least_nodes or self.least_nodes > self.most_nodes:
-            return False
-        goals = [(have[name][able], amount) for name, amount in self.pooled.items()]
+        rows = able.nonzero()[0]
+        count, no = room.count[rows], Answer(False, unless_changed_has=self._floor)
+        if required and np.count_nonzero(room.required[rows]) < required:
+            return no
+        if (nodes := count.sum() if len(rows) else 0) < self.least_nodes or self.least_nodes > self.most_nodes:
+            return no
+        goals = [(have[name][rows], amount) for name, amount in self.pooled.items()]
         if self.ranks > self.least_nodes * self.least_ranks:
-            goals.append((ranks[able], self.ranks))
-        if not goals or nodes <= self.most_nodes:
-            return all(amounts @ count >= wanted - SLACK for amounts, wanted in goals)
+            goals.append((ranks[rows], self.ranks))
+        if not goals:
+            return self._yes(room, rows if required else rows[: self.least_nodes])
+        if nodes <= self.most_nodes:
+            enough = all(amounts @ count >= wanted - SLACK for amounts, wanted in goals)
+            return no if not enough else Answer(True) if goals[1:] else self._yes(room, rows)
         # The nodes that are best for one goal may not be best for another.
-        picks = [self.best(amounts, count, room.required[able]) for amounts, _ in goals]
+        picks = [self.best(amounts, count, room.required[rows]) for amounts, _ in goals]
         met = [[amounts @ pick >= wanted - SLACK for amounts, wanted in goals] for pick in picks]
-        return any(map(all, met)) if self._strict else all(each[goal] for goal, each in enumerate(met))
+        if not (any(map(all, met)) if self._strict else all(each[goal] for goal, each in enumerate(met))):
+            return no
+        return Answer(True) if goals[1:] else self._yes(room, rows if required else rows[picks[0] > 0])
+
+    def _yes(self, room: Room, rows: Positions) -> Answer:
+        # Such a job's totals may be more than these nodes have, so that other nodes matter too.
+        if "cpu" in self._needs.per_node or self._needs.cpus_per_gpu:
+            return Answer(True)
+        return Answer(True, on=tuple(room.rows[rows].tolist()))
+
+    @cached_property
+    def _floor(self) -> Resources:
+        """A node that has less than this free is of no use to it."""
+        ranks = {name: amount * self.least_ranks for name, amount in self.per_rank.items()}
+        return {name: max(ranks.get(name, 0), self.on_each.get(name, 0)) for name in (*ranks, *self.on_each)}
 
     def best(self, amounts: Column, count: Column, required: Mask) -> Column:
         """How many nodes of each row to take, to get the most."""

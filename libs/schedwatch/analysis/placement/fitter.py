@@ -1,36 +1,56 @@
 """Makes the Fits of an observation's jobs, and shares between them what does not depend on their size."""
 
 from bisect import bisect_left
-from functools import cache
+from collections.abc import Iterable
 from math import inf
 
 from msgspec.structs import replace
 
+from schedwatch.analysis.job_set import JobSet
+from schedwatch.analysis.placement.batches import Size
 from schedwatch.analysis.placement.candidates import Candidates, Reservations
 from schedwatch.analysis.placement.columns import NodeColumns
 from schedwatch.analysis.placement.fit import Fit, Settled
 from schedwatch.analysis.placement.tenants import Tenants
 from schedwatch.analysis.pools import Pools
+from schedwatch.analysis.recent import Recent
 from schedwatch.model.hostlist import count
 from schedwatch.model.observation import Job, Needs, Observation, Queue
-from schedwatch.model.records import Resources
 
 # A job that would end this close to a reservation may have missed its chance by the time the scheduler looks.
 _MARGIN_SECONDS = 30
-# Each holds several columns. Only jobs that name nodes need more than a few.
-_MOST_KEPT = 128
+# Candidates hold several columns each, so only this many times nodes are kept. Only jobs that name nodes need more.
+_KEPT_NODES, _LEAST_KEPT = 2_000_000, 32
+# For one kind of job.
+_MOST_FITS = 64
 
 
 class Reading:
     """One way to take a kind of job: in one queue, with one choice of features, and strictly or leniently."""
 
-    def __init__(self, needs: Needs, candidates: Candidates, judged: frozenset[str], *, strict: bool) -> None:
-        self._needs, self._candidates, self._judged, self._strict = needs, candidates, judged, strict
-        self._settled = Settled()
+    def __init__(
+        self, needs: Needs, candidates: Candidates, names: Iterable[str], judged: frozenset[str], *, strict: bool
+    ) -> None:
+        """`names` are those of a size's amounts, of which only some can be `judged`."""
+        self._needs, self.candidates, self._strict = needs, candidates, strict
+        self._names, self._judged = tuple(names), judged
+        self._settled, self._fits = Settled(), Recent[Size, Fit]()
 
-    def fit(self, size: Resources) -> Fit:
-        judged = {name: amount for name, amount in size.items() if name in self._judged}
-        return Fit(judged, self._needs, self._candidates, self._settled, strict=self._strict)
+    def advance(self) -> None:
+        self._settled.forget()
+        self._fits.advance()
+
+    def fit(self, size: Size) -> Fit:
+        if (fit := self._fits.get(size)) is None:
+            judged = {name: amount for name, amount in zip(self._names, size, strict=True) if name in self._judged}
+            fit = Fit(judged, self._needs, self.candidates, self._settled, strict=self._strict)
+            if len(self._fits) < _MOST_FITS:
+                self._fits.keep(size, fit)
+        return fit
+
+
+# The lenient and the strict one, for each way in which a job may be placed. All its nodes come from one.
+Readings = list[tuple[Reading, Reading]]
 
 
 def run_seconds(job: Job) -> float:
@@ -41,9 +61,14 @@ def run_seconds(job: Job) -> float:
 class Fitter:
     """An observation's nodes, reservations and running jobs, ready for requests to be tried on them."""
 
-    def __init__(self, observation: Observation, pools: Pools, placed: list[Job]) -> None:
+    def __init__(self, observation: Observation, pools: Pools, placed: JobSet, previous: "Fitter | None") -> None:
+        """`previous` is of the last poll and the same pools. It is used up."""
         self._observation = observation
-        self.columns = NodeColumns(pools, observation.policy)
+        if previous and previous._observation.policy == observation.policy:
+            previous.columns.advance()
+        else:
+            previous = None
+        self.columns: NodeColumns = previous.columns if previous else NodeColumns(pools, observation.policy)
         self.tenants = Tenants(self.columns, placed)
         coming = (each for each in (observation.reservations or {}).values() if each.ends_at > observation.at)
         self._reservations = sorted(coming, key=lambda each: (each.starts_at, each.name))
@@ -51,9 +76,10 @@ class Fitter:
             (each.starts_at - observation.at).total_seconds() - _MARGIN_SECONDS for each in self._reservations
         ]
         self._magnetic = [each for each in self._reservations if each.magnetic]
-        cpus = self.columns.capacity("cpu")
         self._partial = {
-            each.name for each in self._reservations if 0 < each.cpus < cpus[self.columns.positions(each.nodes)].sum()
+            each.name
+            for each in self._reservations
+            if each.cpus and each.cpus < self.columns.capacity("cpu")[self.columns.named(each.nodes)].sum()
         }
         # For how long a job can still run in each of those that have begun, and that keep their jobs to whole nodes.
         self._time_left = {
@@ -64,20 +90,49 @@ class Fitter:
             and not (each.name in self._partial or each.flexible or each.maintenance)
         }
         limits = (queue.max_seconds or 0 for queue in observation.queues.values())
-        steps = sorted({*self._starts, *self._time_left.values(), *limits})
-        # Time limits vary widely, and matter only against a reservation or a queue's limit.
-        self.time_class = cache(lambda seconds: None if seconds is None else bisect_left(steps, seconds))
-        self._candidates: dict[object, Candidates] = {}
+        self._steps = sorted({*self._starts, *self._time_left.values(), *limits})
+        self._most_kept = max(_LEAST_KEPT, _KEPT_NODES // (len(self.columns.nodes) or 1))
+        self._candidates, self._readings = dict[object, Candidates](), Recent[object, Readings]()
+        # Those that serve for this poll alone.
+        self._passing_candidates, self._passing_readings = dict[object, Candidates](), dict[object, Readings]()
+        if previous and previous._basis == self._basis and len(previous._candidates) < self._most_kept:
+            self._candidates, self._readings = previous._candidates, previous._readings
+            for candidates in self._candidates.values():
+                candidates.forget()
+            for readings in self._readings.advance():
+                for lenient, strict in readings:
+                    lenient.advance()
+                    strict.advance()
 
-    def readings(self, job: Job) -> list[tuple[Reading, Reading]]:
-        """The lenient and the strict one, for each way in which it may be placed. All its nodes come from one."""
+    @property
+    def _basis(self) -> object:
+        """All that candidates depend on, but for the pools and for what the nodes have free."""
+        return self._reservations, self.tenants.exclusive, self._observation.nodes_complete
+
+    def time_class(self, seconds: int | None) -> int | None:
+        """Time limits vary widely, and matter only against a reservation or a queue's limit."""
+        return None if seconds is None else bisect_left(self._steps, seconds)
+
+    def readings(self, job: Job, layout: bytes) -> Readings:
+        """Jobs have the same `layout` if they differ in nothing but size, where more is never easier to place."""
+        key = layout, self._timing(job), self._sharing_user(job), (self._magnetic and self.magnetic_for(job)) or ()
+        if found := self._readings.get(key) or self._passing_readings.get(key):
+            return found
         options = job.needs.features
         queues = [self._observation.queues.get(name) or Queue(name=name, state="unknown") for name in job.queues]
-        return [
+        found = [
             (self._reading(job, queue, features, strict=False), self._reading(job, queue, features, strict=True))
             for queue in queues
             for features in ([(option,) for option in options] if job.needs.same_features and options else [options])
         ]
+        if all(reading.candidates.lasts for pair in found for reading in pair):
+            return self._readings.keep(key, found)
+        return self._passing_readings.setdefault(key, found)
+
+    def _timing(self, job: Job) -> tuple[int, bool]:
+        """How many reservations would begin before it ended, and whether it would end within its own."""
+        seconds = run_seconds(job)
+        return bisect_left(self._starts, seconds), seconds <= self._time_left.get(job.needs.reservation, -1)
 
     def magnetic_for(self, job: Job) -> tuple[str, ...]:
         """The reservations that may take it in unasked. A list with a minus, or none, may let in anyone."""
@@ -105,8 +160,7 @@ class Fitter:
             needs.may_spread and ("gpu" in judged or not 0 < needs.ranks <= named)
         ):
             needs = replace(needs, allowed_nodes=needs.required_nodes)
-        in_the_way = bisect_left(self._starts, run_seconds(job))
-        inside = run_seconds(job) <= self._time_left.get(needs.reservation, -1)
+        in_the_way, inside = self._timing(job)
         magnetic = () if strict else self.magnetic_for(job)
         key = (
             # A queue's cap is on its own jobs. Without one, only its nodes matter.
@@ -116,18 +170,22 @@ class Fitter:
             frozenset(self.columns.short_of & judged),
             *(needs.exclusive, needs.user_exclusive, needs.exclusive_label, needs.all_memory),
         )
-        if key not in self._candidates:
-            if len(self._candidates) == _MOST_KEPT:
-                del self._candidates[next(iter(self._candidates))]
+        if not (candidates := self._candidates.get(key) or self._passing_candidates.get(key)):
             others = [each for each in self._reservations[:in_the_way] if each.name != needs.reservation]
             passable = [] if strict else [each for each in others if each.name in (*self._partial, *magnetic)]
             own = (self._observation.reservations or {})[needs.reservation] if inside else None
             reservations = Reservations([each for each in others if each not in passable], passable, own)
             read = replace(job, needs=needs)
-            self._candidates[key] = Candidates(
-                self.columns, self.tenants, read, queue, features, reservations, strict=strict
-            )
-        return Reading(needs, self._candidates[key].in_name_of(queue), judged, strict=strict)
+            candidates = Candidates(self.columns, self.tenants, read, queue, features, reservations, strict=strict)
+            self._keep(key, candidates)
+        return Reading(needs, candidates.in_name_of(queue), job.request, judged, strict=strict)
+
+    def _keep(self, key: object, candidates: Candidates) -> None:
+        candidates.lasts &= len(self._candidates) < self._most_kept
+        if len(self._passing_candidates) == self._most_kept:
+            self._passing_candidates.clear()
+            self._passing_readings.clear()
+        (self._candidates if candidates.lasts else self._passing_candidates)[key] = candidates
 
     def _sharing_user(self, job: Job) -> str:
         """Its owner, if that decides which nodes it may share."""

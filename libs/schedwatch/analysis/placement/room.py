@@ -1,5 +1,6 @@
 """What a set of nodes has to give."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,27 +23,35 @@ class Room:
     """
 
     def __init__(
-        self, columns: NodeColumns, now: Mask, empty: Mask, required: Mask, cap: CpuCap | None, *, strict: bool
+        self, columns: NodeColumns, now: Mask, empty: Mask | None, required: Mask, cap: CpuCap | None, *, strict: bool
     ) -> None:
         self._columns, self._cap, self._strict = columns, cap, strict
-        single = np.flatnonzero(now | (empty & required))
-        in_pool = np.bincount(columns.pool[empty & ~required], minlength=len(columns.first_of_pool))
-        pools = np.flatnonzero(in_pool)
+        single = (now if empty is None else now | (empty & required)).nonzero()[0]
         # The node that stands for each row.
-        self.rows = np.concatenate((single, columns.first_of_pool[pools]))
-        self.count: Column = np.concatenate((np.ones(len(single)), in_pool[pools]))
-        self._is_now = np.concatenate((now[single], np.zeros(len(pools), np.bool_)))
-        self.required = np.concatenate((required[single], np.zeros(len(pools), np.bool_)))
+        self.rows, self.count, self.required = single, np.ones(len(single)), required[single]
+        # None if every row is.
+        self._is_now: Mask | None = None
+        if empty is not None:
+            in_pool = np.bincount(columns.pool[empty & ~required], minlength=len(columns.first_of_pool))
+            pools = np.flatnonzero(in_pool)
+            no_pool = np.zeros(len(pools), np.bool_)
+            self.rows = np.concatenate((single, columns.first_of_pool[pools]))
+            self.count = np.concatenate((self.count, in_pool[pools]))
+            self._is_now = np.concatenate((now[single], no_pool))
+            self.required = np.concatenate((self.required, no_pool))
         self._amounts: dict[str, Column] = {}
         self._bounds: dict[str, tuple[float, float]] = {}
 
     def __getitem__(self, resource: str) -> Column:
         if resource not in self._amounts:
-            amounts = np.where(self._is_now, self._columns.free(resource)[self.rows], self.capacity(resource))
-            if self._strict:
-                amounts -= self._columns.uncertain(resource)[self.rows] * self._is_now
-            self._amounts[resource] = np.maximum(amounts, 0)
+            amounts = self._columns.free(resource)[self.rows]
+            if self._strict and self._columns.has_uncertain():
+                amounts = np.maximum(amounts - self._columns.uncertain(resource)[self.rows], 0)
+            self._amounts[resource] = self._unless_empty(amounts, self.capacity, resource)
         return self._amounts[resource]
+
+    def _unless_empty(self, now: Column, empty: Callable[[str], Column | float], resource: str) -> Column:
+        return now if self._is_now is None else np.where(self._is_now, now, empty(resource))
 
     def capacity(self, resource: str) -> Column:
         return self._columns.capacity(resource)[self.rows]
@@ -58,7 +67,7 @@ class Room:
         """What the queue's cap leaves on each node."""
         if self._cap is None:
             return None
-        left: Column = np.maximum(self._cap.most - self._cap.used[self.rows] * self._is_now, 0)
+        left: Column = np.maximum(self._cap.most - self._unless_empty(self._cap.used[self.rows], lambda _: 0, "cpu"), 0)
         return np.floor(left / self.cpu_unit) * self.cpu_unit if self._strict else left
 
     @cached_property

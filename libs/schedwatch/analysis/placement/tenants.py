@@ -6,16 +6,21 @@ from functools import cached_property
 
 import numpy as np
 
+from schedwatch.analysis.job_set import JobSet
 from schedwatch.analysis.placement.columns import Column, Mask, NodeColumns
 from schedwatch.model.observation import Job
+
+
+def _shuts_some_out(job: Job) -> bool:
+    return job.needs.user_exclusive or bool(job.needs.exclusive_label)
 
 
 class Tenants:
     """The running jobs, by the nodes that they are on."""
 
-    def __init__(self, columns: NodeColumns, placed: list[Job]) -> None:
+    def __init__(self, columns: NodeColumns, placed: JobSet) -> None:
         self._columns, self._placed = columns, placed
-        self.exclusive = [job for job in placed if job.needs.user_exclusive or job.needs.exclusive_label]
+        self.exclusive = sorted(placed.where(_shuts_some_out).values(), key=lambda job: job.id)
         # The users who have nodes to themselves.
         self.owners = {job.user for job in self.exclusive if job.needs.user_exclusive}
         self._cpus_used: dict[tuple[str, bool], Column] = {}

@@ -1,0 +1,91 @@
+"""Finds the jobs at the head of each line that wait for room, without trying all those behind them."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import islice, repeat
+from operator import itemgetter
+
+import numpy as np
+
+from schedwatch.analysis.job_set import JobSet
+from schedwatch.analysis.line import Rank, is_in_line, may_be_in_line, rank
+from schedwatch.analysis.obstacles import BELIEVED, BLOCKED, REFUSED_CODES, code_of
+from schedwatch.analysis.placement.batches import jobs_of
+from schedwatch.analysis.placement.columns import Mask, NodeColumns
+from schedwatch.analysis.plans import Plans
+from schedwatch.analysis.trials import Trials
+from schedwatch.model.observation import Job, Observation
+from schedwatch.model.times import LATEST
+
+# A job that one of its queues refuses may still wait for room in another.
+_NOT_FOR_ROOM = BELIEVED.keys() - set(REFUSED_CODES)
+# So many jobs of each line are tried first, and then this many times more each time.
+_FIRST_TRIED, _GROWTH = 2, 4
+
+# The jobs of a line have the same queues, and all or none have a reservation. Only priority and age set their order.
+Line = tuple[tuple[str, ...], bool]
+Blocker = tuple[Rank, Job, Mask]
+_FIRST: Rank = False, -(2**63), 0, (LATEST, [], "")
+
+
+def _in_line(job: Job) -> Iterable[tuple[Line, tuple[datetime, int, str]]]:
+    if not may_be_in_line(job) or code_of(job) in _NOT_FOR_ROOM:
+        return ()
+    return (((job.queues, bool(job.needs.reservation)), (job.submitted_at or LATEST, len(job.id), job.id)),)
+
+
+def find_blockers(
+    observation: Observation, waiting: JobSet, plans: Plans, trials: Trials, columns: NodeColumns
+) -> "Wanted":
+
+    def by_priority(entries: list[tuple[datetime, int, str]]) -> Iterator[Job]:
+        ids = list(map(itemgetter(2), entries))
+        priorities = np.fromiter(map(plans.priority.get, ids, repeat(0)), np.int64, len(ids))
+        jobs = (waiting.by_id[ids[place]] for place in np.argsort(-priorities, kind="stable"))
+        return (job for job in jobs if is_in_line(job, observation.at))
+
+    lines = {line: by_priority(entries) for line, entries in waiting.ordered(_in_line).items()}
+    wanted, count = Wanted([], columns), _FIRST_TRIED
+    while lines:
+        blockers = list(wanted.blockers)
+        taken = {line: list(islice(jobs, count)) for line, jobs in lines.items()}
+        for trial, batch in trials.of(job for jobs in taken.values() for job in jobs):
+            # A job that needs a failed node cannot be planned, and keeps nothing.
+            if trial.obstacle in BLOCKED and trial.fit.fits("healthy") is not False:
+                blockers.append(
+                    (
+                        *min([(rank(job, observation), job) for job in jobs_of(batch)], key=itemgetter(0)),
+                        trial.fit.suitable,
+                    )
+                )
+        wanted = Wanted(blockers, columns)
+        lines = {
+            line: lines[line]
+            for line, jobs in taken.items()
+            if len(jobs) == count and not ((last := wanted.last_in(line[0])) and last <= rank(jobs[-1], observation))
+        }
+        count *= _GROWTH
+    return wanted
+
+
+class Wanted:
+    """For each node that is up, the first job that waits for room and could use it. `blockers` are those, in order."""
+
+    def __init__(self, blockers: list[Blocker], columns: NodeColumns) -> None:
+        self._columns, self.blockers = columns, list[Blocker]()
+        self._last: dict[tuple[str, ...], Rank | None] = {}
+        self._first, unwanted, seen = np.full(len(columns.nodes), len(blockers)), columns.up.copy(), set()
+        for blocker in sorted(blockers, key=itemgetter(0)):
+            # Many queues may share one set of nodes.
+            if id(nodes := blocker[2]) not in seen and (new := nodes & unwanted).any():
+                self._first[new], unwanted[new] = len(self.blockers), False
+                self.blockers.append(blocker)
+            seen.add(id(nodes))
+
+    def last_in(self, queues: tuple[str, ...]) -> Rank | None:
+        """From behind this rank on, jobs ahead want all the nodes of these queues. None if nobody wants some."""
+        if queues not in self._last:
+            columns = self._columns
+            last = max(self._first[columns.of_queue(name) & columns.up].max(initial=-1) for name in queues)
+            self._last[queues] = _FIRST if last < 0 else self.blockers[last][0] if last < len(self.blockers) else None
+        return self._last[queues]
