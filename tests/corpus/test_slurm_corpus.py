@@ -3,6 +3,7 @@
 import gzip
 import json
 from collections import Counter
+from functools import partial
 
 import pytest
 import zstandard
@@ -13,12 +14,21 @@ from schedwatch.schedulers.records import Refusals
 from schedwatch.schedulers.slurm import replies
 from schedwatch.schedulers.slurm.reasons import parse_reason
 from schedwatch.schedulers.slurm.settings import API_VERSIONS
+from schedwatch.schedulers.slurm.wire_listings import WireJobs, WireNodes
 from tests.support import captures
 
 CAPTURES = captures.corpus() / "captures/slurm"
+
+
+def listed(kind, body, refusals):
+    listing = kind()
+    listing.read(body, refusals)
+    return list(listing.records.values())
+
+
 READERS = {
-    "jobs": lambda *arguments: next(replies.job_readers(shows_exclusive=True))(*arguments),
-    "nodes": replies.read_nodes,
+    "jobs": partial(listed, WireJobs),
+    "nodes": partial(listed, WireNodes),
     "partitions": replies.read_partitions,
     "reservations": replies.read_reservations,
     "statistics": replies.read_diagnostics,

@@ -25,6 +25,7 @@ from schedwatch.analysis.limits import Quotas
 from schedwatch.model.errors import PollError
 from schedwatch.model.settings import Secret, SnapshotSettings
 from schedwatch.schedulers.http import HttpClient
+from schedwatch.schedulers.slurm.jobs import Waiting
 from schedwatch.schedulers.slurm.licenses import get_licenses, read_licenses
 from schedwatch.schedulers.slurm.limits_own import at_own_limit
 from schedwatch.schedulers.slurm.limits_rest import get_limits
@@ -79,8 +80,8 @@ class Watcher:
         with patch.dict(os.environ, self._lab.env):
             seen = asyncio.run(self._poll())
         jobs = dict(seen.jobs)
-        limits = self.table.covering(jobs.values(), seen.queues, self._enforce)
-        jobs |= {job.id: job for job in at_own_limit(jobs.values(), limits)}
+        limits = self.table.covering(Waiting(jobs.values()), seen.queues, self._enforce)
+        jobs |= {job.id: job for job in at_own_limit(Waiting(jobs.values()), jobs.values(), limits)}
         seen = replace(seen, jobs=jobs, limits=limits, licenses=self._licenses)
         index = JobIndex(seen, SnapshotSettings())
         return Look(jobs, Quotas(seen, index, True), Licenses(seen, index, True))

@@ -1,137 +1,180 @@
 """Runs a scheduler's command, and leaves nothing of it behind if it hangs."""
 
 import asyncio
+import fcntl
 import os
 import signal
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
-from subprocess import DEVNULL, PIPE, Popen
+from functools import partial
+from io import BytesIO
+from subprocess import DEVNULL, Popen
 
 import structlog
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.words import clip
-from schedwatch.schedulers.spool import spool
+from schedwatch.schedulers.reaper import RUNNING_GROUPS
 
 log = structlog.get_logger()
 
-_CHUNK = 2**20
+Environment = Mapping[str, str] | Mapping[bytes, bytes]
+
 # How long a command gets to end when asked, and its children to finish writing once it has exited.
 _GRACE_SECONDS = 0.25
-# If we are killed, this shell script ends the commands that still run. It waits at the far end of a pipe, and is
-# told their process groups whenever those change. The kernel closes the pipe when we die, however we die.
-_REAPER = """
-while read -r line; do groups=$line; done
-[ -n "$groups" ] || exit
-for group in $groups; do kill -TERM -$group; done
-sleep 1
-for group in $groups; do kill -KILL -$group; done
-"""
-
-_running_groups: set[int] = set()
+_SHORTEST_PAUSE, _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05, 0.25
+# A chunk of this size stays in the processor's cache, and in memory that the allocator reuses.
+_CHUNK = 2**16
+# Linux limits what all the pipes of one user may hold, so only a few at a time are made large.
+_USUAL_PIPE, _LARGE_PIPE, _MOST_LARGE_PIPES = 2**16, 2**20, 16
+_MOST_KEPT_BYTES = 2**30
 
 
-class _Streams(asyncio.subprocess.SubprocessStreamProtocol):
-    """`Process.wait` also waits for the pipes, which a child can hold for ever. This tells the two apart."""
+class _Child:
+    """A command in its own process group, so that what it starts, such as ssh, can be ended with it."""
 
-    def __init__(self) -> None:
-        super().__init__(_CHUNK, asyncio.get_running_loop())
-        self.exited, self.open_pipes = asyncio.Event(), {1, 2}
+    def __init__(self, argv: Sequence[str], environment: Environment | None, stdout: int, stderr: int) -> None:
+        self._popen = Popen(argv, stdin=DEVNULL, stdout=stdout, stderr=stderr, env=environment, start_new_session=True)
+        self.pid = self._popen.pid
+        RUNNING_GROUPS.add(self.pid)
+        # It becomes readable when the command exits. Only Linux has one, from 5.3.
+        self._pidfd: int | None = None
+        with suppress(AttributeError, OSError):
+            self._pidfd = os.pidfd_open(self.pid)
 
-    def process_exited(self) -> None:
-        super().process_exited()
-        self.exited.set()
+    @property
+    def status(self) -> int | None:
+        return self._popen.poll()
 
-    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        super().pipe_connection_lost(fd, exc)
-        self.open_pipes.discard(fd)
+    async def wait(self, seconds: float) -> None:
+        """Until it has exited, or for this long."""
+        loop = asyncio.get_running_loop()
+        if self._pidfd is None:
+            until, pause = loop.time() + seconds, _SHORTEST_PAUSE
+            while self.status is None and (left := until - loop.time()) > 0:
+                await asyncio.sleep(min(pause := 2 * pause, left))
+            return
+        woken = loop.create_future()
+        timer = loop.call_later(seconds, _wake, woken)
+        loop.add_reader(self._pidfd, _wake, woken)
+        try:
+            await woken
+        finally:
+            timer.cancel()
+            loop.remove_reader(self._pidfd)
+
+    async def end(self, *, output_held: bool) -> None:
+        """With its children, unless it has exited and nothing holds its output.
+
+        What remains then has detached itself on purpose, as the tunnel of ssh's ControlPersist does.
+        """
+        try:
+            if output_held or self.status is None:
+                # sudo passes this one on, to a command that we may not signal ourselves.
+                self._signal(signal.SIGTERM)
+                try:
+                    await self.wait(_GRACE_SECONDS)
+                finally:
+                    self._signal(signal.SIGKILL)
+                await self.wait(_GRACE_SECONDS)
+        finally:
+            # If it is still there, Popen collects it when another is started.
+            self._popen.poll()
+            RUNNING_GROUPS.discard(self.pid)
+            if self._pidfd is not None:
+                os.close(self._pidfd)
+                self._pidfd = None
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, number)
 
 
-class Process(asyncio.subprocess.Process):
-    """A command that runs in its own process group."""
-
-    stdout: asyncio.StreamReader
-    stderr: asyncio.StreamReader
-
-    def __init__(self, transport: asyncio.SubprocessTransport, streams: _Streams) -> None:
-        super().__init__(transport, streams, asyncio.get_running_loop())
-        self.transport, self.streams = transport, streams
+def _wake(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)
 
 
-async def start_process(argv: Sequence[str], if_missing: str, environment: Mapping[str, str] | None = None) -> Process:
-    """Every process that is started must be given to `end_process`."""
-    starting = asyncio.create_task(_start(argv, environment))
+class _Pipe:
+    """Its writing end is for a command."""
+
+    def __init__(self, size: int = _USUAL_PIPE) -> None:
+        self.reading, self.writing = os.pipe()
+        self.size, self.is_open = _USUAL_PIPE, True
+        os.set_blocking(self.reading, False)
+        if size != _USUAL_PIPE:
+            with suppress(AttributeError, OSError):
+                self.size = fcntl.fcntl(self.reading, fcntl.F_SETPIPE_SZ, size)
+
+    def drain(self, take: Callable[[bytes], object]) -> float:
+        """Gives how full it was, from 0 to 1."""
+        taken = 0
+        while self.is_open and taken <= self.size:
+            try:
+                chunk = os.read(self.reading, _CHUNK)
+            except BlockingIOError:
+                break
+            if chunk:
+                take(chunk)
+            taken, self.is_open = taken + len(chunk), bool(chunk)
+        return taken / self.size
+
+
+def _start(argv: Sequence[str], if_missing: str, environment: Environment | None) -> tuple[_Child, _Pipe, _Pipe]:
+    pipes: list[_Pipe] = []
     try:
-        # If its start is cancelled, asyncio kills the command but not its children, and then waits for those.
-        return await asyncio.shield(starting)
-    except asyncio.CancelledError:
-        with suppress(OSError):
-            await end_process(await starting)
+        pipes.append(stdout := _Pipe(_LARGE_PIPE if len(RUNNING_GROUPS) < _MOST_LARGE_PIPES else _USUAL_PIPE))
+        pipes.append(stderr := _Pipe())
+        return _Child(argv, environment, stdout.writing, stderr.writing), stdout, stderr
+    except BaseException as error:
+        for pipe in pipes:
+            os.close(pipe.reading)
+        if isinstance(error, OSError):
+            raise PollError(f"cannot run {argv[0]} ({error.strerror}); {if_missing}") from None
         raise
-    except OSError as error:
-        raise PollError(f"cannot run {argv[0]} ({error.strerror}); {if_missing}") from None
+    finally:
+        for pipe in pipes:
+            os.close(pipe.writing)
 
 
-async def _start(argv: Sequence[str], environment: Mapping[str, str] | None) -> Process:
-    # In its own group, so that what it starts, such as ssh, can be ended with it.
-    transport, streams = await asyncio.get_running_loop().subprocess_exec(
-        _Streams, *argv, stdin=DEVNULL, env=environment, start_new_session=True
-    )
-    _running_groups.add(transport.get_pid())
-    _tell_reaper()
-    return Process(transport, streams)
+class Process:
+    """A command that goes on running, with its output as streams."""
+
+    def __init__(self, child: _Child) -> None:
+        self.child, self.transports = child, list[asyncio.ReadTransport]()
+        self.stdout, self.stderr = asyncio.StreamReader(_LARGE_PIPE), asyncio.StreamReader(_LARGE_PIPE)
+
+    async def wait(self) -> int:
+        while (status := self.child.status) is None:
+            await self.child.wait(_LONGEST_PAUSE)
+        return status
+
+
+async def start_process(argv: Sequence[str], if_missing: str, environment: Environment | None = None) -> Process:
+    """Every process that is started must be given to `end_process`."""
+    child, *pipes = _start(argv, if_missing, environment)
+    process, files = Process(child), [os.fdopen(pipe.reading, "rb", 0) for pipe in pipes]
+    try:
+        for file, stream in zip(files, (process.stdout, process.stderr), strict=True):
+            protocol = partial(asyncio.StreamReaderProtocol, stream)
+            transport, _ = await asyncio.get_running_loop().connect_read_pipe(protocol, file)
+            process.transports.append(transport)
+    except BaseException:
+        await end_process(process)
+        for file in files:
+            file.close()
+        raise
+    return process
 
 
 async def end_process(process: Process) -> None:
-    """With its children, unless it has exited and nothing holds its output.
-
-    What remains then has detached itself on purpose, as the tunnel of ssh's ControlPersist does.
-    """
     try:
-        if process.returncode is None or process.streams.open_pipes:
-            await _end_group(process)
+        closed = [transport.is_closing() for transport in process.transports]
+        await process.child.end(output_held=closed != [True, True])
     finally:
-        _running_groups.discard(process.pid)
-        _tell_reaper()
-        process.transport.close()
-
-
-async def _end_group(process: Process) -> None:
-    # sudo passes this one on, to a command that we may not signal ourselves.
-    _signal(process.pid, signal.SIGTERM)
-    try:
-        await _exit_or_grace(process)
-    finally:
-        _signal(process.pid, signal.SIGKILL)
-    await _exit_or_grace(process)
-
-
-def _signal(group: int, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, number)
-
-
-async def _exit_or_grace(process: Process) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_GRACE_SECONDS):
-            await process.streams.exited.wait()
-
-
-def _tell_reaper() -> None:
-    # Without a shell, as in a minimal container, commands must still run.
-    with suppress(OSError):
-        pipe = _reaper().stdin
-        assert pipe
-        pipe.write(" ".join(map(str, _running_groups)).encode() + b"\n")
-
-
-@cache
-def _reaper() -> Popen[bytes]:
-    argv = ["/bin/sh", "-c", _REAPER]
-    # It must not hold our output open, nor get a signal that is meant for our group.
-    return Popen(argv, bufsize=0, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, env={}, start_new_session=True)
+        for transport in process.transports:
+            transport.close()
 
 
 def failure_of(label: str, status: int, stderr: bytes, advice: str) -> PollError:
@@ -140,45 +183,44 @@ def failure_of(label: str, status: int, stderr: bytes, advice: str) -> PollError
 
 
 async def run_command(
-    argv: Sequence[str], *, label: str, if_missing: str, if_failed: str, environment: Mapping[str, str] | None = None
+    argv: Sequence[str],
+    *,
+    label: str,
+    if_missing: str,
+    if_failed: str,
+    environment: Environment | None = None,
+    take: Callable[[bytes], object] | None = None,
 ) -> bytes:
-    """Its output comes through a pipe: on a full disk, a command that writes to a file can exit 0 with half of it."""
-    started = time.monotonic()
-    process = await start_process(argv, if_missing, environment)
-    reading_stderr = asyncio.create_task(_stderr_tail(process))
+    """Its output, unless `take` is given that chunk by chunk.
+
+    It comes through a pipe: on a full disk, a command that writes to a file can exit 0 with half of it.
+    """
+    started, output, complaints = time.monotonic(), BytesIO(), bytearray()
+
+    def keep(chunk: bytes) -> None:
+        output.write(chunk)
+        if output.tell() > _MOST_KEPT_BYTES:
+            raise PollError(f"the output of {label} is larger than {_MOST_KEPT_BYTES >> 30} GiB, which is the limit")
+
+    child, stdout, stderr = _start(argv, if_missing, environment)
     try:
-        output = await spool(f"the output of {label}", _chunks(process, process.stdout))
-        await process.streams.exited.wait()
-        stderr = await reading_stderr
+        # A command writes 4 KiB at a time. So we wake when it exits, or when its pipe is likely to be nearly full.
+        pause, quiet, status = _FIRST_PAUSE, 0.0, None
+        while status is None or ((stdout.is_open or stderr.is_open) and quiet < 2 * _GRACE_SECONDS):
+            await (child.wait(pause) if status is None else asyncio.sleep(pause))
+            # After its exit, a child that it left may still write, or may only hold the pipes open.
+            quiet, status = 0 if status is None else quiet + pause, child.status
+            if full := max(stdout.drain(take or keep), stderr.drain(complaints.extend)):
+                quiet = 0
+            del complaints[:-2000]
+            pause = min(max(pause * (0.25 if full > 0.9 else 0.6 / max(full, 0.3)), _SHORTEST_PAUSE), _LONGEST_PAUSE)
     finally:
-        reading_stderr.cancel()
-        await end_process(process)
-        log.debug("ran command", command=label, seconds=round(time.monotonic() - started, 3))
-    if process.returncode:
-        raise failure_of(label, process.returncode, stderr, if_failed)
-    return bytes(output)
-
-
-async def _chunks(process: Process, stream: asyncio.StreamReader) -> AsyncIterator[bytes]:
-    """Until the stream ends, or the command has exited and a child that it left only holds the stream open."""
-    quiet = 0
-    while not stream.at_eof():
-        exited = process.returncode is not None
         try:
-            async with asyncio.timeout(_GRACE_SECONDS):
-                chunk = await stream.read(_CHUNK)
-        except TimeoutError:
-            # If our own loop was held up, output may have come in the same instant as the timeout.
-            quiet = quiet + 1 if exited else 0
-            if quiet == 2:
-                return
-        else:
-            quiet = 0
-            yield chunk
-
-
-async def _stderr_tail(process: Process) -> bytes:
-    tail = b""
-    async for chunk in _chunks(process, process.stderr):
-        tail = (tail + chunk)[-2000:]
-    return tail
+            await child.end(output_held=stdout.is_open or stderr.is_open)
+        finally:
+            os.close(stdout.reading)
+            os.close(stderr.reading)
+        log.debug("ran command", command=label, seconds=round(time.monotonic() - started, 3))
+    if status:
+        raise failure_of(label, status, bytes(complaints), if_failed)
+    return output.getvalue()

@@ -1,8 +1,8 @@
 """Converts a scheduler's records one by one, so that a bad one costs only itself."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterable, Sized
+from typing import TypeVar
 
 import msgspec
 
@@ -13,6 +13,7 @@ from schedwatch.schedulers.spool import Body
 
 RawT = TypeVar("RawT")
 RecordT = TypeVar("RecordT")
+SizedT = TypeVar("SizedT", bound=Sized)
 NumberT = TypeVar("NumberT", int, float)
 
 # The model's limit for any number.
@@ -58,31 +59,7 @@ class Refusals:
         return unless_all_failed(what, records, problem)
 
 
-class Reuse(Generic[RawT, RecordT]):
-    """Converts only what has changed since the last poll, which is usually a few records in a hundred."""
-
-    def __init__(self, what: str, convert: Callable[[RawT], RecordT | None], key: Callable[[RawT], int] = hash) -> None:
-        self._what, self._convert, self._key = what, convert, key
-        # By the hash of the raw record, which would be most of the memory if it were kept.
-        self._known: dict[int, RecordT | None] = {}
-
-    def convert(self, raws: Sequence[RawT], refusals: Refusals) -> list[RecordT]:
-        keys = list(map(self._key, raws))
-        records, problem = list(map(self._known.get, keys)), ""
-        for position in [position for position, record in enumerate(records) if record is None]:
-            try:
-                records[position] = self._convert(raws[position])
-            except UNREADABLE as error:
-                problem = refusals.refuse(self._what, position + 1, error)
-        self._known = dict(zip(keys, records, strict=True))
-        return unless_all_failed(self._what, list(filter(None, records)), problem)
-
-    def forget(self, outdated: Callable[[RecordT], object]) -> None:
-        """These are converted again, as something else that they depend on has changed."""
-        self._known = {key: record for key, record in self._known.items() if record and not outdated(record)}
-
-
-def unless_all_failed(what: str, records: list[RecordT], problem: str) -> list[RecordT]:
+def unless_all_failed(what: str, records: SizedT, problem: str) -> SizedT:
     """Without its jobs, a cluster's nodes can still be judged, and the only job may be the bad one."""
     if problem and not records and what not in _JOB_RECORDS:
         raise PollError(f"no {what} record can be read ({problem}); schedwatch may need an upgrade")

@@ -47,20 +47,29 @@ class SlowFact(Generic[T]):
         self._credit = _EARLY_IN_A_ROW * _POLLS_PER_EARLY
 
     async def refresh(self, read: Callable[[], Awaitable[T | None]], spare: SpareTime, *, early: bool = False) -> bool:
-        """Reads it if that is due, and says whether the value has changed. `early`: this poll shows something new."""
-        now, before = time.monotonic(), self.value
+        """Reads it if that is due, and says whether the value has changed."""
+        return self.is_due(early=early) and await self.read(read, spare)
+
+    def is_due(self, *, early: bool = False) -> bool:
+        """Ask once in a poll, and `read` it if it is. `early`: this poll shows something new."""
         self._credit = min(self._credit + 1, _EARLY_IN_A_ROW * _POLLS_PER_EARLY)
-        if now - self._tried_at < _FRESH_SECONDS:
+        if time.monotonic() - self._tried_at < _FRESH_SECONDS:
             if not early or self.error or self._credit < _POLLS_PER_EARLY:
                 return False
             self._credit -= _POLLS_PER_EARLY
+        return True
+
+    async def read(self, read: Callable[[], Awaitable[T | None]], spare: SpareTime) -> bool:
+        """Says whether the value has changed. If not, it is still the same object."""
+        now, before = time.monotonic(), self.value
         self._tried_at = now
         try:
             async with spare.limit():
-                self.value, self.error, self._read_at = await read(), "", now
+                value = await read()
+            self.value, self.error, self._read_at = before if value == before else value, "", now
         except (PollError, TimeoutError, *UNREADABLE) as error:
             self.error = str(error) or "no answer in time"
             log.debug("cannot read a slow fact", fact=self._name, error=self.error)
             if now - self._read_at > _KEEP_SECONDS:
                 self.value = None
-        return self.value != before
+        return self.value is not before

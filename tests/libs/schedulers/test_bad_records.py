@@ -10,13 +10,17 @@ from operator import getitem
 import msgspec
 import pytest
 
+from schedwatch.model.errors import PollError
 from schedwatch.model.packing import pack_observation, unpack_observation
 from schedwatch.model.snapshot import ClusterState
 from schedwatch.model.times import EARLIEST, LATEST
 from schedwatch.schedulers.http import HttpClient
-from schedwatch.schedulers.records import Refusals, Reuse
+from schedwatch.schedulers.records import Refusals
 from schedwatch.schedulers.slurm import replies, text
-from schedwatch.schedulers.slurm.records import OptionalReply, build_observation
+from schedwatch.schedulers.slurm.commands import Commands
+from schedwatch.schedulers.slurm.settings import SlurmSettings
+from schedwatch.schedulers.slurm.text_listings import RECORD_END
+from schedwatch.schedulers.slurm.wire_jobs import WireJob
 from tests.libs.schedulers.test_slurm_records import JOB
 from tests.support import captures, kube, yunikorn
 from tests.support.world import configure
@@ -43,8 +47,9 @@ def changed(document, path, value):
 
 
 def assert_usable(observation):
-    assert unpack_observation(pack_observation(observation)) == observation
-    records = [*observation.nodes.values(), *observation.jobs.values(), *(observation.reservations or {}).values()]
+    merged = observation.merged()
+    assert unpack_observation(pack_observation(observation)) == merged
+    records = [*merged.nodes.values(), *merged.jobs.values(), *(merged.reservations or {}).values()]
     times = [value for record in records for value in msgspec.structs.astuple(record) if isinstance(value, datetime)]
     assert all(EARLIEST <= at <= LATEST for at in times)
     state, _ = captures.judged(observation, EVERY_WAIT)
@@ -59,7 +64,7 @@ def slurm_replies():
         return {key: record[key] for key in wire.__struct_fields__ if key in record}
 
     def one_of_each_state(jobs):
-        return [trimmed(job, replies.WireJob) for job in {job["job_state"][0]: job for job in jobs}.values()]
+        return [trimmed(job, WireJob) for job in {job["job_state"][0]: job for job in jobs}.values()]
 
     booked = {"name": "r", "start_time": 1798782026, "end_time": 1998782026, "node_list": "cpu1"}
     return {
@@ -139,19 +144,22 @@ NODE |= {"CPUsState": "0/8/0/8", "Gres": "gpu:4", "GresUsed": "gpu:0", "TimeStam
 
 
 @pytest.mark.parametrize("state", ["PENDING", "FAILED"])
-def test_any_value_in_any_field_of_slurms_text(state):
-    def lines(*records):
-        return [text.FIELD_END.join(record.values()).encode(errors="surrogatepass") for record in records]
+async def test_any_value_in_any_field_of_slurms_text(state, monkeypatch):
+    async def run(_, command, *arguments, take=None):
+        if not take:
+            raise PollError("not read")
+        for record in listed[command]:
+            take(f"{text.FIELD_END.join(record.values())}{RECORD_END}\n".encode(errors="surrogatepass"))
 
-    job, nothing = JOB | {"State": state}, OptionalReply(None, "not read")
+    monkeypatch.setattr(Commands, "run", run)
+    job, source = JOB | {"State": state}, SlurmSettings(name="c", scheduler="slurm").open(None)
     for value in (*map(str, NUMBERS), *WORDS, "9" * 30 + "-00:00:00", "9" * 400):
         pairs = [*((job | {key: value}, NODE) for key in job), *((job, NODE | {key: value}) for key in NODE)]
         for odd_job, odd_node in pairs:
-            refusals, grouped = Refusals(), text.group_node_lines(lines(odd_node, NODE | {"NodeList": "n2"}))
-            nodes = Reuse("node", text.parse_node).convert(grouped, refusals)
-            jobs = Reuse("job", text.parse_job).convert(lines(odd_job), refusals)
-            observation = build_observation("c", NOW, nodes, jobs, nothing, nothing, nothing, refusals)
-            assert (observation.refused, observation.refused_jobs) == (3 - len(nodes) - len(jobs), 1 - len(jobs))
+            listed = {"squeue": [odd_job], "sinfo": [odd_node, NODE | {"NodeList": "n2"}]}
+            (observation,) = await source.read("c", NOW)
+            nodes, jobs = len(observation.nodes), len(observation.jobs)
+            assert (observation.refused, observation.refused_jobs) == (3 - nodes - jobs, 1 - jobs)
             assert_usable(observation)
 
 

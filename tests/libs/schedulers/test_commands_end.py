@@ -88,12 +88,16 @@ def test_large_output_and_large_complaints_are_read_side_by_side():
         asyncio.run(run("echo half; echo no controller >&2; exit 1"))
 
 
-def test_output_that_the_disk_cannot_hold_is_one_line(write):
-    # Like Slurm's commands, it exits 0 whether or not it could write.
-    script = write("trap '' XFSZ; head -c 20000000 /dev/zero; true", "large.sh")
+def test_endless_output_is_one_line_and_needs_no_disk(write):
+    script = write('case "$*" in *sinfo*) cat /dev/zero;; esac', "endless.sh")
     config = write(f'[[cluster]]\nname = "a"\nscheduler = "slurm"\ncommand_prefix = "sh {script}"')
     line = error_line(schedwatch("check", "-c", config, under=["prlimit", "--fsize=4096"]))
-    assert "cannot keep the output of sinfo (File too large); make room in TMPDIR" in line
+    assert "the output of sinfo is cut short or is not Slurm's" in line
+
+
+def test_an_exit_is_noticed_where_there_is_no_pidfd(monkeypatch):
+    monkeypatch.delattr(os, "pidfd_open")
+    assert asyncio.run(run("sleep 0.1; echo late")) == b"late\n"
 
 
 def with_plugin(write, url, script):

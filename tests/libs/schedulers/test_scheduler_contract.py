@@ -119,8 +119,8 @@ def test_an_unchanged_cluster_gives_an_unchanged_observation(staged):
 def test_an_observation_survives_the_bus_and_a_recording_and_holds_no_environment(staged, write):
     seen = observed(staged)
     line = FeedWriter().line(seen)
-    assert unpack_observation(pack_observation(seen)) == seen
-    assert feeds.read(write(line, "r.jsonl")) == ([seen], [])
+    assert unpack_observation(pack_observation(seen)) == seen.merged()
+    assert feeds.read(write(line, "r.jsonl")) == ([seen.merged()], [])
     assert b"hunter2" not in line
 
 

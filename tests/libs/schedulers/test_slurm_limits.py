@@ -6,6 +6,7 @@ from schedwatch.model.errors import PollError
 from schedwatch.model.limits import JobClass, License, Limit
 from schedwatch.model.observation import Job, Queue
 from schedwatch.model.reasons import Reason
+from schedwatch.schedulers.slurm.jobs import Waiting
 from schedwatch.schedulers.slurm.licenses import get_licenses, parse_request, read_licenses
 from schedwatch.schedulers.slurm.limits_own import at_own_limit
 from schedwatch.schedulers.slurm.limits_rest import get_limits
@@ -48,7 +49,7 @@ def job(state="pending", cpu=4, reason=None, **fields):
 
 
 async def limits(*lines, jobs=None, enforce="associations,limits", **more):
-    return (await table(*lines, **more)).covering(jobs or [job()], QUEUES, enforce)
+    return (await table(*lines, **more)).covering(Waiting(jobs or [job()]), QUEUES, enforce)
 
 
 async def test_an_accounts_limit_covers_the_accounts_below_it():
@@ -75,10 +76,10 @@ async def test_only_limits_that_cover_a_waiting_job_are_given():
 async def test_the_value_stays_equal_while_jobs_come_and_go():
     read = await table(association("optics", "GrpJobs=3(1)", user="ada"), qos("high", "GrpJobs=1(0)"))
     jobs = [job(), job(qos="high")]
-    first = read.covering(jobs, QUEUES, "limits")
+    first = read.covering(Waiting(jobs), QUEUES, "limits")
     assert len(first) == 2
-    assert read.covering([job("running"), *reversed(jobs), job(cpu=1)], QUEUES, "limits") == first
-    assert read.covering(jobs, {"gpu": Queue(name="gpu", qos="high")}, "limits") != first
+    assert read.covering(Waiting([job("running"), *reversed(jobs), job(cpu=1)]), QUEUES, "limits") == first
+    assert read.covering(Waiting(jobs), {"gpu": Queue(name="gpu", qos="high")}, "limits") != first
 
 
 @pytest.mark.parametrize(
@@ -146,8 +147,8 @@ async def test_flags_and_factors():
     details = ["high|PartitionTimeLimit,UsageFactorSafe|2.0|3.0||||||", "of_gpu|Relative|1.0|||||||"]
     lines = [association("optics", "GrpJobs=1(0) GrpTRES=cpu=9(0) GrpTRESRunMins=cpu=9(0)", user="ada")]
     read = await table(*lines, qos("of_gpu", "MaxTRESPJ=cpu=50"), details=details)
-    assert read.qos_with("PartitionTimeLimit") == {"high"}
-    assert [(each.altered.qos, each.weights) for each in read.covering([job()], QUEUES, "limits")] == [
+    assert read.exempt_qos == ("high",)
+    assert [(each.altered.qos, each.weights) for each in read.covering(Waiting([job()]), QUEUES, "limits")] == [
         ((), {}),
         (("high",), {}),
         (("high",), {"high": 2}),
@@ -157,8 +158,8 @@ async def test_flags_and_factors():
 
 async def test_without_the_database_no_limit_is_taken_for_certain():
     read = await table(qos("normal", "GrpJobs=1(0)"), details=None)
-    assert [each.enforced for each in read.covering([job()], QUEUES, "limits")] == [False]
-    assert read.qos_with("PartitionTimeLimit") is None
+    assert [each.enforced for each in read.covering(Waiting([job()]), QUEUES, "limits")] == [False]
+    assert read.exempt_qos is None
 
 
 @pytest.mark.parametrize(
@@ -178,7 +179,7 @@ async def test_what_cannot_be_read_is_never_taken_for_no_limit(line, fields, who
 
 async def test_a_queue_that_cannot_be_read_may_have_any_qos():
     read = await table(qos("normal", "GrpJobs=1(0)"))
-    known, unread = read.covering([job()], {"batch": Queue(name="batch", state="unknown")}, "limits")
+    known, unread = read.covering(Waiting([job()]), {"batch": Queue(name="batch", state="unknown")}, "limits")
     assert (known.altered, unread.only, unread.allowed) == (JobClass(queues=("batch",)), known.altered, None)
 
 
@@ -204,7 +205,7 @@ async def test_a_cluster_without_accounting_has_no_table():
 async def test_a_grp_limit_on_the_users_association_is_the_users_own(own, shared, raw, corrected):
     jobs = [job("running", cpu=6), job("running", cpu=14, user="bob"), job(reason=raw)]
     found = await limits(association("optics", own, user="ada"), association("physics", shared, parent="root"))
-    assert [each.reason for each in at_own_limit(jobs, found)] == [Reason("limit_user", raw)] * corrected
+    assert [each.reason for each in at_own_limit(Waiting(jobs), jobs, found)] == [Reason("limit_user", raw)] * corrected
 
 
 def rest_association(number, account, user="", parent="", cluster="lab", budget=()):
@@ -260,7 +261,7 @@ def database(number, *more):
 
 
 def outline(read):
-    return [(each.name, each.allowed, each.used) for each in read.covering([job()], {}, "limits")]
+    return [(each.name, each.allowed, each.used) for each in read.covering(Waiting([job()]), {}, "limits")]
 
 
 async def test_a_new_slurmrestd_shows_every_limit_and_what_is_spent():
@@ -269,7 +270,7 @@ async def test_a_new_slurmrestd_shows_every_limit_and_what_is_spent():
     get = server(associations=database(wrapped), qos={"qos": [rest_qos(wrapped, total=[]), {}, 7]}, shares=shares)
     read = await get_limits(get, "v0.0.45")
     assert outline(read) == [("MaxWall", 30, None), ("GrpTRESMins", 50, {"": 10}), ("MaxTRESPerUser", 2, None)]
-    assert read.qos_with("PartitionMaxNodes") == {"normal"}
+    assert read.exempt_qos == ("normal",)
 
 
 async def test_an_old_slurmrestd_shows_neither_what_is_spent_nor_the_budget_of_a_qos():
@@ -285,7 +286,7 @@ async def test_a_default_from_far_above_may_not_have_reached_the_controller(minu
     share = {"name": "ada", "parent": "optics", "partition": "", "type": ["USER"], "tres": {"usage": []}}
     replies = {"qos": {"qos": [rest_qos(plain, total=[])]}, "shares": {"shares": {"shares": [share]}}}
     read = await get_limits(server(associations=associations, **replies), "v0.0.42")
-    budget, found, *_ = read.covering([job()], {}, "limits")
+    budget, found, *_ = read.covering(Waiting([job()]), {}, "limits")
     assert (budget.user, budget.used, budget.enforced) == ("ada", {"": 0}, True)
     assert (found.name, found.allowed, found.enforced) == ("MaxWall", 30, enforced)
 

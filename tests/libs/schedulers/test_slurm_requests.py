@@ -111,20 +111,20 @@ def test_what_scontrol_shows_of_a_job():
         "JobId=5 JobName=a NumNodes=1-1 NumCPUs=8 MinCPUsNode=1 MinMemoryNode=4G\n"
         "JobId=9 ArrayJobId=6 ArrayTaskId=1 JobName=b NumNodes=2 NumCPUs=8 MinMemoryCPU=1G\n"
     )
-    assert parse_shown(shown, "ab") == {"5": Shown(True, "node"), "6": Shown(False, "cpu")}
+    assert parse_shown(shown.encode(), "ab", "56") == {"5": Shown(True, "node"), "6": Shown(False, "cpu")}
 
 
 @pytest.mark.parametrize("typed", ["a\nb", "a NumNodes=1 NumCPUs=1 MinMemoryCPU=", "a\nJobId=5 NumNodes=1 NumCPUs=1"])
 def test_a_job_name_that_looks_like_fields_is_only_a_name(typed):
     line = "JobId={} JobName={} UserId=ada(7) NumNodes=1-1 NumCPUs=8 MinMemoryNode=4G\n"
     shown = line.format(5, "plain") + line.format(6, typed)
-    assert parse_shown(shown, ["plain", typed]) == dict.fromkeys("56", Shown(True, "node"))
+    assert parse_shown(shown.encode(), ["plain", typed], "56") == dict.fromkeys("56", Shown(True, "node"))
 
 
 def test_a_comment_that_looks_like_another_job_leaves_that_job_unread():
     line = "JobId={} JobName=a UserId=ada(7) NumNodes=1-1 NumCPUs=8 MinMemoryNode=4G Comment={}\n"
     shown = line.format(5, "") + line.format(6, "\nJobId=5 x NumNodes=1 NumCPUs=1 MinMemoryCPU=")
-    assert parse_shown(shown, "a") == {"6": Shown(True, "node")}
+    assert parse_shown(shown.encode(), "a", "56") == {"6": Shown(True, "node")}
 
 
 def test_a_job_has_the_id_that_squeue_prints_and_its_own_number_too():

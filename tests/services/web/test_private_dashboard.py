@@ -174,7 +174,7 @@ def test_a_proxy_vouches_for_private_jobs_only_from_another_machine(peer, ours, 
 @pytest.fixture
 def commands(tmp_path, monkeypatch):
     """Slurm's commands for one idle node. The file `config` is the script of `scontrol show config`."""
-    node = ["batch", "n1", "idle", "0/8/0/8", "1000", "0", "0", "", "", "1", "8", "1", "", "", "", "none"]
+    node = ["0", "batch", "up", "", "n1", "idle", "0/8/0/8", "1000", "0", "", "", "1", "8", "1", "", "", "", "none"]
     scripts = {
         "sinfo": f"""for layout; do :; done; echo '{text.FIELD_END.join(node)}'"${{layout##*:}}" """,
         "scontrol": f'[ "$2" != config ] || {{ echo >>{tmp_path}/asked; . {tmp_path}/config; }}',

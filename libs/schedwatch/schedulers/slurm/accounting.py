@@ -17,6 +17,8 @@ PROBED_JOB = "1"
 
 _HANGS_AFTER = timedelta(seconds=5)
 _POLLS_BETWEEN_PROBES = {"up": 4, "down": 1, None: 20}
+# While jobs start and the controller has no backlog, its records are getting through.
+_MORE_POLLS_IF_CALM = 6
 _OUTAGE = re.compile(r"database|slurmdb|persistent connection|PersistInit|DBD_", re.IGNORECASE)
 _NOT_ALLOWED = re.compile(r"authenticat|credential|denied|version", re.IGNORECASE)
 
@@ -47,11 +49,13 @@ class AccountingCheck:
         self._before: tuple[float, int] | None = None
         self._records_arrive = self._overdue = False
 
-    async def answer(self, probe: Probe, backlog: float | None, completed: int | None, spare: SpareTime) -> Answer:
+    async def answer(
+        self, probe: Probe, backlog: float | None, completed: int | None, spare: SpareTime, *, calm: bool = False
+    ) -> Answer:
         self._take()
         self._polls_to_next -= 1
         waited = self._probe.waited
-        if self._polls_to_next <= 0:
+        if self._polls_to_next <= (-_MORE_POLLS_IF_CALM if calm and self._answer.state == "up" else 0):
             self._probe.start(partial(_ask, probe))
         if self._must_wait:
             self._must_wait, seconds = False, min(self._patience, spare.seconds)

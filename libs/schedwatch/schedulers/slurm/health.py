@@ -2,13 +2,15 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
+from math import inf
 
 from msgspec.structs import replace
 
 from schedwatch.model.observation import Observation
+from schedwatch.model.records import Amount
 from schedwatch.model.scheduler_health import Load, PartState, SchedulerHealth
 from schedwatch.model.words import clip
 from schedwatch.schedulers.slow_facts import SpareTime
@@ -19,6 +21,8 @@ from schedwatch.schedulers.slurm.counters import Counters
 # The main loop runs every sched_interval, even with no job. It may skip a turn, while jobs are completing.
 _MISSED_TURNS, _LEAST_TURN_SECONDS, _UNKNOWN_TURN_SECONDS = 3, 2, 200
 _MANY_THREADS = 128
+# Far below what counts as a fault. From these on, the figures are followed from poll to poll.
+_CALM_BELOW = {"server_threads": 32, "agent_queue": 50, "accounting_queue": 10, "cycle_last_microseconds": 2_000_000}
 
 
 class Stopwatch:
@@ -46,6 +50,12 @@ class HealthCheck:
         self._seen_running = False
         self._refused: int | None = None
         self._requests: tuple[datetime, Counter[str], Counter[str]] | None = None
+        # What the last figures showed.
+        self._refused_shown: int | None = None
+        self._scheduling: PartState | None = None
+        self._reply_seconds, self._backlog = 0.0, 0.0
+        # Whether the last figures were so good that they may stand for a few polls.
+        self.is_calm = False
 
     def start_afresh(self) -> None:
         if self._accounting:
@@ -59,42 +69,61 @@ class HealthCheck:
         self,
         observation: Observation,
         configuration: Configuration | None,
-        counters: Counters,
+        counters: Counters | None,
         reply_seconds: float,
         probe: Probe | None,
         spare: SpareTime,
+        *,
+        waits: bool = True,
+        at_work: bool = False,
     ) -> Observation:
+        """With no counters, this poll has not asked the controller for its figures, as the last were calm.
+
+        `waits`: some job waits for room. `at_work`: one has started since the last poll.
+        """
         health, figures = configuration.health if configuration else SchedulerHealth(), observation.diagnostics
+        backlog, load = figures.get("accounting_queue"), None
+        if counters:
+            ran = self._last.cycles is not None and counters.cycles not in (None, 0, self._last.cycles)
+            self._scheduling = self._main_loop(configuration, counters, observation.at, ran=ran)
+            self._reply_seconds, refused = max(0, reply_seconds), self._count_refused(counters)
+            strained = reply_seconds >= 1 or figures.get("server_threads", 0) >= _MANY_THREADS
+            load = self._load(counters if strained else None, observation.at)
+            rising, self._backlog = (backlog or 0) > self._backlog, backlog or 0
+            self.is_calm = ran and not (strained or rising or refused) and _are_calm(figures, health, waits=waits)
+            self._refused_shown = refused
+            if counters.cycles is not None:
+                self._last = counters._replace(by_user=Counter)
         answer = Answer("absent" if health.accounting == "absent" else None)
         if self._accounting and probe and not answer.state:
-            answer = await self._accounting.answer(probe, figures.get("accounting_queue"), counters.completed, spare)
-        strained = reply_seconds >= 1 or figures.get("server_threads", 0) >= _MANY_THREADS
+            completed, calm = counters.completed if counters else None, at_work and self.is_calm
+            answer = await self._accounting.answer(probe, backlog, completed, spare, calm=calm)
+        self.is_calm = self.is_calm and not (answer.state == "down" or (answer.state and answer.error))
         health = replace(
             health,
             accounting=answer.state,
             accounting_error=answer.error if answer.state == "down" else "",
-            scheduling=self._main_loop(configuration, counters, observation.at),
-            refused_submissions=self._count_refused(counters),
-            reply_seconds=max(0, int(reply_seconds)),
-            load=self._load(counters if strained else None, observation.at),
+            scheduling=self._scheduling,
+            refused_submissions=self._refused_shown,
+            reply_seconds=int(self._reply_seconds),
+            load=load,
             accounting_command="sacctmgr show cluster",
             settings_command="scontrol show config | grep ^Scheduler",
         )
-        if counters.cycles is not None:
-            self._last = counters._replace(by_user=Counter)
         unasked = answer.error and answer.state != "down"
         gaps = [f"accounting cannot be asked from here: {answer.error}"] if unasked else []
         return replace(observation, health=health, gaps=(*observation.gaps, *gaps))
 
-    def _main_loop(self, configuration: Configuration | None, counters: Counters, at: datetime) -> PartState | None:
+    def _main_loop(
+        self, configuration: Configuration | None, counters: Counters, at: datetime, *, ran: bool
+    ) -> PartState | None:
         configured = configuration.health.scheduling if configuration else None
         if configured == "off":
             self._cycled_at = None
             return "off"
         if counters.cycles is None:
             return None
-        if ran := self._last.cycles is not None and counters.cycles not in (0, self._last.cycles):
-            self._seen_running = True
+        self._seen_running |= ran
         cycled_at = self._cycled_at = at if ran else min(at, self._cycled_at or at)
         interval = configuration.main_loop_seconds if configuration else 0
         if (at - cycled_at).total_seconds() > _MISSED_TURNS * max(
@@ -127,3 +156,13 @@ class HealthCheck:
             percent=round(100 * count / by_user.total()),
             request=clip(request),
         )
+
+
+def _are_calm(figures: Mapping[str, Amount], health: SchedulerHealth, *, waits: bool) -> bool:
+    if health.scheduling != "up" or any(figures.get(name, 0) >= most for name, most in _CALM_BELOW.items()):
+        return False
+    # Backfill rests while no job waits for room.
+    if health.backfill == "absent" or not waits:
+        return True
+    turn, length = health.backfill_every_seconds + health.max_backfill_seconds, health.max_backfill_seconds * 10**6
+    return figures.get("backfill_age_seconds", inf) <= turn and figures.get("backfill_last_microseconds", 0) <= length

@@ -8,12 +8,13 @@ holds in full, and each account above it adds its Grp limits.
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from msgspec.structs import replace
 
 from schedwatch.model.limits import BILLING, JOBS, LICENSE, NODES, JobClass, Limit
-from schedwatch.model.observation import Job, Queue
+from schedwatch.model.observation import Queue
+from schedwatch.schedulers.slurm.jobs import Waiting
 from schedwatch.schedulers.slurm.limits_table import BURST_BUFFER, KINDS, Association, Qos, Setting
 
 _ROOT = "root"
@@ -22,6 +23,7 @@ _UNREAD = "the limits"
 # Slurm gives these reasons only where it enforces limits.
 _LIMIT_REASON = re.compile(r"(Assoc|QOS)(Grp|Max|Min)\w+|Max\w+Per(Account|User)")
 _SPELLINGS = {"cpu": ("Cpu", "CPU"), "memory": ("Mem", "Memory"), NODES: ("Node",), BILLING: ("Billing",)}
+_EXEMPTING = frozenset({"PartitionTimeLimit", "PartitionMaxNodes", "PartitionMinNodes"})
 
 # Account, user and partition.
 _Key = tuple[str, str, str]
@@ -35,20 +37,17 @@ class LimitTable:
         self._qos = {each.name: each for each in qos}
         self._builder: _Builder | None = None
 
-    def qos_with(self, flag: str) -> frozenset[str] | None:
-        """The QOS that have a flag. None if that cannot be read.
-
-        With PartitionTimeLimit, PartitionMaxNodes or PartitionMinNodes, a job's QOS lifts that limit of a partition.
-        """
+    @cached_property
+    def exempt_qos(self) -> tuple[str, ...] | None:
+        """The QOS whose jobs may pass a limit of their partition. None if that cannot be read."""
         if any(each.flags is None for each in self._qos.values()):
             return None
-        return frozenset(name for name, each in self._qos.items() if flag in (each.flags or ()))
+        return tuple(sorted(name for name, each in self._qos.items() if not _EXEMPTING.isdisjoint(each.flags or ())))
 
-    def covering(self, jobs: Iterable[Job], queues: Mapping[str, Queue], enforce: str | None) -> tuple[Limit, ...]:
+    def covering(self, waiting: Waiting, queues: Mapping[str, Queue], enforce: str | None) -> tuple[Limit, ...]:
         """The limits on the waiting jobs, in any queue. `enforce` is AccountingStorageEnforce, if that is known."""
-        waiting = [job for job in jobs if job.state == "pending"]
         if enforce is None:
-            reasons = {job.reason.raw for job in waiting if job.reason}
+            reasons = {reason.raw for _, reason, _ in waiting.waits if reason}
             enforced, safe = any(map(_LIMIT_REASON.fullmatch, reasons)), None
         else:
             flags = set(re.findall(r"\w+", enforce.lower()))
@@ -58,12 +57,11 @@ class LimitTable:
         queue_qos = {name: queue.qos for name, queue in queues.items() if queue.qos}
         # A queue whose record could not be read may have any QOS.
         unread_queues = tuple(sorted(name for name, queue in queues.items() if queue.state == "unknown"))
-        job_qos = {job.qos for job in waiting}
-        unknown_qos = tuple(sorted({*job_qos, *queue_qos.values()} - self._qos.keys()))
+        unknown_qos = tuple(sorted({*waiting.qos, *queue_qos.values()} - self._qos.keys()))
         context = queue_qos, unread_queues, unknown_qos, enforced, safe
         if self._builder is None or self._builder.context != context:
             self._builder = _Builder(self._associations, self._qos, *context)
-        return self._builder.limits({(job.account, job.user) for job in waiting}, job_qos)
+        return self._builder.limits(waiting.owners.keys(), waiting.qos)
 
 
 class _Builder:

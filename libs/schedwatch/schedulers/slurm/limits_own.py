@@ -10,14 +10,19 @@ from schedwatch.model.charge import least_charge
 from schedwatch.model.limits import NODES, Limit
 from schedwatch.model.observation import Job
 from schedwatch.model.reasons import Reason
+from schedwatch.schedulers.slurm.jobs import Waiting
 
 
-def at_own_limit(jobs: Collection[Job], limits: Collection[Limit]) -> list[Job]:
+def at_own_limit(waiting: Waiting, jobs: Collection[Job], limits: Collection[Limit]) -> list[Job]:
     """The jobs that wait for their user's own limit, with their reason corrected to say so.
 
     Where an account could have given the reason too, it is the user's only if the figures show that.
     """
-    if not any(limit.user and limit.name.startswith("Grp") for limit in limits):
+    held = {(user, account, raw) for user, account, _, raw in waiting.held_back if raw.startswith("AssocGrp")}
+    users = {
+        limit.user for limit in limits if held for raw in limit.reasons if (limit.user, limit.account, raw) in held
+    }
+    if not users:
         return []
     by_owner: dict[tuple[str, str], list[Limit]] = defaultdict(list)
     for limit in limits:
@@ -25,7 +30,7 @@ def at_own_limit(jobs: Collection[Job], limits: Collection[Limit]) -> list[Job]:
             by_owner[limit.user, account].append(limit)
     placed: dict[tuple[str, str], list[Job]] = defaultdict(list)
     for job in jobs:
-        if job.state in ("running", "suspended"):
+        if job.user in users and job.state in ("running", "suspended"):
             placed[job.user, job.account].append(job)
 
     @cache
@@ -41,8 +46,8 @@ def at_own_limit(jobs: Collection[Job], limits: Collection[Limit]) -> list[Job]:
         return own, any(not limit.user for limit in named)
 
     corrected = []
-    for job in jobs:
-        if job.reason and job.reason.code == "limit_global":
+    for job in waiting.with_code("limit_global"):
+        if job.reason and job.user in users:
             own, contested = suspects(job.reason.raw, job.user, job.account, job.qos, job.queue)
             if own and (not contested or any(_exceeds(job, limit, left) for limit, left in own)):
                 corrected.append(replace(job, reason=Reason("limit_user", job.reason.raw)))

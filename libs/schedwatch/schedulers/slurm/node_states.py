@@ -50,15 +50,17 @@ def is_automatic(flags: Collection[str], reason: str) -> bool | None:
     return False if "DRAIN" in flags and "NOT_RESPONDING" in flags else None
 
 
-def with_nodes_at_fault(jobs: Iterable[Job], nodes: Iterable[Node]) -> Iterator[Job]:
+def failed_a_launch(node: Node) -> bool:
+    return bool(node.automatic and re.search(_LAUNCH_FAILED, node.reason))
+
+
+def with_nodes_at_fault(held: Iterable[Job], drained: Collection[Node]) -> Iterator[Job]:
     """The jobs that Slurm holds after a failed launch. It forgets where that was, but it drains the node."""
-    drained = [node for node in nodes if node.automatic and re.search(_LAUNCH_FAILED, node.reason)]
     found: dict[object, str] = {}
-    for job in jobs if drained else ():
-        if job.reason and job.reason.code == "system_hold":
-            # A requeue resets the time of submission.
-            if (key := (job.queues, at := job.submitted_at)) not in found:
-                own = [node for node in drained if not set(node.queues).isdisjoint(job.queues)]
-                near = [node for node in own if node.reason_at and at and abs(node.reason_at - at) <= _SAME_TIME]
-                found[key] = fold(node.name for node in near or own)
-            yield replace(job, reason=replace(job.reason, nodes=found[key]))
+    for job in held:
+        # A requeue resets the time of submission.
+        if (key := (job.queues, at := job.submitted_at)) not in found:
+            own = [node for node in drained if not set(node.queues).isdisjoint(job.queues)]
+            near = [node for node in own if node.reason_at and at and abs(node.reason_at - at) <= _SAME_TIME]
+            found[key] = fold(node.name for node in near or own)
+        yield replace(job, reason=job.reason and replace(job.reason, nodes=found[key]))

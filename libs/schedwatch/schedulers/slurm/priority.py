@@ -67,7 +67,8 @@ async def read_priority_factors(
     found = {}
     # Of a job in several queues, the row that is nearest to the priority that it shows comes last, and stays.
     for row in sorted(
-        (row for row in rows if row.job.id in kept), key=lambda row: -abs(row.priority - row.job.priority)
+        (row for row in rows if row.job.id in kept),
+        key=lambda row: -abs(row.priority - observation.job(row.job).priority),
     ):
         with suppress(ValueError):
             found[row.job.array if _number(row.job) == row.job.array else row.job.id] = _factors(row)

@@ -17,6 +17,7 @@ log = structlog.get_logger()
 
 # Hidden jobs show only while they run.
 _HIDDEN_COUNTS_FOR = timedelta(days=1)
+_POLLS_BETWEEN_CHECKS = 10
 
 
 class PrivacyCheck:
@@ -25,13 +26,16 @@ class PrivacyCheck:
     def __init__(self, state: SourceState | None) -> None:
         self._state = state
         self._known: Privacy | None = None
-        self._last_error = ""
+        self._last_error, self._polls_unchecked = "", 0
 
     async def marked(
         self, observation: Observation, configuration: SlowFact[Configuration], spare: SpareTime
     ) -> Observation:
-        today, stored = observation.at.date(), None
-        if self._state:
+        today, stored = observation.at.date(), self._known
+        self._polls_unchecked += 1
+        # The store may have lost it. A cluster then counts as private, so that is urgent only if it is.
+        if self._state and (not stored or stored.private or self._polls_unchecked >= _POLLS_BETWEEN_CHECKS):
+            stored, self._polls_unchecked = None, 0
             with suppress(OutageError, TimeoutError):
                 async with spare.limit():
                     stored = await fetch(self._state.store, self._state.key(PRIVACY), Privacy)
@@ -49,6 +53,7 @@ class PrivacyCheck:
         self._known = Privacy(private=private, configured=configured, hidden_on=hidden_on)
         if self._state and self._known != stored:
             change = Change(put={self._state.key(PRIVACY): msgspec.json.encode(self._known)})
+            self._polls_unchecked = _POLLS_BETWEEN_CHECKS
             with suppress(OutageError, TimeoutError):
                 async with spare.limit():
                     await self._state.store.commit(change)

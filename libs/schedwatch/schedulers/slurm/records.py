@@ -1,35 +1,23 @@
 """Slurm's facts as model records. Both transports come through here, so that they cannot disagree."""
 
 import re
-from collections.abc import Awaitable, Callable, Collection, Iterable
-from datetime import datetime
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from functools import lru_cache
-from itertools import chain
 from math import isfinite
-from typing import Generic, NamedTuple, TypeVar
+from sys import intern
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import structlog
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.hostlist import expand, validate
-from schedwatch.model.observation import (
-    ENDED,
-    Failure,
-    Hints,
-    Job,
-    JobState,
-    Node,
-    NodeState,
-    Observation,
-    Queue,
-    QueueState,
-    Reservation,
-)
-from schedwatch.model.records import Amount, Resources
+from schedwatch.model.observation import ENDED, Failure, Hints, Job, JobState, Node, NodeState, QueueState, Reservation
+from schedwatch.model.records import Resources
 from schedwatch.model.times import EARLIEST, LATEST, from_epoch
+from schedwatch.schedulers.listing import Column
 from schedwatch.schedulers.records import Refusals, checked, node_name
 from schedwatch.schedulers.slurm.dependencies import parse_dependencies
-from schedwatch.schedulers.slurm.node_states import is_automatic, node_state, with_nodes_at_fault
+from schedwatch.schedulers.slurm.node_states import is_automatic, node_state
 from schedwatch.schedulers.slurm.reasons import parse_reason
 from schedwatch.schedulers.slurm.requests import Options, parse_request
 from schedwatch.schedulers.slurm.tres import MEBIBYTE, parse_gres, taken_by_shards
@@ -72,12 +60,27 @@ _TASK_RANGE = re.compile(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?")
 _NOT_REPORTING = ("down", "unresponsive", "powered_off")
 
 
-instant = lru_cache(maxsize=65536)(from_epoch)
+_EARLIEST, _LATEST = int(EARLIEST.timestamp()), int(LATEST.timestamp())
+# An empty dict of its own would be a fifth of a record.
+NOTHING: dict[str, Any] = {}
+
+instant = lru_cache(maxsize=1024)(from_epoch)
 
 
 @lru_cache(maxsize=4096)
 def names(text: str) -> tuple[str, ...]:
     return () if text in ("", "(null)", "ALL") else tuple(sorted(text.split(",")))
+
+
+@lru_cache(maxsize=4096)
+def in_order(*queues: str) -> tuple[str, ...]:
+    return tuple(sorted(queues))
+
+
+@lru_cache(maxsize=4096)
+def _queues(partition: str) -> tuple[str, tuple[str, ...]]:
+    first, *others = map(intern, partition.split(","))
+    return first, tuple(others)
 
 
 def shares_nodes(policy: str | None) -> bool | None:
@@ -115,7 +118,6 @@ def build_job(
     user: str,
     account: str,
     qos: str,
-    priority: int,
     submitted: int | None,
     eligible: int | None,
     start: int | None,
@@ -130,7 +132,6 @@ def build_job(
     description: str,
     dependency: str,
     node_list: str,
-    planned_nodes: str,
     exit_status: tuple[int, int],
 ) -> Job:
     """`component` is the id of a part of a heterogeneous job, such as `22+1`."""
@@ -142,10 +143,9 @@ def build_job(
         printed_id = f"{array_id}_{array_tasks}" if array_tasks.isdigit() else f"{array_id}_[{array_tasks}]"
     if component:
         options = options._replace(unmodelled="the other components of its heterogeneous job")
-    queue, *other_queues = partition.split(",")
+    queue, other_queues = _queues(partition)
     pending, ended = state == "pending", state in ENDED
     request, needs = parse_request(tres, megabytes, options, pending)
-    validate(planned_nodes)
     dependencies, any_dependency = parse_dependencies(dependency) if pending and dependency else ((), False)
     hosts = () if pending else expand(node_list)
     share_known = len(hosts) == 1 and state == "running" and state_name not in ENDING_STATES
@@ -154,19 +154,16 @@ def build_job(
         state=state,
         alias="" if printed_id == job_id else job_id,
         queue=queue,
-        other_queues=tuple(other_queues),
+        other_queues=other_queues,
         name=name,
-        user=user,
-        account=account,
-        qos=qos,
-        priority=checked(priority, "the priority") if pending else 0,
-        array=array_id if array_tasks else "",
+        user=intern(user),
+        account=intern(account),
+        qos=intern(qos),
+        array=intern(array_id) if array_tasks else "",
         tasks=count_tasks(array_tasks) if array_tasks else 1,
         tasks_at_least="..." in array_tasks,
         submitted_at=instant(submitted),
         eligible_at=instant(eligible),
-        planned_at=instant(start) if pending else None,
-        planned_nodes=planned_nodes if pending else "",
         started_at=None if pending else instant(start),
         ended_at=instant(end) if ended else None,
         completing_at=instant(end) if state_name == "COMPLETING" else None,
@@ -178,11 +175,36 @@ def build_job(
         any_dependency=any_dependency,
         restarts=checked(restarts, "the number of restarts"),
         preempted_at=instant(preempted),
-        placement=dict.fromkeys(hosts, request if share_known else {}),
+        placement=dict.fromkeys(hosts, request if share_known else NOTHING) if hosts else NOTHING,
         exit_code=checked(exit_status[0], "the exit code", -(2**32)) if ended else None,
         signal=(checked(exit_status[1], "the signal") or None) if ended else None,
         failure=FAILURES.get(state_name),
     )
+
+
+def job_columns(priority: Column, planned_at: Column, planned_nodes: Column) -> Sequence[Column]:
+    """What moves of some waiting jobs, once it has been checked."""
+    for bound in (min, max):
+        checked(bound(priority.values(), default=0), "the priority")
+    if planned_at and not _EARLIEST <= min(planned_at.values()) <= max(planned_at.values()) <= _LATEST:
+        planned_at = {key: at for key, at in planned_at.items() if _EARLIEST <= at <= _LATEST}
+    for hostlist in planned_nodes.values():
+        validate(hostlist)
+    return priority, planned_at, planned_nodes
+
+
+def load_column(nodes: list[Node], loads: list[float | None]) -> Column:
+    """The last load stays on a node that has stopped reporting."""
+    return {
+        node.name: load
+        for node, load in zip(nodes, loads, strict=True)
+        if load is not None and isfinite(load) and node.state not in _NOT_REPORTING
+    }
+
+
+@lru_cache(maxsize=256)
+def _hardware(layout: tuple[int, int, int]) -> str:
+    return "sockets {}, cores per socket {}, threads per core {}".format(*layout)
 
 
 @lru_cache(maxsize=256)
@@ -190,7 +212,7 @@ def _status(flags: frozenset[str], busy: bool) -> tuple[NodeState, bool, bool]:
     return node_state(flags, busy), "RESERVED" in flags, "PLANNED" in flags or "BLOCKED" in flags
 
 
-@lru_cache(maxsize=65536)
+@lru_cache(maxsize=4096)
 def _node_resources(cpus: int, memory_mb: int, gres: str) -> Resources:
     held: Resources = {"cpu": cpus, "memory": memory_mb * MEBIBYTE, **parse_gres(gres)}
     return {name: checked(value, name) for name, value in held.items() if value}
@@ -206,8 +228,9 @@ class Overhead(NamedTuple):
         return _node_resources(max(0, cpus - (self.usable_cpus or cpus)), self.memory_mb, "")
 
 
-def _possible_overhead(memory_mb: int) -> Resources:
-    return _node_resources(0, min(memory_mb // 4, 16 * 1024), "")
+@lru_cache(maxsize=1024)
+def _with_possible_overhead(gres: str, gres_used: str, memory_mb: int) -> Resources:
+    return taken_by_shards(gres, gres_used).uncertain | _node_resources(0, min(memory_mb // 4, 16 * 1024), "")
 
 
 def build_node(
@@ -222,7 +245,6 @@ def build_node(
     overhead: Overhead | None,
     gres: str,
     gres_used: str,
-    load: float | None,
     features: str,
     layout: tuple[int, int, int],
     reason: str,
@@ -234,29 +256,29 @@ def build_node(
         return None
     state, reserved, planned = _status(flags, cpus_allocated > 0)
     shards = taken_by_shards(gres, gres_used)
-    uncertain = shards.uncertain if overhead else shards.uncertain | _possible_overhead(memory_mb)
+    uncertain = shards.uncertain if overhead else _with_possible_overhead(gres, gres_used, memory_mb)
     capacity, (sockets, cores, _) = _node_resources(cpus, memory_mb, gres), layout
     return Node(
-        name=node_name(name),
+        name=intern(node_name(name)),
         state=state,
         reason=reason,
         reason_by=reason_by if reason else "",
         reason_at=instant(reason_at) if reason else None,
         automatic=is_automatic(flags, reason) if reason else None,
-        queues=tuple(sorted(partitions)),
+        queues=in_order(*partitions),
         capacity=capacity,
         allocated=_node_resources(cpus_allocated, memory_allocated_mb, gres_used),
-        overhead=overhead.of(cpus) if overhead else {},
+        missing=NOTHING,
+        foreign=NOTHING,
+        overhead=overhead.of(cpus) if overhead else NOTHING,
         # An exclusive job has its block of the topology.
         blocked=capacity if "BLOCKED" in flags else shards.blocked,
         # Slurm starts nothing on a node while a job is completing there.
         uncertain=capacity if "COMPLETING" in flags else uncertain,
         cpus_per_core=checked(cpus // max(1, sockets * cores) or 1, "the CPUs of a core"),
         cpus_per_socket=checked(cpus // max(1, sockets), "the CPUs of a socket"),
-        # The last load stays on a node that has stopped reporting.
-        load=load if load is not None and isfinite(load) and state not in _NOT_REPORTING else None,
         features=names(features),
-        hardware="sockets {}, cores per socket {}, threads per core {}".format(*layout),
+        hardware=_hardware(layout),
         reserved=reserved,
         planned=planned,
     )
@@ -313,44 +335,3 @@ async def read_optional(what: str, read: Callable[[Refusals], Awaitable[T]]) -> 
     if refusals.count:
         log.debug("optional reply is missing", reply=what, error=refusals.first)
     return OptionalReply(found, refusals.first)
-
-
-def build_observation(
-    cluster: str,
-    at: datetime,
-    nodes: Iterable[Node | None],
-    jobs: list[Job],
-    queues: OptionalReply[list[Queue]],
-    reservations: OptionalReply[list[Reservation]],
-    diagnostics: OptionalReply[dict[str, Amount]],
-    refusals: Refusals,
-) -> Observation:
-    by_name = {node.name: node for node in nodes if node}
-    if not by_name:
-        raise PollError("Slurm lists no nodes; if it sets PrivateData=nodes, read it as an operator")
-    by_queue = {queue.name: queue for queue in queues.found or ()}
-    for listed in {node.queues for node in by_name.values()}:
-        for name in listed:
-            by_queue.setdefault(name, Queue(name=name, state="unknown", oversubscribe=None))
-    figures = dict(diagnostics.found or {})
-    counted = int(figures.pop("jobs_pending", 0) + figures.pop("jobs_running", 0))
-    # Slurm counts only twice a minute. Jobs that have ended since are still listed.
-    unlisted = counted > 2 * len(jobs) and counted > 2 * sum([job.tasks for job in jobs])
-    whole = {"partitions": queues.whole, "reservations": reservations.whole, "scheduler diagnostics": diagnostics.whole}
-    return Observation(
-        cluster=cluster,
-        at=at,
-        scheduler="slurm",
-        nodes=by_name,
-        queues=by_queue,
-        jobs={job.id: job for job in chain(jobs, with_nodes_at_fault(jobs, by_name.values()))},
-        # With one missing, its nodes would look free.
-        reservations={item.name: item for item in reservations.found or ()} if reservations.whole else None,
-        diagnostics=figures,
-        hints=HINTS,
-        refused=refusals.count,
-        refused_jobs=refusals.jobs,
-        refusal=refusals.first,
-        gaps=tuple(f"{what} cannot be read" for what, is_whole in whole.items() if not is_whole),
-        counted_jobs=checked(counted, "the number of jobs") if unlisted else 0,
-    )

@@ -4,19 +4,17 @@ A field without a default is one that we cannot do without: if a release drops i
 type, the error names it, and it never reads as zero.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import cache, partial
-from itertools import repeat
+from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw
 
 from schedwatch.model.errors import PollError
-from schedwatch.model.observation import Job, Node, Queue, Reservation
+from schedwatch.model.observation import Node, Queue, Reservation
 from schedwatch.model.records import Amount
-from schedwatch.schedulers.records import Refusals, Reuse, decode_each, decode_reply, record_decoder
+from schedwatch.schedulers.records import Refusals, decode_each, decode_reply
 from schedwatch.schedulers.slurm import records
 from schedwatch.schedulers.slurm.configuration import KEYS, Configuration, build_configuration
 from schedwatch.schedulers.slurm.diagnostics import Statistics, read_statistics
@@ -31,7 +29,6 @@ from schedwatch.schedulers.slurm.wire import (
     seconds_of,
     value_of,
 )
-from schedwatch.schedulers.slurm.wire_jobs import WireJob, read_job
 from schedwatch.schedulers.spool import Body
 
 RecordT = TypeVar("RecordT")
@@ -63,8 +60,8 @@ class WireNode(Wire, kw_only=True):
     reason_changed_at: Number = None
 
 
-def _node(wire: WireNode) -> Node | None:
-    load, kept = limit_of(wire.cpu_load), value_of(wire.specialized_memory)
+def read_node(wire: WireNode) -> Node | None:
+    kept = value_of(wire.specialized_memory)
     return records.build_node(
         name=wire.name,
         flags=frozenset(map(str.upper, list_of(wire.state) + wire.state_flags)),
@@ -76,7 +73,6 @@ def _node(wire: WireNode) -> Node | None:
         overhead=None if kept is None else records.Overhead(value_of(wire.effective_cpus), kept),
         gres=wire.gres or "",
         gres_used=wire.gres_used or "",
-        load=None if load is None else load / 100,
         features=",".join(list_of(wire.features)),
         layout=(wire.sockets, wire.cores, wire.threads),
         reason=wire.reason or "",
@@ -228,15 +224,12 @@ def _content(body: Body, key: str, content: Any) -> Any:
 
 def _reader(what: str, wire: Any, convert: Callable[[Any], RecordT]) -> Callable[[Body, Refusals], list[RecordT]]:
     def read(body: Body, refusals: Refusals) -> list[RecordT]:
-        with suppress(ValueError, RecursionError):
-            return refusals.convert(what, _content(body, f"{what}s", list[wire]), convert)
-        # Some record is odd. Taking them one by one is slower, and saves the others.
-        return refusals.convert(what, decode_each(what, _raws(body, what), wire, refusals), convert)
+        return refusals.convert(what, decode_each(what, raw_records(body, what), wire, refusals), convert)
 
     return read
 
 
-def _raws(body: Body, what: str) -> list[Raw]:
+def raw_records(body: Body, what: str) -> list[Raw]:
     try:
         raws: list[Raw] = _content(body, f"{what}s", list[Raw])
     except (ValueError, RecursionError) as error:
@@ -246,17 +239,8 @@ def _raws(body: Body, what: str) -> list[Raw]:
     return raws
 
 
-read_nodes = _reader("node", WireNode, _node)
 read_partitions = _reader("partition", WirePartition, _queue)
 read_reservations = _reader("reservation", WireReservation, _reservation)
-
-
-def job_readers(shows_exclusive: bool) -> Iterator[Callable[[Body, Refusals], list[Job]]]:
-    """One for each poll. The second is slower than the first, and the later ones decode only the jobs that changed."""
-    convert, decode = partial(read_job, shows_exclusive=shows_exclusive), record_decoder(WireJob)
-    yield _reader("job", WireJob, convert)
-    jobs = Reuse[Raw, Job]("job", lambda raw: convert(decode(raw)), key=lambda raw: hash(bytes(raw)))
-    yield from repeat(lambda body, refusals: jobs.convert(_raws(body, "job"), refusals))
 
 
 def read_diagnostics(body: Body, refusals: Refusals) -> dict[str, Amount]:

@@ -100,7 +100,7 @@ def _sockets(options: Options) -> int:
     return options.sockets_per_node or 1
 
 
-@lru_cache(maxsize=65536)
+@lru_cache(maxsize=4096)
 def parse_request(tres: str, megabytes: int | None, options: Options, waiting: bool) -> tuple[Resources, Needs]:
     """`megabytes` is the memory for each of `options.memory_per`. A waiting job's totals are for its fewest nodes."""
     if waiting and options.tasks_per_node:
@@ -137,7 +137,7 @@ def _per_gpu(text: str) -> int:
     return int(parse_gres(text).get("gpu", 0))
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=4096)
 def _needs(options: Options, ranks: int, *, all_memory: bool, more_cpus: bool) -> Needs:
     required, excluded, unmodelled = options.required_nodes, options.excluded_nodes, options.unmodelled
     try:

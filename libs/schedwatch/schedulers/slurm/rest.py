@@ -1,18 +1,16 @@
 import base64
 import json
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from itertools import cycle
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 from schedwatch.model.errors import PollError
 from schedwatch.model.limits import License
-from schedwatch.model.observation import Job, Node, Observation, Queue
+from schedwatch.model.observation import Observation, Queue
 from schedwatch.model.records import Amount
 from schedwatch.model.settings import Secret
 from schedwatch.schedulers.background import Background
@@ -28,8 +26,10 @@ from schedwatch.schedulers.slurm.health import HealthCheck, Stopwatch
 from schedwatch.schedulers.slurm.licenses import get_licenses
 from schedwatch.schedulers.slurm.limits import LimitTable
 from schedwatch.schedulers.slurm.limits_rest import get_limits
-from schedwatch.schedulers.slurm.records import OptionalReply, Overhead, build_observation, read_optional
+from schedwatch.schedulers.slurm.observer import Extras, Observer
+from schedwatch.schedulers.slurm.records import OptionalReply, Overhead, read_optional
 from schedwatch.schedulers.slurm.rules import Rules
+from schedwatch.schedulers.slurm.wire_listings import WireJobs, WireNodes
 from schedwatch.schedulers.spool import Body
 
 T = TypeVar("T")
@@ -64,7 +64,8 @@ class RestSource:
         # Set while no version is served.
         self._next_to_try: Iterator[str] | None = None
         self._cluster_name: str | None = None
-        self._job_readers = {shows: replies.job_readers(shows) for shows in (True, False)}
+        self._nodes, self._jobs = WireNodes(), WireJobs()
+        self._observer = Observer(self._nodes, self._jobs, rules)
         self._older_jobs_served = _LAST_WITH_EXCLUSIVE in versions
         self._local = SlowFact[Commands]("local commands")
         self._overheads = SlowFact[dict[str, Overhead]]("node overheads")
@@ -87,22 +88,21 @@ class RestSource:
     async def _read(self, cluster: str, at: datetime) -> Observation:
         refusals, spare, watch = Refusals(), self._rules.spare_time(), Stopwatch()
         # Nodes come first: a job that ends in between is still listed, and explains what they held.
-        nodes = await self._nodes_by_newest_version(refusals)
-        jobs = await self._jobs(refusals)
+        await self._read_nodes_by_newest_version(refusals)
+        await self._read_jobs(refusals)
+        self._observer.jobs.update()
         queues = await self._queues(spare)
         self._counters = Counters()
         with watch.timing():
             reservations = await self._optional("reservations", replies.read_reservations)
         with watch.timing():
             diagnostics = await self._optional("diag", self._read_diagnostics)
-        observation = build_observation(cluster, at, nodes, jobs, queues, reservations, diagnostics, refusals)
         await self._local.refresh(self._find_commands, spare)
-        if self._version < _FIRST_WITH_OVERHEAD and self._local.value and any(job.state == "pending" for job in jobs):
+        if self._version < _FIRST_WITH_OVERHEAD and self._local.value and self._observer.jobs.waiting.jobs:
             await self._overheads.refresh(self._local.value.overheads, spare)
-        if self._overheads.value is not None:
-            known = {name: _with_overhead(node, self._overheads.value) for name, node in observation.nodes.items()}
-            observation = replace(observation, nodes=known)
-        observation = await self._rules.added_to(observation, self, spare)
+        self._observer.nodes.update(self._overheads.value if self._version < _FIRST_WITH_OVERHEAD else None)
+        extras = Extras(queues, reservations, diagnostics)
+        observation = await self._observer.observation(cluster, at, extras, refusals, self, spare)
         return await self._health.added_to(
             observation, self._rules.configuration, self._counters, watch.longest, self._probe_accounting, spare
         )
@@ -131,7 +131,7 @@ class RestSource:
             return Answer("down", "slurmrestd cannot reach slurmdbd or its database")
         return failed_with(f"slurmrestd reports {error}") if error and status != 404 else Answer(None)
 
-    async def _nodes_by_newest_version(self, refusals: Refusals) -> list[Node | None]:
+    async def _read_nodes_by_newest_version(self, refusals: Refusals) -> None:
         # The version that answered last comes first; an upgrade of Slurm may have removed it.
         usual = self._version
         # A server that had none is not asked for them all at every poll, but for one more in turn.
@@ -139,9 +139,9 @@ class RestSource:
         for version in dict.fromkeys((usual, *others)):
             self._version = version
             with suppress(NotServedError):
-                nodes = await self._get("nodes", self._read_nodes, refusals)
+                await self._get("nodes", self._read_nodes, refusals)
                 self._next_to_try = None
-                return nodes
+                return
         self._version, self._next_to_try = usual, self._next_to_try or cycle(self._versions)
         if len(self._versions) == 1:
             raise PollError(f"{self._http.url} does not serve {self._version}; check url, or leave api_version out")
@@ -150,20 +150,21 @@ class RestSource:
             "give slurmrestd's address, without /slurm"
         )
 
-    async def _jobs(self, refusals: Refusals) -> list[Job]:
+    async def _read_jobs(self, refusals: Refusals) -> None:
         """v0.0.45 does not show whether a job is exclusive. Its servers also have the version before, which does."""
         if self._version > _LAST_WITH_EXCLUSIVE and self._older_jobs_served:
             with suppress(NotServedError):
                 body = await self._body(f"/slurm/{_LAST_WITH_EXCLUSIVE}/jobs")
-                return next(self._job_readers[True])(body, refusals)
+                self._jobs.read(body, refusals, shows_exclusive=True)
+                return
             self._older_jobs_served = False
-        return await self._get("jobs", next(self._job_readers[self._version <= _LAST_WITH_EXCLUSIVE]), refusals)
+        body = await self._body(f"/slurm/{self._version}/jobs")
+        self._jobs.read(body, refusals, shows_exclusive=self._version <= _LAST_WITH_EXCLUSIVE)
 
-    def _read_nodes(self, body: Body, refusals: Refusals) -> list[Node | None]:
-        nodes = replies.read_nodes(body, refusals)
+    def _read_nodes(self, body: Body, refusals: Refusals) -> None:
+        self._nodes.read(body, refusals)
         if self._cluster_name is None:
             self._cluster_name = replies.read_cluster_name(body)
-        return nodes
 
     async def _find_commands(self) -> Commands | None:
         """They show what slurmrestd does not. They may be installed, and belong to no cluster or to another."""
@@ -236,13 +237,6 @@ class RestSource:
         # 22.05 refuses a token that comes without its user's name.
         user = self._user or _user_of(token)
         return {"X-SLURM-USER-TOKEN": token} | ({"X-SLURM-USER-NAME": user} if user else {})
-
-
-def _with_overhead(node: Node, overheads: Mapping[str, Overhead]) -> Node:
-    overhead = overheads.get(node.name, Overhead()).of(int(node.capacity.get("cpu", 0)))
-    return replace(
-        node, overhead=overhead, uncertain={name: each for name, each in node.uncertain.items() if name != "memory"}
-    )
 
 
 def _user_of(token: str) -> str:

@@ -12,19 +12,21 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from schedwatch.model.limits import License
+from schedwatch.model.limits import License, Limit
 from schedwatch.model.observation import Job, Observation, Policy, Queue
 from schedwatch.model.reasons import Reason
 from schedwatch.schedulers.slow_facts import SlowFact, SpareTime
 from schedwatch.schedulers.slurm.configuration import Configuration
 from schedwatch.schedulers.slurm.counters import Counters
+from schedwatch.schedulers.slurm.jobs import Waiting
 from schedwatch.schedulers.slurm.limits import LimitTable
 from schedwatch.schedulers.slurm.limits_own import at_own_limit
 from schedwatch.schedulers.slurm.privacy import PrivacyCheck
+from schedwatch.schedulers.slurm.records import NOTHING
 from schedwatch.schedulers.source import SourceState
 
 _PER_USER_LIMIT = re.compile(r"QOSMax(Cpu|GRES|Memory|Node)PerUser(Limit)?")
-_BY_RULE = frozenset({"limit_user", "limit_global", "bad_resreq", "license"})
+_TOO_LONG = ("PartitionTimeLimit", "PartitionConfig")
 
 
 class RuleReader(Protocol):
@@ -51,6 +53,8 @@ class Rules:
         self._licenses = SlowFact[dict[str, License]]("licences")
         self._factors = SlowFact[dict[str, dict[str, int]]]("priority factors")
         self._held_back: set[tuple[str, str, str, str]] = set()
+        self._last_limits: tuple[Limit, ...] | None = None
+        self._last_policy = Policy()
         # The controller's mark of its configuration: now, and when we last read that.
         self._mark = self._mark_read = object()
 
@@ -66,56 +70,53 @@ class Rules:
     def spare_time(self) -> SpareTime:
         return SpareTime(self._timeout)
 
-    async def added_to(self, observation: Observation, read: RuleReader, spare: SpareTime) -> Observation:
-        waiting = [job for job in observation.jobs.values() if job.state == "pending"]
-        accounted = any(job.account or job.qos for job in waiting)
-        held_back = {
-            (job.user, job.account, job.qos, job.reason.raw)
-            for job in waiting
-            if job.reason and job.reason.code in _BY_RULE
-        }
+    async def added_to(
+        self, observation: Observation, waiting: Waiting, read: RuleReader, spare: SpareTime
+    ) -> tuple[Observation, list[Job]]:
+        """Also gives the jobs whose reasons the rules correct."""
+        accounted = waiting.accounted
         # A rule that has begun to hold somebody back may be new.
-        early, self._held_back = not held_back <= self._held_back, held_back
-        reconfigured = self._mark != self._mark_read
-        reads = [self._configuration.refresh(partial(self._read_configuration, read), spare, early=reconfigured)]
-        if accounted:
-            reads.append(self._limits.refresh(read.limits, spare, early=early))
-        if licensed := any(job.needs.licenses for job in waiting):
-            reads.append(self._licenses.refresh(read.licenses, spare, early=early))
-        if waiting[1:]:
-            reads.append(self._factors.refresh(partial(read.priority_factors, observation, self.asked), spare))
-        await asyncio.gather(*reads)
+        early = not self._held_back.issuperset(waiting.held_back)
+        if early or len(self._held_back) != len(waiting.held_back):
+            self._held_back = set(waiting.held_back)
+        reads = []
+        if self._configuration.is_due(early=self._mark != self._mark_read):
+            reads.append(self._configuration.read(partial(self._read_configuration, read), spare))
+        if accounted and self._limits.is_due(early=early):
+            reads.append(self._limits.read(read.limits, spare))
+        if waiting.licensed and self._licenses.is_due(early=early):
+            reads.append(self._licenses.read(read.licenses, spare))
+        if waiting.jobs > 1 and self._factors.is_due():
+            reads.append(self._factors.read(partial(read.priority_factors, observation, self.asked), spare))
+        if reads:
+            await asyncio.gather(*reads)
 
         configuration, table = self._configuration.value, self._limits.value if accounted else None
         enforced = configuration.enforced if configuration else None
         limits = table.covering(waiting, observation.queues, enforced) if table else None
-        jobs = observation.jobs.values()
-        corrected = chain(
-            _over_quota_alone(jobs) if limits is None else at_own_limit(jobs, limits),
-            _short_enough(waiting, observation.queues),
-        )
+        policy = (configuration and configuration.policy) or _apparent_policy(observation)
+        policy = replace(policy, exempt_qos=table.exempt_qos if table else None)
+        self._last_limits = self._last_limits if limits == self._last_limits else limits
+        self._last_policy = self._last_policy if policy == self._last_policy else policy
         unseen = configuration.unseen_rules if configuration else ("topology",)
         observation = replace(
             observation,
-            jobs=observation.jobs | {job.id: job for job in corrected} if held_back else observation.jobs,
-            limits=limits,
-            licenses=self._licenses.value if licensed else None,
-            priority_factors=(waiting[1:] and self._factors.value) or {},
-            policy=replace(
-                (configuration and configuration.policy) or _apparent_policy(observation), exempt_qos=_exempt_qos(table)
-            ),
+            limits=self._last_limits,
+            licenses=self._licenses.value if waiting.licensed else None,
+            priority_factors=(waiting.jobs > 1 and self._factors.value) or NOTHING,
+            policy=self._last_policy,
             unseen_rules=(*unseen, *(["limits"] if accounted and self._limits.error else []), "the site's plugins"),
         )
-        return await self._privacy.marked(observation, self._configuration, spare)
+        jobs = observation.jobs.values()
+        corrected = [
+            *(_over_quota_alone(waiting, jobs) if limits is None else at_own_limit(waiting, jobs, limits)),
+            *_short_enough(waiting, observation.queues),
+        ]
+        return await self._privacy.marked(observation, self._configuration, spare), corrected
 
     async def _read_configuration(self, read: RuleReader) -> Configuration | None:
         self._mark_read = self._mark
         return await read.configuration()
-
-
-def _exempt_qos(table: LimitTable | None) -> tuple[str, ...] | None:
-    found = [table and table.qos_with(f"Partition{limit}") for limit in ("TimeLimit", "MaxNodes", "MinNodes")]
-    return None if None in found else tuple(sorted({name for names in found for name in names or ()}))
 
 
 def _apparent_policy(observation: Observation) -> Policy:
@@ -131,10 +132,9 @@ def _apparent_policy(observation: Observation) -> Policy:
     )
 
 
-def _over_quota_alone(jobs: Collection[Job]) -> Iterable[Job]:
+def _over_quota_alone(waiting: Waiting, jobs: Collection[Job]) -> Iterable[Job]:
     """For when limits cannot be read. A job at its owner's limit, though the owner holds nothing, is over it alone."""
-    at_limit = [job.reason for job in jobs if job.reason is not None and job.reason.code == "limit_user"]
-    by_size = {raw for raw in {reason.raw for reason in at_limit} if _PER_USER_LIMIT.fullmatch(raw)}
+    by_size = [reason for reason in waiting.by_reason if _PER_USER_LIMIT.fullmatch(reason.raw)]
     if not by_size:
         return
     held: dict[str, set[str]] = defaultdict(set)
@@ -142,16 +142,17 @@ def _over_quota_alone(jobs: Collection[Job]) -> Iterable[Job]:
         # Jobs that have just ended count too: the reason may not have caught up with them.
         if job.placement:
             held[job.user].update(job.request)
-    for job, raw in [(job, job.reason.raw) for job in jobs if job.reason and job.reason.raw in by_size]:
+    for job, raw in [(job, reason.raw) for reason in by_size for job in waiting.by_reason[reason].values()]:
         counted = job.request.keys() - {"cpu", "memory"} if "GRES" in raw else {"cpu"}
         if counted and counted.isdisjoint(held[job.user]):
             yield replace(job, reason=Reason("bad_resreq", raw, inferred=True))
 
 
-def _short_enough(waiting: Iterable[Job], queues: Mapping[str, Queue]) -> Iterable[Job]:
+def _short_enough(waiting: Waiting, queues: Mapping[str, Queue]) -> Iterable[Job]:
     """Slurm calls a job too long for its partition even if --time-min lets it cut the job down, as it then does."""
-    for job in waiting:
-        if job.needs.min_seconds and job.reason and job.reason.raw in ("PartitionTimeLimit", "PartitionConfig"):
+    too_long = [jobs for reason, jobs in waiting.by_reason.items() if reason.raw in _TOO_LONG]
+    for job in chain.from_iterable(jobs.values() for jobs in too_long):
+        if job.needs.min_seconds and job.reason:
             most = [queues[name].max_seconds for name in job.queues if name in queues]
             if any(job.needs.min_seconds <= seconds < (job.time_limit_seconds or inf) for seconds in most if seconds):
                 detail = "its time limit can be cut to fit"

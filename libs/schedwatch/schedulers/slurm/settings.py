@@ -56,7 +56,7 @@ class SlurmSettings(ClusterSettings, frozen=True, kw_only=True):
 
     def _open(self, state: SourceState | None, asked: Collection[str]) -> Source:
         from schedwatch.schedulers.slurm.accounting import AccountingCheck
-        from schedwatch.schedulers.slurm.commands import CommandSource
+        from schedwatch.schedulers.slurm.command_source import CommandSource
         from schedwatch.schedulers.slurm.health import HealthCheck
         from schedwatch.schedulers.slurm.rules import Rules
 

@@ -1,7 +1,6 @@
 """Parses what squeue, sinfo, scontrol and sdiag print."""
 
 import re
-from collections.abc import Mapping
 from functools import lru_cache
 
 from schedwatch.model.observation import Job, Node, Queue, Reservation
@@ -15,10 +14,11 @@ from schedwatch.schedulers.slurm.tres import ABSENT, MEBIBYTE, parse_size
 FIELD_END = "\x1f"
 # A release that lacks a field leaves it empty. Fields that users type come last, where a stray separator cannot
 # shift the others.
+# Those that move come first, where they can be split off.
 _OWN_FIELDS = (
-    *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "State", "Partition", "UserName"),
-    *("PriorityLong", "SubmitTime", "EligibleTime", "StartTime", "EndTime", "PreemptTime", "RestartCnt", "TimeLimit"),
-    *("tres-alloc", "MinMemory", "NodeList", "SchedNodes", "exit_code", "Dependency", "Reason"),
+    *("PriorityLong", "SchedNodes", "StartTime", "EndTime", "State", "JobID", "ArrayJobID", "ArrayTaskID"),
+    *("HetJobID", "HetJobOffset", "Partition", "UserName", "SubmitTime", "EligibleTime", "PreemptTime", "RestartCnt"),
+    *("TimeLimit", "tres-alloc", "MinMemory", "NodeList", "exit_code", "Dependency", "Reason"),
 )
 # Many jobs have the same of all these.
 _OPTION_FIELDS = (
@@ -47,11 +47,11 @@ _UNMODELLED_FIELDS = {
 }
 JOB_FIELDS = (*_OWN_FIELDS, *_OPTION_FIELDS, *_UNMODELLED_FIELDS, "QOS", "Account", "Name")
 NODE_FIELDS = (
-    *("Partition", "NodeList", "StateComplete", "CPUsState", "Memory", "AllocMem", "CPUsLoad", "Gres"),
-    *("GresUsed", "Sockets", "Cores", "Threads", "User", "TimeStamp", "Features", "Reason"),
+    *("CPUsLoad", "Partition", "Available", "Time", "NodeList", "StateComplete", "CPUsState", "Memory", "AllocMem"),
+    *("Gres", "GresUsed", "Sockets", "Cores", "Threads", "User", "TimeStamp", "Features", "Reason"),
 )
 
-_NO_TIME = frozenset({"N/A", "NONE", "None", "Unknown", ""})
+NO_TIME = frozenset({"N/A", "NONE", "None", "Unknown", ""})
 _NO_LIMIT = frozenset({"UNLIMITED", "INFINITE", "NOT_SET", "INVALID", "Partition_Limit", "NONE", ""})
 _ELAPSED = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)")
 _SETTING = re.compile(r"(?:^| )(\w+)=(\S*)")
@@ -70,7 +70,7 @@ def _whole(text: str, field: str) -> int:
 
 
 def _epoch(text: str, field: str) -> int | None:
-    return None if text in _NO_TIME else _whole(text, field)
+    return None if text in NO_TIME else _whole(text, field)
 
 
 def _given(text: str) -> str:
@@ -105,14 +105,15 @@ def _split(line: bytes, fields: int) -> list[str]:
 
 
 def parse_job(line: bytes, details: Details = NO_DETAILS) -> Job:
+    """Without the fields that move."""
     values = _split(line, len(JOB_FIELDS))
     (
-        job_id, array_id, array_tasks, het_id, het_offset, state, partition, user,
-        priority, submitted, eligible, start, end, preempted, restarts, time_limit,
-        tres, memory, node_list, planned_nodes, exit_code, dependency, reason,
+        _, _, start, end, state, job_id, array_id, array_tasks,
+        het_id, het_offset, partition, user, submitted, eligible, preempted, restarts,
+        time_limit, tres, memory, node_list, exit_code, dependency, reason,
     ) = values[: len(_OWN_FIELDS)]  # fmt: skip
     qos, account, name = values[-3:]
-    options, megabytes = _options(*values[len(_OWN_FIELDS) : -3]), _megabytes(memory)
+    options, megabytes = _options(FIELD_END.join(values[len(_OWN_FIELDS) : -3])), _megabytes(memory)
     if waiting := records.JOB_STATES.get(state) == "pending":
         options = details.completed(options, job_id, array_id, tres, megabytes)
     return records.build_job(
@@ -126,11 +127,10 @@ def parse_job(line: bytes, details: Details = NO_DETAILS) -> Job:
         user=user,
         account=_given(account),
         qos=_given(qos),
-        priority=_whole(priority, "PriorityLong"),
         submitted=_epoch(submitted, "SubmitTime"),
         eligible=_epoch(eligible, "EligibleTime"),
-        start=_epoch(start, "StartTime"),
-        end=_epoch(end, "EndTime"),
+        start=None if waiting else _epoch(start, "StartTime"),
+        end=None if waiting else _epoch(end, "EndTime"),
         preempted=_epoch(preempted, "PreemptTime"),
         restarts=_count(restarts),
         time_limit_seconds=parse_time_limit(time_limit),
@@ -141,19 +141,18 @@ def parse_job(line: bytes, details: Details = NO_DETAILS) -> Job:
         description="",
         dependency=_given(dependency),
         node_list=_given(node_list),
-        planned_nodes=_given(planned_nodes),
         exit_status=parse_exit_status(exit_code),
     )
 
 
-@lru_cache(maxsize=16384)
-def _options(*values: str) -> Options:
+@lru_cache(maxsize=4096)
+def _options(fields: str) -> Options:
     (
         nodes, max_nodes, cpus, tasks, tasks_per_node, tasks_per_core, threads, sockets, min_cpus, min_time,
         per_job, per_node, per_socket, per_task, cpus_per_gres, memory_per_gres,
         oversubscribe, exclusive, label, required, excluded, reservation, licenses, constraint,
         *unmodelled,
-    ) = map(_given, values)  # fmt: skip
+    ) = map(_given, fields.split(FIELD_END))  # fmt: skip
     # From 26.05, OverSubscribe is NO for an ordinary job, and exclusivity has a field of its own.
     sharing = exclusive or {"NO": "NODE"}.get(oversubscribe, oversubscribe)
     asked_for = (
@@ -195,47 +194,38 @@ def _count(text: str) -> int:
     return _whole(text[:-1], "a count") * 1024 if text.endswith("K") else _whole(text, "a count")
 
 
+@lru_cache(maxsize=1024)
 def _megabytes(text: str) -> int | None:
     return None if text in ABSENT else parse_size(text, bare_unit="M") // MEBIBYTE
 
 
-def group_node_lines(lines: list[bytes]) -> list[tuple[bytes, ...]]:
-    """sinfo prints a node once per partition. Gives each node's line, then its partitions."""
-    nodes: dict[bytes, tuple[bytes, ...]] = {}
-    end = FIELD_END.encode()
-    for line in lines:
-        partition, _, rest = line.partition(end)
-        name = rest[: rest.find(end)]
-        nodes[name] = (*nodes[name], partition) if name in nodes else (rest, partition)
-    return list(nodes.values())
-
-
-def parse_node(grouped: tuple[bytes, ...], overheads: Mapping[str, Overhead] | None = None) -> Node | None:
+def parse_node(line: bytes) -> tuple[Node | None, str]:
+    """In one of its partitions, and without its load. Also gives what the line says of that partition."""
     (
-        name, state, cpus, memory, memory_allocated, load, gres,
-        gres_used, sockets, cores, threads, user, stamp, features, reason,
-    ) = _split(grouped[0], len(NODE_FIELDS) - 1)  # fmt: skip
+        _, partition, available, most_time, name, state, cpus, memory, memory_allocated,
+        gres, gres_used, sockets, cores, threads, user, stamp, features, reason,
+    ) = _split(line, len(NODE_FIELDS))  # fmt: skip
     if not state:
         raise ValueError("sinfo gives no StateComplete, which came with Slurm 21.08")
     allocated, *_, total = cpus.split("/")
-    return records.build_node(
+    node = records.build_node(
         name=name,
         flags=frozenset(state.upper().split("+")),
-        partitions=[partition.decode(errors="replace").removesuffix("*") for partition in grouped[1:]],
+        partitions=[partition.removesuffix("*")],
         cpus=_whole(total, "CPUsState"),
         cpus_allocated=_whole(allocated, "CPUsState"),
         memory_mb=_whole(memory, "Memory"),
         memory_allocated_mb=_whole(memory_allocated, "AllocMem"),
-        overhead=None if overheads is None else overheads.get(name, Overhead()),
+        overhead=None,
         gres=gres,
         gres_used=gres_used,
-        load=None if load in ABSENT else float(load),
         features=features,
         layout=(_whole(sockets, "Sockets"), _whole(cores, "Cores"), _whole(threads, "Threads")),
         reason="" if reason == "none" else reason,
         reason_by="" if user == "Unknown" else user,
         reason_at=_epoch(stamp, "TimeStamp"),
     )
+    return node, f"{available} {most_time}"
 
 
 def _settings(text: str, first_key: str) -> list[dict[str, str]]:

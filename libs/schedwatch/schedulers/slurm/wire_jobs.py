@@ -107,6 +107,10 @@ def _state_name(state: Words) -> str:
     return next((flag for flag in records.ENDING_STATES if flag in state), state[0] if state else "")
 
 
+def is_waiting(wire: WireJob) -> bool:
+    return records.JOB_STATES.get(_state_name(wire.job_state)) == "pending"
+
+
 def _options(wire: WireJob, nodes: int, shows_exclusive: bool) -> Options:
     unmodelled = {
         SOCKETS: any(map(count_of, (wire.tasks_per_socket, wire.cores_per_socket, wire.core_spec))),
@@ -167,7 +171,6 @@ def read_job(wire: WireJob, shows_exclusive: bool) -> Job:
         user=wire.user_name or ("" if wire.user_id is None else str(wire.user_id)),
         account=wire.account or "",
         qos=wire.qos or "",
-        priority=value_of(wire.priority) or 0,
         submitted=value_of(wire.submit_time),
         eligible=value_of(wire.eligible_time),
         start=value_of(wire.start_time),
@@ -182,6 +185,5 @@ def read_job(wire: WireJob, shows_exclusive: bool) -> Job:
         description=wire.state_description or "",
         dependency=wire.dependency or "",
         node_list=wire.nodes or "",
-        planned_nodes=wire.scheduled_nodes or "",
         exit_status=_exit_status(wire.exit_code),
     )

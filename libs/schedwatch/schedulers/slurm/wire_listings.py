@@ -1,0 +1,95 @@
+"""The lists of jobs and nodes in slurmrestd's replies."""
+
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import TypeVar
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from schedwatch.model.observation import Job, Node
+from schedwatch.schedulers.listing import Column, Listing
+from schedwatch.schedulers.records import Refusals, record_decoder
+from schedwatch.schedulers.slurm import records, replies
+from schedwatch.schedulers.slurm.replies import WireNode
+from schedwatch.schedulers.slurm.wire import limit_of, value_of
+from schedwatch.schedulers.slurm.wire_jobs import WireJob, is_waiting, read_job
+from schedwatch.schedulers.spool import Body
+
+WireT = TypeVar("WireT")
+RecordT = TypeVar("RecordT")
+
+_decode_job, _decode_node, _encode = record_decoder(WireJob), record_decoder(WireNode), msgspec.json.encode
+
+
+class WireListing(Listing[Raw, WireT, RecordT]):
+    """A reply holds the whole list."""
+
+    def read(self, body: Body, refusals: Refusals) -> None:
+        raws = replies.raw_records(body, self._what)
+        self.begin()
+        self.take(raws)
+        self.finish(refusals)
+
+    def _hashes(self, raws: list[Raw]) -> Iterable[int]:
+        return map(hash, map(bytes, raws))
+
+
+class WireJobs(WireListing[WireJob, Job]):
+    """Its columns are the priority, the planned start and the planned nodes."""
+
+    def __init__(self) -> None:
+        super().__init__("job", columns=3)
+        self._shows_exclusive = True
+
+    def read(self, body: Body, refusals: Refusals, *, shows_exclusive: bool = True) -> None:
+        if shows_exclusive != self._shows_exclusive:
+            self._shows_exclusive = shows_exclusive
+            self.forget()
+        super().read(body, refusals)
+
+    def _split(self, raws: list[Raw]) -> tuple[list[WireJob], Iterable[int]]:
+        rows = list(map(_decode_job, raws))
+        return rows, map(hash, map(_encode, map(_still, rows)))
+
+    def _convert(self, row: WireJob) -> Job:
+        return read_job(row, self._shows_exclusive)
+
+    def _moving(self, jobs: list[Job], rows: list[WireJob], /) -> Sequence[Column]:
+        waiting = [(job.id, row) for job, row in zip(jobs, rows, strict=True) if job.state == "pending"]
+        return records.job_columns(
+            {key: value_of(row.priority) or 0 for key, row in waiting},
+            {key: start for key, row in waiting if (start := value_of(row.start_time))},
+            {key: row.scheduled_nodes for key, row in waiting if row.scheduled_nodes},
+        )
+
+    def _names(self, jobs: Iterable[Job], /) -> Iterable[str]:
+        return map(attrgetter("id"), jobs)
+
+
+def _still(wire: WireJob) -> WireJob:
+    if is_waiting(wire):
+        return replace(wire, priority=None, scheduled_nodes=None, start_time=None, end_time=None)
+    return replace(wire, priority=None)
+
+
+class WireNodes(WireListing[WireNode, Node]):
+    """Its column is the load."""
+
+    def __init__(self) -> None:
+        super().__init__("node", columns=1)
+
+    def _split(self, raws: list[Raw]) -> tuple[list[WireNode], Iterable[int]]:
+        rows = list(map(_decode_node, raws))
+        return rows, [hash(_encode(replace(row, cpu_load=None))) for row in rows]
+
+    def _convert(self, row: WireNode) -> Node | None:
+        return replies.read_node(row)
+
+    def _moving(self, nodes: list[Node], rows: list[WireNode], /) -> Sequence[Column]:
+        loads = (limit_of(row.cpu_load) for row in rows)
+        return [records.load_column(nodes, [None if load is None else load / 100 for load in loads])]
+
+    def _names(self, nodes: Iterable[Node], /) -> Iterable[str]:
+        return map(attrgetter("name"), nodes)
