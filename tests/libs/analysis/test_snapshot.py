@@ -173,6 +173,6 @@ def test_a_small_disagreement_between_jobs_and_nodes_is_no_finding():
 
 def test_a_job_that_asks_for_nothing_on_a_failed_node_is_stalled_and_would_not_start():
     world = World.of({"cpu": 8, "state": "down"})
-    world.ask(cpu=0, waited=90, per_rank={"cpu": 0}, ranks=1, memory_per="cpu", memory=1)
+    world.ask(cpu=0, waited=90, memory_per_gpu=1)
     (queue,) = world.state().queues
     assert ([stall.cause for stall in queue.stalls], queue.would_start) == (["nodes_unhealthy"], 0)
