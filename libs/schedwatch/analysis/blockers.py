@@ -1,8 +1,8 @@
 """Finds the jobs at the head of each line that wait for room, without trying all those behind them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from itertools import islice, repeat
+from itertools import groupby, islice, repeat
 from operator import itemgetter
 
 import numpy as np
@@ -10,7 +10,6 @@ import numpy as np
 from schedwatch.analysis.job_set import JobSet
 from schedwatch.analysis.line import Rank, is_in_line, may_be_in_line, rank
 from schedwatch.analysis.obstacles import BELIEVED, BLOCKED, REFUSED_CODES, code_of
-from schedwatch.analysis.placement.batches import jobs_of
 from schedwatch.analysis.placement.columns import Mask, NodeColumns
 from schedwatch.analysis.plans import Plans
 from schedwatch.analysis.trials import Trials
@@ -28,23 +27,26 @@ Blocker = tuple[Rank, Job, Mask]
 _FIRST: Rank = False, -(2**63), 0, (LATEST, [], "")
 
 
-def _in_line(job: Job) -> Iterable[tuple[Line, tuple[datetime, int, str]]]:
+def _line_of(job: Job) -> Iterable[Line]:
     if not may_be_in_line(job) or code_of(job) in _NOT_FOR_ROOM:
         return ()
-    return (((job.queues, bool(job.needs.reservation)), (job.submitted_at or LATEST, len(job.id), job.id)),)
+    return ((job.queues, bool(job.needs.reservation)),)
+
+
+def _in_order(line: Mapping[str, Job], plans: Plans, now: datetime) -> Iterator[Job]:
+    jobs, priorities = list(line.values()), np.fromiter(map(plans.priority.get, line, repeat(0)), np.int64, len(line))
+    for _, tied in groupby((-priorities).argsort(), priorities.item):
+        for job in sorted(
+            map(jobs.__getitem__, tied), key=lambda job: (job.submitted_at or LATEST, len(job.id), job.id)
+        ):
+            if is_in_line(job, now):
+                yield job
 
 
 def find_blockers(
     observation: Observation, waiting: JobSet, plans: Plans, trials: Trials, columns: NodeColumns
 ) -> "Wanted":
-
-    def by_priority(entries: list[tuple[datetime, int, str]]) -> Iterator[Job]:
-        ids = list(map(itemgetter(2), entries))
-        priorities = np.fromiter(map(plans.priority.get, ids, repeat(0)), np.int64, len(ids))
-        jobs = (waiting.by_id[ids[place]] for place in np.argsort(-priorities, kind="stable"))
-        return (job for job in jobs if is_in_line(job, observation.at))
-
-    lines = {line: by_priority(entries) for line, entries in waiting.ordered(_in_line).items()}
+    lines = {line: _in_order(jobs, plans, observation.at) for line, jobs in waiting.grouped(_line_of).items()}
     wanted, count = Wanted([], columns), _FIRST_TRIED
     while lines:
         blockers = list(wanted.blockers)
@@ -52,12 +54,7 @@ def find_blockers(
         for trial, batch in trials.of(job for jobs in taken.values() for job in jobs):
             # A job that needs a failed node cannot be planned, and keeps nothing.
             if trial.obstacle in BLOCKED and trial.fit.fits("healthy") is not False:
-                blockers.append(
-                    (
-                        *min([(rank(job, observation), job) for job in jobs_of(batch)], key=itemgetter(0)),
-                        trial.fit.suitable,
-                    )
-                )
+                blockers += [(rank(job, observation), job, trial.fit.suitable) for job in batch]
         wanted = Wanted(blockers, columns)
         lines = {
             line: lines[line]

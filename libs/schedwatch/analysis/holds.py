@@ -4,16 +4,16 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cache, partial
-from itertools import accumulate, chain
-from math import inf
+from itertools import accumulate, chain, repeat
+from math import inf, nan
 from typing import NamedTuple
 
 import numpy as np
 
 from schedwatch.analysis.blockers import Blocker
 from schedwatch.analysis.job_set import JobSet
-from schedwatch.analysis.line import Rank, age, may_be_in_line, rank, tier_of
-from schedwatch.analysis.placement.batches import Batch, Size, jobs_of, judged
+from schedwatch.analysis.line import Rank, age, count_ahead, may_be_in_line, rank, tier_of
+from schedwatch.analysis.placement.batches import Size, judged
 from schedwatch.analysis.placement.candidates import Candidates
 from schedwatch.analysis.placement.columns import Mask, NodeColumns, Positions
 from schedwatch.analysis.placement.fit import Fit
@@ -45,6 +45,10 @@ class Left(NamedTuple):
         return self.enough, self.unwanted, self.idle
 
 
+def _seconds(job: Job) -> float:
+    return min(run_seconds(job), _FOR_EVER)
+
+
 def _standing(job: Job) -> tuple[bool, tuple[str, ...], datetime | None, tuple[datetime, list[str | int], str]]:
     """What its rank is made of, but for its priority, and from when it is in line."""
     return not job.needs.reservation, job.queues, job.eligible_at or EARLIEST if may_be_in_line(job) else None, age(job)
@@ -64,41 +68,33 @@ class Holds:
         sees_all: bool,
     ) -> None:
         self._observation, self._columns, self._waiting = observation, columns, waiting
-        now, standings, priority = observation.at, waiting.worked_out(_standing), plans.priority.get
-        tier = cache(partial(tier_of, observation=observation))
+        now, standings, tier = (
+            observation.at,
+            waiting.worked_out(_standing),
+            cache(partial(tier_of, observation=observation)),
+        )
+        planned, priority = filter(waiting.by_id.__contains__, plans.nodes), plans.priority.get
         self._ranks: list[Rank] = [
             (unreserved, -tier(queues), -priority(its_age[2], 0), its_age)
-            for unreserved, queues, since, its_age in map(
-                standings.__getitem__, plans.nodes.keys() & waiting.by_id.keys()
-            )
+            for unreserved, queues, since, its_age in map(standings.__getitem__, planned)
             if since and since <= now
         ]
         self._ranks.sort()
         ids = [its_rank[3][2] for its_rank in self._ranks]
         nodes: list[Sequence[int]] = list(map(columns.positions, map(plans.nodes.__getitem__, ids)))
-        # A scheduler that backfills keeps nodes only for a planned start. Another may keep them from now on.
-        backfills, epoch = observation.policy.backfills, now.timestamp()
-
-        def kept_for(job: str) -> float:
-            return (
-                0
-                if not backfills
-                else left - _MARGIN_SECONDS
-                if (left := plans.starts.get(job, 0) - epoch) > 0
-                else inf
-            )
-
-        # For how many seconds a job behind it may have its nodes.
-        free_for = list(map(kept_for, ids))
+        starts = list(map(plans.starts.get, ids, repeat(0)))
         for its_rank, job, wanted in blockers:
-            place = bisect_right(self._ranks, its_rank)
-            self._ranks.insert(place, its_rank)
+            self._ranks.insert(place := bisect_right(self._ranks, its_rank), its_rank)
             nodes.insert(place, wanted.nonzero()[0].tolist())
-            free_for.insert(place, inf if job.id in plans.nodes else kept_for(job.id))
+            starts.insert(place, nan if job.id in plans.nodes else plans.starts.get(job.id, 0))
+        # For how many seconds a job behind it may have its nodes. A scheduler that backfills keeps nodes only for a
+        # planned start. Another may keep them from now on. A job that has a plan keeps no other nodes.
+        backfills, until = observation.policy.backfills, np.array(starts, np.float64) - now.timestamp()
+        free_for = np.where(until > 0, until - _MARGIN_SECONDS, inf) if backfills else np.where(np.isnan(until), inf, 0)
         # Each node of each hold, in order. These are where each hold's begin.
         self._firsts = [0, *accumulate(sizes := list(map(len, nodes)))]
         self._nodes = np.fromiter(chain.from_iterable(nodes), np.intp, self._firsts[-1])
-        self._free_for = np.repeat(np.array(free_for, np.float64), sizes)
+        self._free_for = free_for.repeat(sizes)
         # Marked as kept for a job whose plan cannot be seen. Where all plans can, the mark is left from an old one.
         self.for_others = columns.none
         if not (sees_all and backfills):
@@ -132,18 +128,15 @@ class Holds:
                 counted[self._firsts[hold] : self._firsts[hold + 1]] = False
         return counted.nonzero()[0]
 
-    def left_for(self, batch: Batch, trial: Trial) -> Iterator[tuple[Left, list[Job]]]:
-        """For a batch that there is room for. The longer a job runs, and the further back it is, the less is left."""
-        further: Batch = {}
-        for size, jobs in batch.items():
-            for job in jobs:
-                further.setdefault((*size, self.ahead_of(job), min(run_seconds(job), _FOR_EVER)), []).append(job)
-        for left, part in judged(further, partial(self._left, trial.with_room, "")):
-            yield left, jobs_of(part)
+    def left_for(self, batch: list[Job], sizes: list[Size], trial: Trial) -> Iterator[tuple[Left, list[Job]]]:
+        """For a batch that there is room for. The further back a job is, and the longer it runs, the less is left."""
+        places = count_ahead(self._ranks, batch, self._observation)
+        sizes = [(*size, place, _seconds(job)) for size, place, job in zip(sizes, places, batch, strict=True)]
+        return judged(batch, sizes, partial(self._left, trial.with_room, ""))
 
     def left_at_the_end(self, job: Job, size: Size, trial: Trial) -> Left:
         """As if it gave up its place in line and were submitted again."""
-        return self._left(trial.with_room, job.id, (*size, len(self._ranks), min(run_seconds(job), _FOR_EVER)))
+        return self._left(trial.with_room, job.id, (*size, len(self._ranks), _seconds(job)))
 
     def _left(self, readings: Sequence[Reading], ignored_job: str, size: Size) -> Left:
         def fits(fit: Fit, seconds: float, *, idle: bool = False) -> bool:

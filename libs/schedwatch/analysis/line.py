@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import accumulate
 from statistics import median_high
@@ -40,11 +40,19 @@ def rank(job: Job, observation: Observation, queue: str | None = None) -> Rank:
     return not job.needs.reservation, -tier, -priority, age(job)
 
 
-def is_behind(job: Job, other: Rank, observation: Observation) -> bool:
-    """Its age is slow to work out, and seldom decides."""
-    priority = observation.moving.priority.get(job.id, job.priority)
-    head = not job.needs.reservation, -tier_of(job.queues, observation), -priority
-    return head > other[:3] or (head == other[:3] and age(job) > other[3])
+def count_ahead(ranks: Sequence[Rank], jobs: Sequence[Job], observation: Observation) -> list[int]:
+    """For each job of a batch, how many of these sorted ranks are ahead of it. Its age is slow, and seldom decides."""
+    unreserved, tier, priority = (
+        not jobs[0].needs.reservation,
+        -tier_of(jobs[0].queues, observation),
+        observation.moving.priority.get,
+    )
+    counts = []
+    for job in jobs:
+        ahead = bisect_left(ranks, head := (unreserved, tier, -priority(job.id, job.priority)))
+        is_tied = ahead < len(ranks) and ranks[ahead][:3] == head
+        counts.append(bisect_left(ranks, (*head, age(job))) if is_tied else ahead)
+    return counts
 
 
 def is_in_line(job: Job, now: datetime) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from functools import lru_cache, partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import msgspec
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from schedwatch.analysis.job_set import JobSet
 from schedwatch.analysis.obstacles import BLOCKED, CROWDED, REFUSED_CODES, Obstacle, code_of, find_obstacle
-from schedwatch.analysis.placement.batches import Batch, Size, judged, size_of
+from schedwatch.analysis.placement.batches import Size, judged, size_of
 from schedwatch.analysis.placement.fit import Fit
 from schedwatch.analysis.placement.fitter import Fitter, Reading, Readings
 from schedwatch.model.observation import Job, Observation
@@ -30,19 +30,22 @@ class Trial(NamedTuple):
     with_room: tuple[Reading, ...] = ()
 
 
-def _static_kind(job: Job) -> tuple[bytes, bytes, Size]:
-    """Its layout; that with all else that a trial reads of it and that time does not change; and its size."""
-    needs, reason, request = job.needs, job.reason, job.request
+def _layout(job: Job) -> tuple[object, ...]:
+    """Of jobs that have the same, a larger one is never easier to place."""
+    needs, request = job.needs, job.request
     # CPUs that its ranks cannot share equally may be harder to place than more would be.
     odd_cpus = needs.ranks > 1 and (cpus := request.get("cpu", 0)) % needs.ranks and cpus
-    layout = _encode((job.queue, job.other_queues, needs, tuple(request), request.get("gpu"), odd_cpus))
-    rest = _encode((job.qos, reason and (reason.code, reason.nodes or reason.maintenance)))
-    return *_shared(layout, rest), size_of(job)
+    return job.queue, job.other_queues, needs, tuple(request), request.get("gpu"), odd_cpus
 
 
-@lru_cache(maxsize=4096)
-def _shared(layout: bytes, rest: bytes) -> tuple[bytes, bytes]:
-    return layout, layout + rest
+def _kind_and_size(job: Job) -> tuple[bytes, Size]:
+    """Its kind is all that a trial reads of it, but for its size and for what changes with time."""
+    reason = job.reason
+    return _encode((_layout(job), job.qos, reason and (reason.code, reason.nodes or reason.maintenance))), size_of(job)
+
+
+def _layout_key(job: Job) -> bytes:
+    return _encode(_layout(job))
 
 
 class Trials:
@@ -52,26 +55,34 @@ class Trials:
         """`last_start` is when the scheduler last started a job."""
         self._observation, self._fitter, self._waiting, self._last_start = observation, fitter, waiting, last_start
         self._any_magnetic = any(each.magnetic for each in (observation.reservations or {}).values())
-        self._kinds = waiting.worked_out(_static_kind)
+        self._kinds, self._layouts = waiting.worked_out(_kind_and_size), waiting.worked_out(_layout_key)
+        self._time_class = cache(fitter.time_class)
 
-    def of(self, jobs: Iterable[Job]) -> Iterator[tuple[Trial, Batch]]:
+    def of(self, jobs: Iterable[Job]) -> Iterator[tuple[Trial, list[Job]]]:
         """A job may be a changed copy."""
-        groups: dict[object, tuple[Job, bytes, Batch]] = {}
+        groups: dict[object, tuple[list[Job], list[Size]]] = {}
         fitter, last_start, listed, kinds = self._fitter, self._last_start, self._waiting.by_id, self._kinds
-        time_class, owners, any_magnetic = fitter.time_class, fitter.tenants.owners, self._any_magnetic
+        time_class, owners, any_magnetic = self._time_class, fitter.tenants.owners, self._any_magnetic
         for job in jobs:
-            layout, static, size = kinds[job.id] if listed.get(job.id) is job else _static_kind(job)
-            kind = (
-                static,
+            kind, size = kinds[job.id] if listed.get(job.id) is job else _kind_and_size(job)
+            key = (
+                kind,
                 time_class(job.time_limit_seconds),
                 (job.needs.user_exclusive or job.user in owners) and job.user,
                 any_magnetic and fitter.magnetic_for(job),
                 (job.eligible_at or job.submitted_at or LATEST) < last_start,
             )
-            batch = (groups.get(kind) or groups.setdefault(kind, (job, layout, {})))[2]
-            (batch.get(size) or batch.setdefault(size, [])).append(job)
-        for job, layout, batch in groups.values():
-            yield from judged(batch, partial(self._try, job, fitter.readings(job, layout)))
+            batch, sizes = groups.get(key) or groups.setdefault(key, ([], []))
+            batch.append(job)
+            sizes.append(size)
+        for batch, sizes in groups.values():
+            first = batch[0]
+            layout = self._layouts[first.id] if listed.get(first.id) is first else _layout_key(first)
+            yield from judged(batch, sizes, partial(self._try, first, fitter.readings(first, layout)))
+
+    def sizes(self, jobs: list[Job]) -> list[Size]:
+        listed, kinds = self._waiting.by_id, self._kinds
+        return [kinds[job.id][1] if listed.get(job.id) is job else size_of(job) for job in jobs]
 
     def _try(self, job: Job, readings: Readings, size: Size) -> Trial:
         trials = [self._try_by(job, *each, size) for each in readings]

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from datetime import timedelta
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple, get_args
 
 from schedwatch.analysis.blockers import Wanted, find_blockers
@@ -12,9 +13,9 @@ from schedwatch.analysis.holds import Holds, Left
 from schedwatch.analysis.job_index import JobIndex
 from schedwatch.analysis.licenses import Licenses
 from schedwatch.analysis.limits import Quotas
-from schedwatch.analysis.line import is_behind
+from schedwatch.analysis.line import count_ahead
 from schedwatch.analysis.obstacles import BELIEVED, Obstacle, code_of
-from schedwatch.analysis.placement.batches import Batch, jobs_of
+from schedwatch.analysis.placement.batches import size_of
 from schedwatch.analysis.placement.fit import Fit
 from schedwatch.analysis.placement.fitter import Fitter
 from schedwatch.analysis.plans import Plans
@@ -70,9 +71,9 @@ class Verdicts:
         found = {job.id: self._by_reason(job) for job in jobs if job.reason and job.reason.code in _HELD_CODES}
         for trial, batch in self._trials.of([job for job in jobs if job.id not in found] if found else jobs):
             if trial.obstacle is not Obstacle.NONE:
-                found |= self._without_room(trial, jobs_of(batch))
-            elif batch := self._unless_surely_behind(trial, batch, found):
-                for left, part in self.holds.left_for(batch, trial):
+                found |= self._without_room(trial, batch)
+            elif rest := self._unless_surely_behind(trial, batch, found):
+                for left, part in self.holds.left_for(rest, self._trials.sizes(rest), trial):
                     found |= self._with_room(left, part)
         return found
 
@@ -82,12 +83,12 @@ class Verdicts:
         if code_of(job) in _HELD_CODES:
             return self._by_reason(job), trial.fit
         if trial.obstacle is not Obstacle.NONE:
-            return self._without_room(trial, [job])[job.id], trial.fit
+            return self._without_room(trial, batch)[job.id], trial.fit
         if submitted_again:
-            left = self.holds.left_at_the_end(job, next(iter(batch)), trial)
+            left = self.holds.left_at_the_end(job, size_of(job), trial)
         else:
-            left = next(self.holds.left_for(batch, trial))[0]
-        return self._with_room(left, [job])[job.id], left.fit
+            left = next(self.holds.left_for(batch, self._trials.sizes(batch), trial))[0]
+        return self._with_room(left, batch)[job.id], left.fit
 
     @cached_property
     def _wanted(self) -> Wanted:
@@ -105,21 +106,18 @@ class Verdicts:
             return {job.id: self._by_figures(job) or self._unless_planned(job, _PLAIN[trial.obstacle]) for job in batch}
         return dict.fromkeys([job.id for job in batch], _PLAIN[trial.obstacle])
 
-    def _unless_surely_behind(self, trial: Trial, batch: Batch, found: dict[str, Verdict]) -> Batch:
+    def _unless_surely_behind(self, trial: Trial, batch: list[Job], found: dict[str, Verdict]) -> list[Job]:
         """The jobs for which it matters what the holds leave, which on a busy cluster are few. The rest are `found`."""
+        planned = [job for job in batch if job.id in self._plans.starts and self._is_planned_later(job)]
         # Only idle nodes can prove a plan wrong.
-        plans_stand = not any(reading.candidates.has_idle_nodes for reading in trial.with_room)
-        first, rest = next(iter(batch.values()))[0], Batch()
-        at_work = self._is_at_work_since(first)
-        for size, jobs in batch.items():
-            for job in jobs:
-                if plans_stand and self._is_planned_later(job):
-                    found[job.id] = self._by_figures(job) or _PLAIN[Obstacle.PLANNED_LATER]
-                elif at_work and (last := self._wanted.last_in(job.queues)) and is_behind(job, last, self.observation):
-                    found[job.id] = self._by_figures(job) or _PLAIN[Obstacle.PASSED_OVER]
-                else:
-                    rest.setdefault(size, []).append(job)
-        return rest
+        if planned and not any(reading.candidates.has_idle_nodes for reading in trial.with_room):
+            found |= {job.id: self._by_figures(job) or _PLAIN[Obstacle.PLANNED_LATER] for job in planned}
+            batch = [job for job in batch if job.id not in found]
+        if not (batch and self._is_at_work_since(batch[0]) and (last := self._wanted.last_in(batch[0].queues))):
+            return batch
+        behind = count_ahead([last], batch, self.observation)
+        found |= {job.id: self._by_figures(job) or _PLAIN[Obstacle.PASSED_OVER] for job in compress(batch, behind)}
+        return [job for job, is_behind in zip(batch, behind, strict=True) if not is_behind]
 
     def _with_room(self, left: Left, batch: list[Job]) -> dict[str, Verdict]:
         verdict = self._of_batch(left, batch[0])

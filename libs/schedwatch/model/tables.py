@@ -6,12 +6,12 @@ That is a third the size of rows, and quicker to read. Records that shared a val
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import count, repeat
-from operator import attrgetter, itemgetter
+from operator import itemgetter, ne
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import NODEFAULT, Raw, Struct
-from msgspec.structs import FieldInfo, fields
+from msgspec.structs import FieldInfo, astuple, fields
 
 T = TypeVar("T")
 RecordT = TypeVar("RecordT", bound=Struct)
@@ -31,12 +31,16 @@ class Table(Struct, array_like=True):
     columns: dict[str, Column]
 
 
-def write_column(values: Sequence[object]) -> Column:
-    distinct = dict(zip(map(id, values), values, strict=True))
-    encoded = Raw(msgspec.msgpack.encode(list(distinct.values())))
-    if len(distinct) == len(values):
-        return Column(encoded)
-    return Column(encoded, list(map(dict(zip(distinct, count())).__getitem__, map(id, values))))
+def write_column(values: Sequence[Any]) -> Column:
+    try:
+        keys, distinct = values, list(dict.fromkeys(values))
+        places = dict(zip(distinct, count()))
+    except TypeError:
+        # These hold dicts, which readers share between records.
+        by_identity = dict(zip(keys := list(map(id, values)), values, strict=True))
+        distinct, places = list(by_identity.values()), dict(zip(by_identity, count()))
+    encoded = Raw(msgspec.msgpack.encode(distinct))
+    return Column(encoded, list(map(places.__getitem__, keys)) if len(distinct) < len(values) else [])
 
 
 def read_column(column: Column, kind: Any) -> Sequence[Any]:
@@ -49,9 +53,8 @@ def read_column(column: Column, kind: Any) -> Sequence[Any]:
 
 def write_table(records: Sequence[RecordT], kind: type[RecordT]) -> Table:
     columns = {}
-    for field, default in _fields(kind):
-        values = list(map(attrgetter(field.name), records))
-        if values.count(default) < len(values):
+    for (field, default), values in zip(_fields(kind), zip(*map(astuple, records), strict=True), strict=False):
+        if any(map(ne, values, repeat(default))):
             columns[field.name] = write_column(values)
     return Table(len(records), columns)
 

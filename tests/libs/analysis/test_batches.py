@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pytest
 from msgspec.structs import replace
 
-from schedwatch.analysis.placement.batches import jobs_of, judged, size_of
+from schedwatch.analysis.placement.batches import judged, size_of
 from schedwatch.model.observation import Job, Needs, Queue
 from schedwatch.model.reasons import Reason
 from tests.support.world import World, minute
@@ -66,8 +66,8 @@ def test_a_thousand_sizes_are_judged_by_trying_a_few():
         tried.append(size[-1])
         return Fits(size[-1] <= 300)
 
-    parts = judged({size_of(job): [job] for job in jobs}, judge)
-    assert sorted(int(job.id) for found, part in parts for job in jobs_of(part) if found.answers) == list(range(1, 301))
+    parts = judged(jobs, list(map(size_of, jobs)), judge)
+    assert sorted(int(job.id) for found, part in parts for job in part if found.answers) == list(range(1, 301))
     assert len(set(tried)) == len(tried) <= 20
 
 

@@ -1,18 +1,20 @@
 """Judges many jobs that differ only in size, by judging a few."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import chain
-from operator import itemgetter
 from typing import Protocol, TypeVar
 
+import numpy as np
+
+from schedwatch.analysis.placement.columns import Column, Positions
 from schedwatch.model.observation import Job
 from schedwatch.model.records import Amount
 
 # A request's amounts, in the order of their names.
 Size = tuple[Amount, ...]
-# Jobs of one kind, by their size.
-Batch = dict[Size, list[Job]]
+# With no more jobs and sizes than these, it is quicker to judge each size.
+_FEW_JOBS, _FEW_SIZES = 32, 4
 
 
 class Judged(Protocol):
@@ -32,30 +34,30 @@ def size_of(job: Job) -> Size:
     return tuple(request.values())
 
 
-def jobs_of(batch: Batch) -> list[Job]:
-    return list(chain.from_iterable(batch.values()))
+def judged(jobs: list[Job], sizes: list[Size], judge: Callable[[Size], JudgedT]) -> Iterator[tuple[JudgedT, list[Job]]]:
+    """If the least and the most that they ask for are judged alike, that holds for all. If not, they are halved."""
+    if len(jobs) == 1:
+        yield judge(sizes[0]), jobs
+    elif len(jobs) <= _FEW_JOBS and len(distinct := dict.fromkeys(sizes)) <= _FEW_SIZES:
+        for size in distinct:
+            yield judge(size), [job for job, own in zip(jobs, sizes, strict=True) if own == size]
+    else:
+        amounts = np.fromiter(chain.from_iterable(sizes), np.float64).reshape(len(jobs), len(sizes[0])).T.copy()
+        for found, members in _by_halving(amounts, cache(judge)):
+            yield found, jobs if len(members) == len(jobs) else [jobs[member] for member in members.tolist()]
 
 
-def judged(batch: Batch, judge: Callable[[Size], JudgedT]) -> Iterator[tuple[JudgedT, Batch]]:
-    """If the least and the most that it asks for are judged alike, that holds for all. If not, it is halved."""
-    known: dict[Size, JudgedT] = {}
-
-    def judge_once(size: Size) -> JudgedT:
-        return known.get(size) or known.setdefault(size, judge(size))
-
-    parts = [list(batch)]
+def _by_halving(amounts: Column, judge: Callable[[Size], JudgedT]) -> Iterator[tuple[JudgedT, Positions]]:
+    """`amounts` has a row for each part of a size, and a column for each job."""
+    parts = [np.arange(amounts.shape[1])]
     while parts:
-        if len(sizes := parts.pop()) <= 2:
-            for size in sizes:
-                yield judge_once(size), {size: batch[size]}
-            continue
-        amounts = list(zip(*sizes, strict=True))
-        least, most = tuple(map(min, amounts)), tuple(map(max, amounts))
-        if (found := judge_once(most)).answers == judge_once(least).answers:
-            yield found, {size: batch[size] for size in sizes}
+        sizes = amounts[:, members := parts.pop()]
+        least, most = tuple(sizes.min(axis=1).tolist()), tuple(sizes.max(axis=1).tolist())
+        if (found := judge(most)).answers == judge(least).answers:
+            yield found, members
             continue
         widest = max(range(len(most)), key=lambda row: 1 - least[row] / most[row] if most[row] else 0)
-        sizes.sort(key=(amount_of := itemgetter(widest)))
-        middle = amount_of(sizes[len(sizes) // 2])
-        half = (bisect_right if middle == least[widest] else bisect_left)(sizes, middle, key=amount_of)
-        parts += sizes[:half], sizes[half:]
+        row, half = sizes[widest], len(members) // 2
+        middle = np.partition(row, half)[half]
+        small = row <= middle if middle == least[widest] else row < middle
+        parts += members[small], members[~small]

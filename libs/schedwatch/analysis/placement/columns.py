@@ -173,6 +173,8 @@ class NodeColumns:
 
     def _positions(self, hostlist: str) -> tuple[int, ...]:
         """Of those that exist."""
+        if hostlist in self.position:
+            return (self.position[hostlist],)
         # A few bytes can stand for a million names.
         names = expand(hostlist) if count(hostlist) <= len(self.nodes) else select(hostlist, self._ordered_names)
         return tuple([self.position[name] for name in names if name in self.position])
