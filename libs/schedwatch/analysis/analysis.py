@@ -1,11 +1,8 @@
 """An observation, worked out once, for the snapshot and for the commands that answer questions."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterable, Mapping
-from datetime import datetime, timedelta
-from functools import cache, cached_property
-from itertools import repeat
-from operator import itemgetter
+from collections.abc import Collection, Iterable
+from datetime import timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -15,13 +12,12 @@ from schedwatch.analysis.line import Lines
 from schedwatch.analysis.node_faults import judged_nodes
 from schedwatch.analysis.pools import Pools, count_states, usage
 from schedwatch.analysis.visibility import Evidence
+from schedwatch.analysis.waits import late_jobs, seniority, unchosen_waits
 from schedwatch.model.diagnosis import Diagnosis, Suggestion
 from schedwatch.model.observation import Job, Node, Observation
-from schedwatch.model.reasons import ReasonCode
 from schedwatch.model.records import Amount
 from schedwatch.model.settings import SnapshotSettings
 from schedwatch.model.snapshot import HiddenJobs
-from schedwatch.model.times import LATEST
 
 if TYPE_CHECKING:
     from schedwatch.analysis.verdicts import Verdict, Verdicts
@@ -29,9 +25,6 @@ if TYPE_CHECKING:
 # Nodes and jobs are read at different instants, so a few CPUs or a job that has just ended prove nothing.
 _LEAST_UNEXPLAINED_CPU = 4
 _JUST_ENDED = timedelta(minutes=1)
-
-# Sorts the jobs that have waited longest first. It ends with the id.
-Seniority = tuple[datetime, int, str]
 
 
 class Analysis:
@@ -54,10 +47,6 @@ class Analysis:
         self.usage = usage(self.pools.all)
         self.lines = Lines(observation)
         self._diagnoses: dict[str, Diagnosis] = {}
-
-    @cached_property
-    def hidden_jobs(self) -> HiddenJobs | None:
-        return self._hidden_jobs()
 
     @property
     def sees_all(self) -> bool:
@@ -110,38 +99,23 @@ class Analysis:
         job_index = self.job_index
         return sorted({*self.observation.queues, *self.pools.queues, *job_index.pending_in, *job_index.placed_count})
 
-    @property
-    def _unchosen(self) -> Mapping[str, list[Seniority]]:
-        """By queue, the jobs whose wait nobody chose."""
-        return self.job_index.pending.ordered(_unless_expected(self.settings.expected_waits))
-
     @cached_property
     def stalled(self) -> "dict[str, list[tuple[Job, Verdict]]]":
         """By queue, the jobs that are past its threshold and whose wait nobody chose. The longest waiter is first."""
-        late, jobs = {}, self.job_index.pending.by_id
-        held = list(self.job_index.pending.where(is_held_by_system).values())
-        held = [] if "system_hold" in self.settings.expected_waits else sorted(held, key=seniority)
-        for queue, waiting in sorted(self._unchosen.items()):
-            cutoff = self.observation.at - self.settings.stall_threshold(queue)
-            late[queue] = [jobs[key] for _, _, key in waiting[: bisect_right(waiting, cutoff, key=itemgetter(0))]]
-        for job in held:
-            for queue in set(job.queues):
-                if seniority(job)[0] > self.observation.at - self.settings.stall_threshold(queue):
-                    late[queue].append(job)
+        late = late_jobs(self.job_index.pending, self.settings, self.observation.at)
         found = self.causes([job for jobs in late.values() for job in jobs])
-        return {queue: [(job, found[job.id]) for job in jobs] for queue, jobs in late.items() if jobs}
+        return {queue: [(job, found[job.id]) for job in jobs] for queue, jobs in late.items()}
 
     @cached_property
     def longest_waiting(self) -> Job | None:
         """Of the jobs whose wait nobody chose."""
-        firsts = [
-            next((job for job, found in jobs if found.cause != "maintenance"), None) for jobs in self.stalled.values()
-        ]
+        stalled = self.stalled.values()
+        firsts = [next((job for job, found in jobs if found.cause != "maintenance"), None) for jobs in stalled]
         if not any(firsts):
-            late, jobs = {job.id for jobs in self.stalled.values() for job, _ in jobs}, self.job_index.pending.by_id
-            lines = ((jobs[key] for _, _, key in waiting if key not in late) for waiting in self._unchosen.values())
+            late = {job.id for jobs in stalled for job, _ in jobs}
             firsts = [
-                next((job for job in line if not (job.reason and job.reason.maintenance)), None) for line in lines
+                next((job for job in jobs if job.id not in late and not (job.reason and job.reason.maintenance)), None)
+                for jobs in unchosen_waits(self.job_index.pending, self.settings)
             ]
         return min(filter(None, firsts), key=seniority, default=None)
 
@@ -153,7 +127,8 @@ class Analysis:
         since = job.waiting_since
         return max(0, int((self.observation.at - since).total_seconds())) if since else 0
 
-    def _hidden_jobs(self) -> HiddenJobs | None:
+    @cached_property
+    def hidden_jobs(self) -> HiddenJobs | None:
         allocated = self.usage["cpu"].allocated if "cpu" in self.usage else 0
         counted = self.observation.counted_jobs
         enough = min(allocated / 2, allocated - _LEAST_UNEXPLAINED_CPU + 0.01)
@@ -167,25 +142,6 @@ class Analysis:
         if explained < enough:
             return hidden
         return replace(hidden, counted=counted, listed=len(self.observation.jobs)) if counted else None
-
-
-def is_held_by_system(job: Job) -> bool:
-    """No amount of waiting will free such a job, so it is stalled at once."""
-    return job.reason is not None and job.reason.code == "system_hold"
-
-
-def seniority(job: Job) -> Seniority:
-    return job.eligible_at or job.submitted_at or LATEST, len(job.id), job.id
-
-
-@cache
-def _unless_expected(expected: frozenset[ReasonCode]) -> Callable[[Job], Iterable[tuple[str, Seniority]]]:
-    def entries(job: Job) -> Iterable[tuple[str, Seniority]]:
-        if job.reason and job.reason.code in expected:
-            return ()
-        return zip({*job.queues} if job.other_queues else (job.queue,), repeat(seniority(job)))
-
-    return entries
 
 
 def _cpus_asked(job: Job) -> Iterable[tuple[str, Amount]]:

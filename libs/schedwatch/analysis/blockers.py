@@ -23,7 +23,9 @@ _FIRST_TRIED, _GROWTH = 2, 4
 
 # The jobs of a line have the same queues, and all or none have a reservation. Only priority and age set their order.
 Line = tuple[tuple[str, ...], bool]
+# A job that waits for room, with its rank and the nodes that it could use.
 Blocker = tuple[Rank, Job, Mask]
+# Ahead of every job.
 _FIRST: Rank = False, -(2**63), 0, (LATEST, [], "")
 
 
@@ -46,6 +48,7 @@ def _in_order(line: Mapping[str, Job], plans: Plans, now: datetime) -> Iterator[
 def find_blockers(
     observation: Observation, waiting: JobSet, plans: Plans, trials: Trials, columns: NodeColumns
 ) -> "Wanted":
+    """It goes down each line only until all of that line's nodes are wanted."""
     lines = {line: _in_order(jobs, plans, observation.at) for line, jobs in waiting.grouped(_line_of).items()}
     wanted, count = Wanted([], columns), _FIRST_TRIED
     while lines:
@@ -80,7 +83,7 @@ class Wanted:
             seen.add(id(nodes))
 
     def last_in(self, queues: tuple[str, ...]) -> Rank | None:
-        """From behind this rank on, jobs ahead want all the nodes of these queues. None if nobody wants some."""
+        """By this rank, all the nodes of these queues are wanted. None if some never are."""
         if queues not in self._last:
             columns = self._columns
             last = max(self._first[columns.of_queue(name) & columns.up].max(initial=-1) for name in queues)

@@ -12,7 +12,7 @@ import numpy as np
 
 from schedwatch.analysis.blockers import Blocker
 from schedwatch.analysis.job_set import JobSet
-from schedwatch.analysis.line import Rank, age, count_ahead, may_be_in_line, rank, tier_of
+from schedwatch.analysis.line import Age, Rank, age, count_ahead, id_of, may_be_in_line, rank, tier_of
 from schedwatch.analysis.placement.batches import Size, judged
 from schedwatch.analysis.placement.candidates import Candidates
 from schedwatch.analysis.placement.columns import Mask, NodeColumns, Positions
@@ -22,7 +22,7 @@ from schedwatch.analysis.placement.room import Room
 from schedwatch.analysis.plans import Plans
 from schedwatch.analysis.trials import Trial
 from schedwatch.model.observation import Job, Observation
-from schedwatch.model.times import EARLIEST
+from schedwatch.model.times import EARLIEST, LATEST
 
 # A scheduler plans in steps of a minute or so, and rounds against the job that would slip in.
 _MARGIN_SECONDS = 120
@@ -49,9 +49,24 @@ def _seconds(job: Job) -> float:
     return min(run_seconds(job), _FOR_EVER)
 
 
-def _standing(job: Job) -> tuple[bool, tuple[str, ...], datetime | None, tuple[datetime, list[str | int], str]]:
-    """What its rank is made of, but for its priority, and from when it is in line."""
-    return not job.needs.reservation, job.queues, job.eligible_at or EARLIEST if may_be_in_line(job) else None, age(job)
+def _but_for_priority(job: Job) -> tuple[bool, tuple[str, ...], Age, datetime]:
+    """What its rank is made of, and from when it is in line."""
+    in_line_from = (job.eligible_at or EARLIEST) if may_be_in_line(job) else LATEST
+    return not job.needs.reservation, job.queues, age(job), in_line_from
+
+
+def _ranks_of_planned(observation: Observation, waiting: JobSet, plans: Plans) -> list[Rank]:
+    """Sorted. Hundreds of plans move at each poll, so each costs as little as can be."""
+    known, planned = waiting.worked_out(_but_for_priority), filter(waiting.by_id.__contains__, plans.nodes)
+    tier, priority, now = cache(partial(tier_of, observation=observation)), plans.priority.get, observation.at
+    return sorted(
+        [
+            (unreserved, -tier(queues), -priority(key, 0), its_age)
+            for key in planned
+            for unreserved, queues, its_age, in_line_from in (known[key],)
+            if in_line_from <= now
+        ]
+    )
 
 
 class Holds:
@@ -68,19 +83,8 @@ class Holds:
         sees_all: bool,
     ) -> None:
         self._observation, self._columns, self._waiting = observation, columns, waiting
-        now, standings, tier = (
-            observation.at,
-            waiting.worked_out(_standing),
-            cache(partial(tier_of, observation=observation)),
-        )
-        planned, priority = filter(waiting.by_id.__contains__, plans.nodes), plans.priority.get
-        self._ranks: list[Rank] = [
-            (unreserved, -tier(queues), -priority(its_age[2], 0), its_age)
-            for unreserved, queues, since, its_age in map(standings.__getitem__, planned)
-            if since and since <= now
-        ]
-        self._ranks.sort()
-        ids = [its_rank[3][2] for its_rank in self._ranks]
+        self._ranks = _ranks_of_planned(observation, waiting, plans)
+        ids = list(map(id_of, self._ranks))
         nodes: list[Sequence[int]] = list(map(columns.positions, map(plans.nodes.__getitem__, ids)))
         starts = list(map(plans.starts.get, ids, repeat(0)))
         for its_rank, job, wanted in blockers:
@@ -89,7 +93,7 @@ class Holds:
             starts.insert(place, nan if job.id in plans.nodes else plans.starts.get(job.id, 0))
         # For how many seconds a job behind it may have its nodes. A scheduler that backfills keeps nodes only for a
         # planned start. Another may keep them from now on. A job that has a plan keeps no other nodes.
-        backfills, until = observation.policy.backfills, np.array(starts, np.float64) - now.timestamp()
+        backfills, until = observation.policy.backfills, np.array(starts, np.float64) - observation.at.timestamp()
         free_for = np.where(until > 0, until - _MARGIN_SECONDS, inf) if backfills else np.where(np.isnan(until), inf, 0)
         # Each node of each hold, in order. These are where each hold's begin.
         self._firsts = [0, *accumulate(sizes := list(map(len, nodes)))]
@@ -102,7 +106,7 @@ class Holds:
         self._rooms: dict[tuple[Candidates, int, float, str, bool], Room] = {}
 
     def ahead_of(self, job: Job) -> int:
-        """How many holds there are."""
+        """How many holds."""
         return bisect_left(self._ranks, rank(job, self._observation))
 
     def held(self, ahead: int, seconds: float, ignored_job: str = "") -> Mask:
@@ -118,13 +122,13 @@ class Holds:
             return None
         hold = bisect_right(self._firsts, entries[0]) - 1
         own = self._columns.mask(self._nodes[self._firsts[hold] : self._firsts[hold + 1]])
-        return self._waiting.by_id[self._ranks[hold][3][2]], nodes & own
+        return self._waiting.by_id[id_of(self._ranks[hold])], nodes & own
 
     def _entries(self, ahead: int, seconds: float, ignored_job: str) -> Positions:
         free_for = self._free_for[: self._firsts[ahead]]
         counted = free_for < seconds if seconds != ANY_TIME else np.ones(len(free_for), np.bool_)
         for hold in range(ahead) if ignored_job else ():
-            if self._ranks[hold][3][2] == ignored_job:
+            if id_of(self._ranks[hold]) == ignored_job:
                 counted[self._firsts[hold] : self._firsts[hold + 1]] = False
         return counted.nonzero()[0]
 

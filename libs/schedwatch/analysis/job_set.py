@@ -73,8 +73,9 @@ class JobSet(Collection[Job]):
     def _view(self, kind: type[ViewT], function: object) -> ViewT:
         view: ViewT | None = self._views.get((kind, function))
         if view is None:
-            view = self._views[kind, function] = kind(function)
+            view = kind(function)
             view.add(self.by_id.values())
+            self._views[kind, function] = view
         return view
 
 

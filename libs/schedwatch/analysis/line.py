@@ -20,13 +20,18 @@ from schedwatch.model.times import LATEST
 _OUT_OF_LINE = frozenset({"held", "system_hold", "dependency", "deferred", "throttled", "bad_resreq"})
 
 
-# Whether it has no reservation, minus its tier, minus its priority, and its `age`. The lower goes first.
-Rank = tuple[bool, int, float, tuple[datetime, list[str | int], str]]
+# When it was submitted, its id as ids are sorted, and its id.
+Age = tuple[datetime, list[str | int], str]
+# Whether it has no reservation, minus its tier, minus its priority, and its age. The lower goes first.
+Rank = tuple[bool, int, float, Age]
 
 
-def age(job: Job) -> tuple[datetime, list[str | int], str]:
-    """It ends with the id."""
+def age(job: Job) -> Age:
     return job.submitted_at or LATEST, id_order(job.id), job.id
+
+
+def id_of(its_rank: Rank) -> str:
+    return its_rank[3][2]
 
 
 def tier_of(queues: Iterable[str], observation: Observation) -> int:

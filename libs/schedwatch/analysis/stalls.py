@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from schedwatch.analysis.analysis import Analysis, Seniority, seniority
+from schedwatch.analysis.analysis import Analysis
 from schedwatch.analysis.explain.diagnosis import describe_cause
+from schedwatch.analysis.waits import Seniority, seniority
 from schedwatch.model import words
 from schedwatch.model.arrays import fold_ids, fold_tasks
 from schedwatch.model.diagnosis import NodesOut
