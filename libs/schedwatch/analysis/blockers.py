@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from itertools import groupby, islice, repeat
+from itertools import filterfalse, groupby, islice, repeat
 from operator import itemgetter
 
 import numpy as np
@@ -20,6 +20,7 @@ from schedwatch.model.times import LATEST
 _NOT_FOR_ROOM = BELIEVED.keys() - set(REFUSED_CODES)
 # So many jobs of each line are tried first, and then this many times more each time.
 _FIRST_TRIED, _GROWTH = 2, 4
+_HIGHEST = 1000
 
 # The jobs of a line have the same queues, and all or none have a reservation. Only priority and age set their order.
 Line = tuple[tuple[str, ...], bool]
@@ -35,21 +36,33 @@ def _line_of(job: Job) -> Iterable[Line]:
     return ((job.queues, bool(job.needs.reservation)),)
 
 
-def _in_order(line: Mapping[str, Job], plans: Plans, now: datetime) -> Iterator[Job]:
-    jobs, priorities = list(line.values()), np.fromiter(map(plans.priority.get, line, repeat(0)), np.int64, len(line))
-    for _, tied in groupby((-priorities).argsort(), priorities.item):
-        for job in sorted(
-            map(jobs.__getitem__, tied), key=lambda job: (job.submitted_at or LATEST, len(job.id), job.id)
-        ):
-            if is_in_line(job, now):
-                yield job
+def _highest(priority: Mapping[str, float]) -> set[str]:
+    """Some jobs with a higher priority than all the others, and than one that has none."""
+    if len(priority) < 4 * _HIGHEST:
+        return set()
+    ids, values = list(priority), np.fromiter(priority.values(), np.int64, len(priority))
+    return {ids[place] for place in (values > max(np.partition(values, -_HIGHEST)[-_HIGHEST], 0)).nonzero()[0].tolist()}
+
+
+def _in_order(line: Mapping[str, Job], highest: set[str], plans: Plans, now: datetime) -> Iterator[Job]:
+    """Those that are not among the `highest` are seldom needed, and are looked at only then."""
+    for keys in (line.keys() & highest, filterfalse(highest.__contains__, line)):
+        priorities = np.fromiter(map(plans.priority.get, ids := list(keys), repeat(0)), np.int64, len(ids))
+        for _, tied in groupby((-priorities).argsort(), priorities.item):
+            jobs = sorted([line[ids[place]] for place in tied], key=_oldest_first)
+            yield from (job for job in jobs if is_in_line(job, now))
+
+
+def _oldest_first(job: Job) -> tuple[datetime, int, str]:
+    return job.submitted_at or LATEST, len(job.id), job.id
 
 
 def find_blockers(
     observation: Observation, waiting: JobSet, plans: Plans, trials: Trials, columns: NodeColumns
 ) -> "Wanted":
     """It goes down each line only until all of that line's nodes are wanted."""
-    lines = {line: _in_order(jobs, plans, observation.at) for line, jobs in waiting.grouped(_line_of).items()}
+    highest, now = _highest(plans.priority), observation.at
+    lines = {line: _in_order(jobs, highest, plans, now) for line, jobs in waiting.grouped(_line_of).items()}
     wanted, count = Wanted([], columns), _FIRST_TRIED
     while lines:
         blockers = list(wanted.blockers)

@@ -120,3 +120,10 @@ def test_the_history_is_the_same_if_every_job_is_looked_at():
             else set()
         )
         assert {job.id for job in last.earlier_exits.values()} == ended - last.jobs.keys()
+
+
+def test_the_jobs_of_highest_priority_may_be_looked_at_apart(monkeypatch):
+    clusters = [Churn("c", 40, 300, START, seed, stalled=1).observation() for seed in range(5)]
+    together = [build_snapshot(each, SnapshotSettings()) for each in clusters]
+    monkeypatch.setattr("schedwatch.analysis.blockers._HIGHEST", 3)
+    assert [build_snapshot(each, SnapshotSettings()) for each in clusters] == together
