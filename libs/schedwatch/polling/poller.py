@@ -7,7 +7,6 @@ replica that was paused past it publishes nothing.
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 import msgspec
@@ -18,6 +17,7 @@ from schedwatch.analysis import with_job_history
 from schedwatch.bus import OBSERVATIONS, Bus
 from schedwatch.model.observation import Observation
 from schedwatch.model.packing import Packer
+from schedwatch.polling.rounds import Place, places
 from schedwatch.schedulers import ClusterSettings, observe
 from schedwatch.state import LastPoll, Roster, StoredSource, keys, next_position, read_observation
 from schedwatch.store import Change, Lease, Store, fetch, fetch_for_update, load
@@ -29,15 +29,9 @@ log = structlog.get_logger()
 # A slow scheduler rests for at least as long as it worked.
 _SLOW_FACTOR = 2
 _SHORTEST_LEASE = timedelta(seconds=2)
+# With this much of its lease left, a poll can begin without renewing it.
+_AMPLE_LEASE_SECONDS = 10
 _START_SPACING = 0.03
-
-
-@dataclass(frozen=True)
-class Place:
-    """A cluster's place in the fleet, which decides who polls it and when."""
-
-    index: int
-    of: int
 
 
 class Poller:
@@ -71,17 +65,14 @@ class Poller:
             await self._source.close()
 
     async def _step(self) -> float:
-        if not ((self._holding or await self._may_take_over()) and await self._lease.acquire()):
+        if not await self._hold_lease():
             await self._stand_down()
             return self._cluster.poll.total_seconds() / 4
         if not self._holding:
             await self._take_over()
         if (early := self._due - time.monotonic()) > 0:
-            await self._lease.keep_during(asyncio.sleep(early))
-            return 0
-        started = time.monotonic()
-        observations = await self._lease.keep_during(observe(self._source, self._cluster))
-        took = time.monotonic() - started
+            return min(early, self._lease.seconds_left * 0.9)
+        observations, took = await self._lease.keep_during(self._observe())
         interval = max(self._cluster.poll, timedelta(seconds=_SLOW_FACTOR * took))
         rest = interval.total_seconds() - took if interval > self._cluster.poll else self._until_slot(took)
         self._lease.lifetime, self._due = _lease_for(rest, interval), time.monotonic() + rest
@@ -99,13 +90,24 @@ class Poller:
             await self._stand_down()
         return self._due - time.monotonic()
 
+    async def _observe(self) -> tuple[list[Observation], float]:
+        """Also gives the seconds that it took."""
+        async with self._place.round.turn(self._place.patience * self._cluster.poll.total_seconds()):
+            started = time.monotonic()
+            return await observe(self._source, self._cluster), time.monotonic() - started
+
     def _slot(self) -> float:
-        return self._cluster.poll.total_seconds() * self._place.index / self._place.of
+        return self._cluster.poll.total_seconds() * self._place.round.phase
 
     def _until_slot(self, took: float) -> float:
         """Slots are on the wall clock, so polls stay spread out whichever replica makes them."""
         poll = self._cluster.poll.total_seconds()
         return took + (self._slot() - time.time() - took) % poll
+
+    async def _hold_lease(self) -> bool:
+        if self._holding:
+            return self._lease.seconds_left > _AMPLE_LEASE_SECONDS or await self._lease.acquire()
+        return await self._may_take_over() and await self._lease.acquire()
 
     async def _may_take_over(self) -> bool:
         """At once for a cluster in our share. For another's, only if its replica leaves it unpolled."""
@@ -142,10 +144,19 @@ class Poller:
                 self._own_last_poll = renewed
 
     async def _publish(self, observation: Observation, interval: timedelta) -> bool:
-        last_poll_key, observation_key = keys.last_poll(observation.cluster), keys.observation(observation.cluster)
-        (stored,) = await self._store.get(last_poll_key)
-        if stored != self._own_last_poll or stored is None:
+        """As a rule the store still holds our last poll, so it is read only if the write finds otherwise."""
+        if (own := self._own_last_poll) and await self._publish_after(own, observation, interval):
+            return True
+        # A lease that has not run out is still ours, even if the store has lost it.
+        if not (self._lease.seconds_left and await self._lease.acquire()):
+            return False
+        (stored,) = await self._store.get(self._last_poll_key)
+        if stored != own or stored is None:
             self._previous = await read_observation(self._store, observation.cluster)
+        return await self._publish_after(stored, observation, interval)
+
+    async def _publish_after(self, stored: bytes | None, observation: Observation, interval: timedelta) -> bool:
+        last_poll_key, observation_key = self._last_poll_key, keys.observation(observation.cluster)
         now = datetime.now(UTC)
         # A poll that failed did so just now, however long ago it began.
         polled_at = now if observation.error else observation.at
@@ -192,5 +203,6 @@ async def poll_clusters(
 ) -> None:
     """Runs until cancelled. Each cluster comes with how long its exits are remembered."""
     async with asyncio.TaskGroup() as group:
-        for index, (cluster, exit_window) in enumerate(sorted(clusters, key=lambda pair: pair[0].name)):
-            group.create_task(Poller(cluster, exit_window, Place(index, len(clusters)), roster, bus, store).run())
+        by_name = sorted(clusters, key=lambda pair: pair[0].name)
+        for place, (cluster, exit_window) in zip(places(len(clusters)), by_name, strict=True):
+            group.create_task(Poller(cluster, exit_window, place, roster, bus, store).run())
