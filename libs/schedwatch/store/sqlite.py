@@ -11,8 +11,8 @@ IN_MEMORY = Path(":memory:")
 
 _SCHEMA = """
 PRAGMA synchronous = NORMAL;
+PRAGMA wal_autocheckpoint = 500;
 CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, expires REAL NOT NULL, value BLOB NOT NULL);
-CREATE INDEX IF NOT EXISTS entries_by_expiry ON entries (expires);
 CREATE TABLE IF NOT EXISTS items (position INTEGER PRIMARY KEY, queue TEXT NOT NULL, value BLOB NOT NULL);
 CREATE INDEX IF NOT EXISTS items_by_queue ON items (queue, position);
 CREATE TABLE IF NOT EXISTS clock (only INTEGER PRIMARY KEY, wall REAL NOT NULL, own REAL NOT NULL);
@@ -20,7 +20,8 @@ CREATE TABLE IF NOT EXISTS clock (only INTEGER PRIMARY KEY, wall REAL NOT NULL, 
 # Values expire on the file's own clock, which follows the wall clock forward only, and by no more than this at a time.
 # So a clock that jumps can neither wipe the state nor make a dead process's lease last.
 _LONGEST_STEP_SECONDS = 3600
-_NOTE_CLOCK_SECONDS = 10
+_NOTE_CLOCK_SECONDS, _PURGE_SECONDS = 10, 600
+_PUT = "INSERT INTO entries VALUES (?1, ?2, ?3) ON CONFLICT (key) DO UPDATE SET expires = ?2, value = ?3"
 _LOCAL_FILE_SYSTEMS = ("btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs")
 
 
@@ -41,13 +42,15 @@ class SqliteStore:
     """The store that needs no server, in one SQLite file."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self._purge_at = path, 0.0
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if path != IN_MEMORY and not path.exists():
                 # It holds every user's jobs.
                 path.touch(0o600)
             self._db = sqlite3.connect(path, isolation_level=None)
+            # Most values take several KiB, and each page costs system calls. A file that exists keeps its size of page.
+            self._db.execute("PRAGMA page_size = 16384")
             # The mode cannot change while another process has the file open in the old one.
             with suppress(sqlite3.OperationalError):
                 self._db.execute(f"PRAGMA journal_mode = {_journal_mode(path.parent)}")
@@ -105,17 +108,23 @@ class SqliteStore:
             now = self._clock(note=True)
             if any(self._value(key, now) != value for key, value in change.expect.items()):
                 return False
-            db.execute("DELETE FROM entries WHERE expires <= ?", (now,))
+            if time.monotonic() >= self._purge_at:
+                self._purge_at = time.monotonic() + _PURGE_SECONDS
+                db.execute("DELETE FROM entries WHERE expires <= ?", (now,))
+                # An older file has it, and every write would have to keep it up.
+                db.execute("DROP INDEX IF EXISTS entries_by_expiry")
             for key, value in change.put.items():
-                expires = now + change.lifetimes.get(key, DEFAULT_LIFETIME).total_seconds()
-                db.execute("REPLACE INTO entries VALUES (?, ?, ?)", (key, expires, value))
-            db.executemany("DELETE FROM entries WHERE key = ?", [(key,) for key in change.delete])
-            db.executemany("INSERT INTO items (queue, value) VALUES (?, ?)", change.append)
-            db.executemany(
-                "DELETE FROM items WHERE position ="
-                " (SELECT position FROM items WHERE queue = ? AND value = ? ORDER BY position LIMIT 1)",
-                change.remove,
-            )
+                db.execute(_PUT, (key, now + change.lifetimes.get(key, DEFAULT_LIFETIME).total_seconds(), value))
+            for key in change.delete:
+                db.execute("DELETE FROM entries WHERE key = ?", (key,))
+            for item in change.append:
+                db.execute("INSERT INTO items (queue, value) VALUES (?, ?)", item)
+            for item in change.remove:
+                db.execute(
+                    "DELETE FROM items WHERE position ="
+                    " (SELECT position FROM items WHERE queue = ? AND value = ? ORDER BY position LIMIT 1)",
+                    item,
+                )
             return True
 
     async def aclose(self) -> None:
