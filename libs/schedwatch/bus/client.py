@@ -1,16 +1,16 @@
 import asyncio
 import ssl
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import nats.errors
 import structlog
-from faststream.nats import NatsBroker
-from faststream.nats.security import NatsCredentials, NatsSecurity, NatsToken, NatsUserPassword
 from nats.aio.client import Client
 from nats.js import JetStreamContext
+from nats.js.api import ObjectMeta, ObjectMetaOptions
 from nats.js.errors import NotFoundError
 
 from schedwatch.bus.layout import OBJECT_HEADER, StreamLayout
@@ -38,53 +38,38 @@ def as_outage() -> Iterator[None]:
         raise_if_cancelled(earlier)
 
 
-def _login(
-    servers: Sequence[str], tls: ssl.SSLContext | None, credentials: str | None
-) -> tuple[list[str], NatsSecurity | None]:
-    """The servers' addresses, and how to log in."""
+def _login(servers: Sequence[str], credentials: str | None) -> dict[str, Any]:
+    """The client's options for the servers' addresses, and for logging in."""
     urls = [urlsplit(server if "://" in server else f"nats://{server}") for server in servers]
     logins = {(url.username, url.password) for url in urls if url.username}
     bare = [url._replace(netloc=url.netloc.rpartition("@")[2]).geturl() for url in urls]
     if credentials:
-        return bare, NatsCredentials.from_file(credentials, ssl_context=tls)
+        return {"servers": bare, "user_credentials": credentials}
     # nats-py takes a URL's password as it stands, and does not undo percent-escapes as other clients do.
     if not any("%" in f"{user}{password}" for user, password in logins):
-        return list(servers), NatsSecurity(ssl_context=tls) if tls else None
+        return {"servers": list(servers)}
     if len(logins) > 1:
         raise ConfigError("nats_url: if a password has a percent-escape, every server must have the same one")
     ((user, password),) = logins
     if password is None:
-        return bare, NatsToken(unquote(user), ssl_context=tls)
-    return bare, NatsUserPassword(unquote(user), unquote(password), ssl_context=tls)
+        return {"servers": bare, "token": unquote(user)}
+    return {"servers": bare, "user": unquote(user), "password": unquote(password)}
 
 
 class NatsClient:
-    """The connection to NATS: FastStream's broker, and the client under it."""
+    """The connection to NATS."""
 
     def __init__(
         self, servers: Sequence[str], layout: StreamLayout, tls: ssl.SSLContext | None, credentials: str | None
     ) -> None:
-        self._domain, self._bucket = layout.domain or None, layout.bucket
+        self._domain, self._bucket, self._tls = layout.domain or None, layout.bucket, tls
         self._connection: Client | None = None
+        self._jetstream: JetStreamContext | None = None
         # By task: the last outage that was logged.
         self.outages: dict[str, str] = {}
+        self.on_reconnect: Callable[[], None] = lambda: None
         try:
-            addresses, security = _login(servers, tls, credentials)
-            self.broker = NatsBroker(
-                addresses,
-                security=security,
-                js_options={"domain": self._domain},
-                name="schedwatch",
-                # When reconnects run out, FastStream's pull loop spins and ignores SIGTERM.
-                max_reconnect_attempts=-1,
-                reconnect_time_wait=1,
-                ping_interval=10,
-                error_cb=self._on_error,
-                graceful_timeout=3,
-                apply_types=False,
-                serializer=None,
-                logger=None,
-            )
+            self._login = _login(servers, credentials)
         except ValueError:
             raise ConfigError(_HOW_TO_WRITE) from None
 
@@ -92,24 +77,29 @@ class NatsClient:
     def connected(self) -> bool:
         return self._connection is not None and self._connection.is_connected
 
-    def _live(self) -> Client:
+    @property
+    def connection(self) -> Client:
         if self._connection is None or not self._connection.is_connected:
             raise OutageError("NATS: not connected")
         return self._connection
 
     @property
     def jetstream(self) -> JetStreamContext:
-        return self._live().jetstream(timeout=REQUEST_SECONDS, domain=self._domain)
+        connection = self.connection
+        self._jetstream = self._jetstream or connection.jetstream(timeout=REQUEST_SECONDS, domain=self._domain)
+        return self._jetstream
 
     def fits(self, body: bytes) -> bool:
         """A body near the server's limit makes it drop the connection once headers are added."""
-        return len(body) <= self._live().max_payload / 2
+        return len(body) <= self.connection.max_payload / 2
 
     async def put_body(self, body: bytes) -> dict[str, str]:
         """Puts a body that does not fit into the object store, and gives the header that stands for it."""
         name = uuid.uuid4().hex
+        chunks = ObjectMetaOptions(max_chunk_size=self.connection.max_payload // 2)
+        meta = ObjectMeta(name=name, options=chunks)
         with as_outage():
-            await (await self.jetstream.object_store(self._bucket)).put(name, body)
+            await (await self.jetstream.object_store(self._bucket)).put(name, body, meta)
         return {OBJECT_HEADER: name}
 
     async def get_body(self, data: bytes, headers: dict[str, str] | None) -> bytes:
@@ -123,24 +113,36 @@ class NatsClient:
                 raise UnreadableError("its body has left the object store") from None
 
     async def connect(self) -> None:
+        if self._connection:
+            return
         try:
-            self._connection = await self.broker.connect()
+            self._connection = await nats.connect(
+                **self._login,
+                tls=self._tls,
+                name="schedwatch",
+                max_reconnect_attempts=-1,
+                reconnect_time_wait=1,
+                ping_interval=10,
+                error_cb=self._on_error,
+                reconnected_cb=self._on_reconnect,
+            )
         except (nats.errors.Error, ValueError) as error:
             raise ConfigError(f"cannot use nats_url ({type(error).__name__}); {_HOW_TO_WRITE}") from None
         raise_if_cancelled()
 
     async def close(self) -> None:
-        with suppress(nats.errors.Error, OSError):
-            async with asyncio.timeout(REQUEST_SECONDS):
-                await self.broker.stop()
         if self._connection and not self._connection.is_closed:
             with suppress(nats.errors.Error, OSError):
-                await self._connection.close()
+                async with asyncio.timeout(REQUEST_SECONDS):
+                    await self._connection.close()
 
     def report(self, error: Exception, task: str = "bus") -> None:
         if (text := str(error) or type(error).__name__) != self.outages.get(task):
             self.outages[task] = text
             log.warning("waiting out an outage", task=task, error=text)
+
+    async def _on_reconnect(self) -> None:
+        self.on_reconnect()
 
     async def _on_error(self, error: Exception) -> None:
         if not self._connection:

@@ -8,12 +8,12 @@ from nats.js import JetStreamContext
 from nats.js.errors import NotFoundError
 from prometheus_client import Counter, Histogram
 
-from schedwatch.bus.client import REQUEST_SECONDS, NatsClient, as_outage
+from schedwatch.bus.client import NatsClient, as_outage
 from schedwatch.bus.layout import StreamLayout
 from schedwatch.bus.protocol import BusHealth, Handler
 from schedwatch.bus.streams import Streams
 from schedwatch.bus.subscribers import Subscribers
-from schedwatch.bus.topics import EventT, Topic, decode_all
+from schedwatch.bus.topics import NOTICES, EventT, Topic, decode_all
 from schedwatch.model.errors import OutageError
 from schedwatch.model.notice import Notice
 
@@ -22,7 +22,7 @@ _HOW_TO_START = "is JetStream on (nats-server -js), with 1 GiB to spare? Behind 
 
 
 class JetStreamBus:
-    """The bus that several processes share: NATS JetStream, through FastStream."""
+    """The bus that several processes share: NATS JetStream."""
 
     def __init__(
         self,
@@ -36,8 +36,9 @@ class JetStreamBus:
     ) -> None:
         self.layout, self.health = layout, BusHealth()
         self._client = NatsClient(servers, layout, tls, credentials)
-        self._streams = Streams(self._client, layout, self.health)
         self._subscribers = Subscribers(self._client, layout, lag, dead_letters)
+        self._streams = Streams(self._client, layout, self.health, self._subscribers.pull_again)
+        self._client.on_reconnect = self._streams.doubt
         self._repairing: asyncio.Task[None] | None = None
 
     @property
@@ -56,22 +57,21 @@ class JetStreamBus:
         await self._client.connect()
 
     async def start(self) -> None:
-        """Not FastStream's application and lifespan: it takes over the signals, and ends if JetStream is not up."""
         await self.connect()
         while True:
             try:
                 await self._streams.declare()
-                with as_outage():
-                    await self._client.broker.start()
                 break
             except OutageError as error:
                 self._client.report(OutageError(f"{error}; {_HOW_TO_START}"))
                 await asyncio.sleep(1)
+        self._subscribers.start()
         self._repairing = asyncio.create_task(self._streams.repair_forever())
 
     async def close(self) -> None:
         if self._repairing:
             self._repairing.cancel()
+        await self._subscribers.stop()
         await self._client.close()
 
     async def publish(self, topic: Topic[EventT], event: EventT, encoded: bytes | None = None) -> None:
@@ -80,9 +80,12 @@ class JetStreamBus:
         if not self._client.fits(body):
             headers |= await self._client.put_body(body)
             body = b""
-        stream = self.layout.stream(topic.name)
-        with as_outage():
-            await self._client.broker.publish(body, subject, headers=headers, stream=stream, timeout=REQUEST_SECONDS)
+        try:
+            with as_outage():
+                await self.jetstream.publish(subject, body, headers=headers or None)
+        except OutageError:
+            self._streams.doubt()
+            raise
 
     async def body_of(self, data: bytes, headers: dict[str, str] | None) -> bytes:
         return await self._client.get_body(data, headers)
@@ -97,6 +100,10 @@ class JetStreamBus:
                 with suppress(NotFoundError):
                     bodies.append((await self.jetstream.get_msg(stream, sequence)).data or b"")
         return decode_all(topic, bodies), state.last_seq
+
+    async def probe(self) -> None:
+        with as_outage():
+            await self.jetstream.stream_info(self.layout.stream(NOTICES.name))
 
     async def backlog(self, *topics: Topic[Any], group: str = "") -> int:
         with as_outage():

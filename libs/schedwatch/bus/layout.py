@@ -36,6 +36,8 @@ class StreamLayout:
     domain: str = ""
     # How long a silent replica keeps a message, before another gets it.
     ack_seconds: float = 5
+    # How soon a pull that the server has forgotten is made again, and a consumer that was deleted.
+    repair_seconds: float = 5
 
     def stream(self, topic: str) -> str:
         return f"{self.namespace}_{topic}"
@@ -48,6 +50,10 @@ class StreamLayout:
     def subject(self, topic: str, cluster: str) -> str:
         token = quote(cluster, safe="").replace(".", "%2E")
         return f"{self.namespace}.{topic}.{shard_of(cluster)}.{token}"
+
+    def pull_subject(self, topic: str, consumer: str) -> str:
+        api = f"$JS.{self.domain}.API" if self.domain else "$JS.API"
+        return f"{api}.CONSUMER.MSG.NEXT.{self.stream(topic)}.{consumer}"
 
     def consumer(self, topic: str, group: str, shard: int) -> ConsumerConfig:
         return ConsumerConfig(

@@ -36,8 +36,16 @@ class LocalBus:
                 self._keep(topic, event)
             except OutageError as error:
                 log.error("a copy cannot be kept, so a restored backup would not learn of it", error=str(error))
-        for handler in self._handlers[topic.name].values():
-            await handler(event)
+        failure = None
+        for group, handler in self._handlers[topic.name].items():
+            try:
+                await handler(event)
+            except Exception as error:
+                if failure:
+                    log.exception("a further group failed on the same event", topic=topic.name, group=group)
+                failure = failure or error
+        if failure:
+            raise failure
 
     def _keep(self, topic: Topic[EventT], event: EventT) -> None:
         with self._opened(topic) as file:
@@ -68,6 +76,9 @@ class LocalBus:
                 yield file
         except OSError as error:
             raise OutageError(f"{path}: {error.strerror}") from None
+
+    async def probe(self) -> None:
+        pass
 
     async def connect(self) -> None:
         pass

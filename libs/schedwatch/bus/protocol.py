@@ -31,7 +31,7 @@ class Bus(Protocol):
         On NATS, a message comes again, before its cluster's next, if its handler raises OutageError or its replica
         dies. Any other failure makes it a dead letter, which blocks nothing. No group holds up another.
 
-        Locally, any failure is raised to the publisher. Later groups get that event only if it is published again.
+        Locally, the first failure is raised to the publisher, once every group has had the event.
         """
 
     async def publish(self, topic: Topic[EventT], event: EventT, encoded: bytes | None = None) -> None:
@@ -47,6 +47,9 @@ class Bus(Protocol):
 
     async def backlog(self, *topics: Topic[Any], group: str = "") -> int:
         """How many messages a group, or every group, has yet to finish. Locally none wait, so it is 0."""
+
+    async def probe(self) -> None:
+        """Raises OutageError unless NATS answers for the stream of notices."""
 
     async def connect(self) -> None:
         """Waits for as long as the server is away."""

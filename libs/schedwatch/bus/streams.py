@@ -1,9 +1,8 @@
-"""Creates streams and consumers, and creates them again when they are lost.
-
-FastStream declares them only at the start, overwrites an operator's limits, and stalls silently on a deleted consumer.
-"""
+"""Creates streams and consumers, and creates them again when they are lost."""
 
 import asyncio
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import cast
 
@@ -18,29 +17,41 @@ from schedwatch.model.errors import OutageError
 
 log = structlog.get_logger()
 
-_REPAIR_SECONDS = 10
-
 
 class Streams:
     """Keeps a layout in place on the server, and notes in `health` what its streams have dropped or set aside."""
 
-    def __init__(self, client: NatsClient, layout: StreamLayout, health: BusHealth) -> None:
+    def __init__(
+        self, client: NatsClient, layout: StreamLayout, health: BusHealth, on_repaired: Callable[[], None]
+    ) -> None:
+        self._on_repaired, self._in_doubt = on_repaired, asyncio.Event()
         self._client, self._layout, self._health = client, layout, health
         # The topic and group of each subscription.
         self.groups: list[tuple[str, str]] = []
         self._lost_up_to: dict[str, int] = {}
 
+    def doubt(self) -> None:
+        """The server may have lost something, so the next repair does not wait for its time."""
+        self._in_doubt.set()
+
     async def repair_forever(self) -> None:
         while True:
-            rest = _REPAIR_SECONDS
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._layout.repair_seconds):
+                    await self._in_doubt.wait()
+            was_in_doubt = self._in_doubt.is_set()
+            self._in_doubt.clear()
             try:
                 await self.declare()
             except OutageError as error:
                 self._client.report(error, "declare streams")
-                rest = 1
+                self.doubt()
             except Exception:
                 log.exception("unexpected failure", task="declare streams")
-            await asyncio.sleep(rest)
+            else:
+                if was_in_doubt:
+                    self._on_repaired()
+            await asyncio.sleep(min(1, self._layout.repair_seconds) * (was_in_doubt or self._in_doubt.is_set()))
 
     async def declare(self) -> None:
         jetstream = self._client.jetstream
@@ -56,6 +67,7 @@ class Streams:
                         reached.append(consumer.delivered.stream_seq if consumer.delivered else 0)
                     else:
                         await jetstream.add_consumer(name, config)
+                        self.doubt()
                 if reached:
                     self._note_loss(topic, max(reached), states[name].first_seq - 1)
         self._client.outages.clear()

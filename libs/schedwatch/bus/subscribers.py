@@ -1,22 +1,19 @@
-"""FastStream's subscribers and middleware. FastStream acknowledges a message once its handler has returned."""
+"""Calls the handlers. A message is acknowledged once its handler has returned."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
-from typing import Any, NoReturn, cast
+from typing import cast
 
 import structlog
-from faststream import AckPolicy, BaseMiddleware, ExceptionMiddleware, StreamMessage
-from faststream.exceptions import NackMessage
-from faststream.nats import JStream, NatsMessage, PullSub
 from nats.aio.msg import Msg
 from prometheus_client import Counter, Histogram
 
 from schedwatch.bus.client import NatsClient, as_outage
 from schedwatch.bus.layout import DEAD, ERROR_HEADER, SHARDS, StreamLayout, object_header
 from schedwatch.bus.protocol import Handler
+from schedwatch.bus.pulls import Puller
 from schedwatch.bus.topics import EventT, Topic
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import OutageError
@@ -25,77 +22,99 @@ from schedwatch.model.words import clip
 
 log = structlog.get_logger()
 
+_REDELIVER_SECONDS, _STOP_GRACE_SECONDS = 1, 3
+
+Handle = Callable[[Msg], Awaitable[None]]
+
 
 class Subscribers:
-    """Calls the handlers. An outage makes a message come again; any other failure makes it a dead letter."""
+    """An outage in a handler makes its message come again. Any other failure makes it a dead letter."""
 
     def __init__(self, client: NatsClient, layout: StreamLayout, lag: Histogram, dead_letters: Counter) -> None:
         self._client, self._layout, self._lag, self._dead_letters = client, layout, lag, dead_letters
-        client.broker.add_middleware(partial(_ExtendDeadline, every=layout.ack_seconds / 3))
-        # What a "publish handler" returns counts as the subscriber's own result, so its message is acknowledged.
-        client.broker.add_middleware(
-            ExceptionMiddleware(publish_handlers={OutageError: self._redeliver, Exception: self._set_aside})
-        )
+        self._handlers: dict[Puller, Handle] = {}
+        self._tasks: dict[Puller, asyncio.Task[None]] = {}
+        self._in_hand: dict[Puller, Msg] = {}
+        self._extending: asyncio.Task[None] | None = None
+        self._stopping = False
 
     def add(self, topic: Topic[EventT], group: str, handler: Handler[EventT]) -> None:
-        async def decode(message: StreamMessage[Msg]) -> EventT:
-            sent = message.raw_message.metadata.timestamp.timestamp()
-            self._lag.labels(topic.name).observe(max(0, time.time() - sent))
-            return topic.decode(await self._client.get_body(message.body, message.headers))
+        lag = self._lag.labels(topic.name)
 
-        # FastStream would run a handler that is no `async def` in a thread, and never await its result.
-        async def handle(event: EventT) -> None:
-            await handler(event)
+        async def handle(message: Msg) -> None:
+            lag.observe(max(0, time.time() - message.metadata.timestamp.timestamp()))
+            await handler(topic.decode(await self._client.get_body(message.data, message.headers)))
 
         for shard in range(SHARDS):
-            config = self._layout.consumer(topic.name, group, shard)
-            self._client.broker.subscriber(
-                cast(str, config.filter_subject),
-                stream=JStream(self._layout.stream(topic.name), declare=False),
-                durable=config.durable_name,
-                config=config,
-                pull_sub=PullSub(batch_size=1, timeout=self._layout.ack_seconds),
-                ack_policy=AckPolicy.NACK_ON_ERROR,
-                decoder=decode,
-                no_reply=True,
-            )(handle)
+            consumer = cast(str, self._layout.consumer(topic.name, group, shard).durable_name)
+            self._handlers[Puller(self._client, self._layout, topic.name, consumer)] = handle
 
-    async def _redeliver(self, error: Exception) -> NoReturn:
-        self._client.report(error)
-        # The ack policy alone would redeliver at once, in a hot loop.
-        raise NackMessage(delay=1)
+    def start(self) -> None:
+        self._tasks = {
+            each: asyncio.create_task(self._consume(each, handle)) for each, handle in self._handlers.items()
+        }
 
-    async def _set_aside(self, error: Exception, message: NatsMessage) -> None:
-        """FastStream has no dead letters: to reject the message would keep neither a copy nor the cause."""
-        subject, cause = message.raw_message.subject, clip(scrub(str(error) or repr(error)), 300)
+    def pull_again(self) -> None:
+        for puller in self._handlers:
+            puller.pull_again()
+
+    async def stop(self) -> None:
+        self._stopping = True
+        for puller, task in self._tasks.items():
+            if puller not in self._in_hand:
+                task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks.values(), timeout=_STOP_GRACE_SECONDS)
+        for task in filter(None, (*self._tasks.values(), self._extending)):
+            task.cancel()
+
+    async def _consume(self, puller: Puller, handle: Handle) -> None:
+        while not self._stopping:
+            try:
+                self._in_hand[puller] = message = await puller.next()
+                if self._extending is None or self._extending.done():
+                    self._extending = asyncio.create_task(self._extend_deadlines())
+                is_finished = await self._finish(message, handle)
+                # If this is lost, the message comes again.
+                with suppress(OutageError), as_outage():
+                    await (message.ack() if is_finished else message.nak(_REDELIVER_SECONDS))
+            except Exception:
+                log.exception("unexpected failure", task="consume")
+                await asyncio.sleep(_REDELIVER_SECONDS)
+            finally:
+                self._in_hand.pop(puller, None)
+
+    async def _finish(self, message: Msg, handle: Handle) -> bool:
+        try:
+            await handle(message)
+        except OutageError as outage:
+            self._client.report(outage)
+            return False
+        except Exception as error:
+            return await self._set_aside(message, error)
+        return True
+
+    async def _set_aside(self, message: Msg, error: Exception) -> bool:
+        subject, cause = message.subject, clip(scrub(str(error) or repr(error)), 300)
         unexpected = None if isinstance(error, UnreadableError) else error
         log.error("dead letter", subject=subject, error=cause, exc_info=unexpected)
         self._dead_letters.inc()
         headers = {ERROR_HEADER: cause} | object_header(message.headers)
         try:
-            body = message.body if self._client.fits(message.body) else b""
+            body = message.data if self._client.fits(message.data) else b""
             with as_outage():
                 await self._client.jetstream.publish(subject.replace(".", f".{DEAD}.", 1), body, headers=headers)
         except Exception as failure:
-            await self._redeliver(failure)
+            self._client.report(failure)
+            return False
+        return True
 
-
-class _ExtendDeadline(BaseMiddleware):
-    """Tells the server that a slow handler is still at work, so that no other replica gets its message."""
-
-    def __init__(self, message: Any, /, *, context: Any, every: float) -> None:
-        super().__init__(message, context=context)
-        self._every = every
-
-    async def consume_scope(self, call_next: Callable[[Any], Awaitable[Any]], msg: StreamMessage[Any]) -> Any:
-        extending = asyncio.create_task(self._extend(msg.raw_message))
-        try:
-            return await call_next(msg)
-        finally:
-            extending.cancel()
-
-    async def _extend(self, message: Msg) -> None:
+    async def _extend_deadlines(self) -> None:
+        """Tells the server that slow handlers are still at work, so that no other replica gets their messages."""
         while True:
-            await asyncio.sleep(self._every)
-            with suppress(OutageError), as_outage():
-                await message.in_progress()
+            await asyncio.sleep(self._layout.ack_seconds / 3)
+            if not self._in_hand:
+                return
+            for message in list(self._in_hand.values()):
+                with suppress(OutageError), as_outage():
+                    await message.in_progress()

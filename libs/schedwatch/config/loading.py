@@ -94,6 +94,10 @@ class Config:
     def with_exit_windows(self, clusters: list[ClusterSettings]) -> list[tuple[ClusterSettings, timedelta]]:
         return [(cluster, self.rules_of(cluster.name).snapshot.exit_window) for cluster in clusters]
 
+    @property
+    def shortest_poll(self) -> timedelta:
+        return min(cluster.poll for cluster in self.select())
+
     def select(self, name: str | None = None) -> list[ClusterSettings]:
         """The named cluster, or all. With none configured, the scheduler whose commands are on PATH."""
         clusters = self.clusters or [local_cluster()]

@@ -76,7 +76,8 @@ def open_jetstream(config: Config, needed_by: str) -> "JetStreamBus":
     site, servers = config.site, config.site.nats_url.reveal().replace(",", " ").split()
     tls = _tls_context(site) if any(server.startswith("tls:") for server in servers) else None
     credentials = str(site.nats_credentials_file) if site.nats_credentials_file else None
-    layout = StreamLayout(site.namespace, site.nats_replicas, site.nats_domain)
+    repair = min(max(config.shortest_poll.total_seconds(), 5), 30)
+    layout = StreamLayout(site.namespace, site.nats_replicas, site.nats_domain, repair_seconds=repair)
     return JetStreamBus(servers, layout, tls, credentials, lag=LAG_SECONDS, dead_letters=DEAD_LETTERS)
 
 

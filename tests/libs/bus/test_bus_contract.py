@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from prometheus_client import REGISTRY
 from structlog.testing import capture_logs
 
-from schedwatch.bus import NOTICES, OBSERVATIONS, SNAPSHOTS, local, streams
+from schedwatch.bus import NOTICES, OBSERVATIONS, SNAPSHOTS, local
 from schedwatch.bus.dead_letters import handle_dead_letters
 from schedwatch.bus.jetstream import JetStreamBus
 from schedwatch.bus.layout import StreamLayout, shard_of
@@ -91,11 +91,6 @@ async def connect(nats):
         await bus.close()
 
 
-@pytest.fixture
-def quick_repair(monkeypatch):
-    monkeypatch.setattr(streams, "_REPAIR_SECONDS", 0.4)
-
-
 @pytest.fixture(params=["local", "jetstream"])
 def bus(request, tmp_path):
     return LocalBus(tmp_path / "state") if request.param == "local" else request.getfixturevalue("connect")()
@@ -159,15 +154,17 @@ async def test_read_after_starts_again_after_a_wipe(bus, tmp_path):
 
 
 @pytest.mark.parametrize("failure", [OutageError("the disk is full"), KeyError("a bug")])
-async def test_a_local_failure_goes_to_the_publisher_whose_next_try_reaches_every_group(failure):
+async def test_a_local_failure_goes_to_the_publisher_and_starves_no_other_group(failure):
     bus = LocalBus()
     before, failing = listen(bus, group="before"), listen(bus, group="failing", failures=[failure])
+    listen(bus, group="also failing", failures=[ValueError("another bug")])
     after = listen(bus, group="after")
-    with pytest.raises(type(failure)):
+    with pytest.raises(type(failure)), capture_logs() as lines:
         await bus.publish(SNAPSHOTS, snapshot(0))
-    assert (before, after, await bus.backlog(SNAPSHOTS)) == ([snapshot(0)], [], 0)
+    assert (before, after, await bus.backlog(SNAPSHOTS)) == ([snapshot(0)], [snapshot(0)], 0)
+    assert [line["group"] for line in lines] == ["also failing"]
     await publish(bus, snapshot(0), snapshot(1))
-    assert (failing, after) == ([snapshot(0), snapshot(0), snapshot(1)], [snapshot(0), snapshot(1)])
+    assert failing == after == [snapshot(0), snapshot(0), snapshot(1)]
 
 
 async def test_the_local_file_keeps_the_newest_and_a_reader_that_keeps_up_misses_none(tmp_path, monkeypatch):
@@ -347,9 +344,8 @@ async def test_messages_that_a_stream_dropped_unread_are_counted(connect):
     assert (heard, second.health.lost) == ([snapshot(4)], {"snapshots": 4})
 
 
-@pytest.mark.usefixtures("quick_repair")
 async def test_it_carries_on_after_nats_is_wiped_and_after_its_consumers_are_deleted(connect, nats):
-    bus = connect(ack_seconds=1)
+    bus = connect(ack_seconds=1, repair_seconds=0.4)
     heard = listen(bus)
     await bus.start()
     await asyncio.sleep(0.2)  # Between two repairs, so that no request has to time out.
@@ -365,6 +361,30 @@ async def test_it_carries_on_after_nats_is_wiped_and_after_its_consumers_are_del
     await bus.publish(SNAPSHOTS, snapshot(2, "beta"))
     await eventually(lambda: len(heard) > 1)
     assert heard == [snapshot(1), snapshot(2, "beta")]
+
+
+async def test_a_long_pull_is_made_again_at_once_after_a_wipe(connect, nats):
+    bus = connect(repair_seconds=3600)
+    heard = listen(bus)
+    await bus.start()
+    await asyncio.sleep(0.2)
+    nats.wipe()
+    await retry("test", lambda: bus.publish(SNAPSHOTS, snapshot(1)))
+    await eventually(lambda: heard)
+    assert set(heard) == {snapshot(1)}
+
+
+async def test_pulls_that_expire_or_are_made_again_do_not_pile_up(connect):
+    bus = connect(repair_seconds=0.2)
+    heard = listen(bus)
+    await bus.start()
+    for index in range(5):
+        bus._subscribers.pull_again()
+        await publish(bus, snapshot(index))
+        await asyncio.sleep(0.1)
+    await asyncio.sleep(1.5)
+    waiting = {each.num_waiting for each in await bus.jetstream.consumers_info("test_snapshots")}
+    assert (heard, waiting <= {0, 1}) == ([*map(snapshot, range(5))], True)
 
 
 async def test_nats_drops_no_cancellation(connect):
@@ -389,9 +409,8 @@ async def test_waiting_for_nats_drops_no_cancellation(connect, nats):
         assert connecting.cancelled()
 
 
-@pytest.mark.usefixtures("quick_repair")
 async def test_an_outage_is_logged_once_and_not_at_every_try(connect, nats):
-    await connect().start()
+    await connect(repair_seconds=0.4).start()
     await asyncio.sleep(0.2)  # Between two repairs, so that no request has to time out.
     with capture_logs() as lines:
         nats.kill()
