@@ -53,11 +53,16 @@ class Dispatcher:
         withdraw: bool = False,
         moved: Collection[str] = (),
         expect: Mapping[str, bytes | None] | None = None,
+        as_read: Mapping[str, bytes | None] | None = None,
     ) -> DeliveryState | None:
-        """Routes the state that `step` gives, if any. Gives up if what is in `expect` has changed."""
+        """Routes the state that `step` gives, if any. Gives up if what is in `expect` has changed.
+
+        `as_read` has the state and the silences, if they have just been read.
+        """
         expect = expect or {}
+        read = [as_read[key], as_read[keys.SILENCES], *expect.values()] if as_read else None
         while True:
-            stored, silenced, *others = await self._store.get(key, keys.SILENCES, *expect)
+            (stored, silenced, *others), read = read or await self._store.get(key, keys.SILENCES, *expect), None
             if others != list(expect.values()) or (state := step(load(key, stored, DeliveryState))) is None:
                 return None
             in_force, before = silences.in_force(silenced, datetime.now(UTC)), dict(state.deliveries)

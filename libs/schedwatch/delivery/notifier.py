@@ -29,7 +29,7 @@ from schedwatch.telemetry import forever, retry
 
 log = structlog.get_logger()
 
-_TICK_SECONDS, _RECOVER_SECONDS, _RECONCILE_SECONDS = 1, 5, 60
+_SOON_SECONDS, _RECONCILE_SECONDS = 5, 60
 
 
 class Notifier:
@@ -42,8 +42,14 @@ class Notifier:
         bus: Bus,
         store: Store,
         leads: Callable[[], bool] = lambda: True,
+        poll_seconds: float = 0,
     ) -> None:
-        """`leads`: whether this is the newest replica. In a rolling restart, that has the new configuration."""
+        """`leads`: whether this is the newest replica. In a rolling restart, that has the new configuration.
+
+        `poll_seconds` is the shortest poll. The looks for what other processes have changed keep pace with it.
+        """
+        self._tick_seconds = min(max(poll_seconds / 6, 1), _SOON_SECONDS)
+        self._recover_seconds = max(3 * self._tick_seconds, _SOON_SECONDS)
         self._receivers, self._site, self._store, self.leads = receivers, site, store, leads
         for receiver in receivers:
             receiver.open(site, StoredChannel(store, receiver.name))
@@ -59,7 +65,7 @@ class Notifier:
     async def run(self) -> None:
         keepers = await retry("look up the receivers", self.page_keepers)
         for receiver, (key, keeper) in zip(self._receivers, keepers.items(), strict=True):
-            self._workers[key] = DeliveryWorker(receiver, key, self._site, self._store, keeper)
+            self._workers[key] = DeliveryWorker(receiver, key, self._site, self._store, keeper, self._tick_seconds)
         async with asyncio.TaskGroup() as group:
             group.create_task(forever("reconcile", self._tick))
             for worker in self._workers.values():
@@ -118,13 +124,13 @@ class Notifier:
         await self._dispatcher.publish_copies()
         if not self.leads():
             self._reconcile_at = 0
-            return _TICK_SECONDS
+            return self._tick_seconds
         in_force = silences.in_force((await self._store.get(keys.SILENCES))[0], datetime.now(UTC))
         if time.monotonic() >= self._recover_at:
-            self._recover_at = time.monotonic() + _RECOVER_SECONDS
+            self._recover_at = time.monotonic() + self._recover_seconds
             if await self.recover():
                 self._reconcile_at = 0
         if in_force != self._silences or time.monotonic() >= self._reconcile_at:
-            rest = _RECONCILE_SECONDS if await self.reconcile() else _RECOVER_SECONDS
+            rest = _RECONCILE_SECONDS if await self.reconcile() else _SOON_SECONDS
             self._silences, self._reconcile_at = in_force, time.monotonic() + rest
-        return _TICK_SECONDS
+        return self._tick_seconds

@@ -1,5 +1,5 @@
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -17,7 +17,7 @@ from schedwatch.model.errors import OutageError
 from schedwatch.model.notice import Notice
 from schedwatch.model.route import Route
 from schedwatch.state import deliveries, incidents, keys, unchecked
-from schedwatch.store import Change, Store, fetch, fetch_for_update, save
+from schedwatch.store import AsRead, Change, Store, fetch, fetch_for_update, load, save
 
 log = structlog.get_logger()
 
@@ -80,14 +80,20 @@ class Reconciler:
         if not self._started:
             await self._mark_unmarked()
         names = [key.removeprefix(keys.UNSETTLED) for key in await self._store.keys(keys.UNSETTLED)]
+        state_keys = [
+            keys.delivery_state(name.removeprefix(keys.REPLAY), replayed=name.startswith(keys.REPLAY)) for name in names
+        ]
+        as_read = await self._read([keys.SILENCES, *state_keys])
+        states = {name: load(key, as_read[key], DeliveryState) for name, key in zip(names, state_keys, strict=True)}
         # In this order. If a notice had been published, and the bus has nothing left for us, it is lost or handled.
-        live = [name for name in names if not name.startswith(keys.REPLAY)]
-        last_notices = await self._incidents.last_notices({name: await self._last_heard(name) for name in live})
+        heard = {name: state.latest if state else None for name, state in states.items()}
+        live = {name: notice for name, notice in heard.items() if not name.startswith(keys.REPLAY)}
+        last_notices = await self._incidents.last_notices(live)
         quiet = False
         with suppress(OutageError):
             quiet = not await self._bus.backlog(NOTICES, group="notify")
-        for name in names:
-            key = keys.delivery_state(name.removeprefix(keys.REPLAY), replayed=name.startswith(keys.REPLAY))
+        moved = await self._moved(states, routes)
+        for name, key in zip(names, state_keys, strict=True):
             last = last_notices.get(name) if quiet else None
             for notice in last.unsent if last else ():
                 await self._dispatcher.take(notice, routes)
@@ -96,8 +102,9 @@ class Reconciler:
                 partial(_caught_up, last.notice if last else None),
                 routes,
                 withdraw=True,
-                moved=await self._moved(key, routes),
+                moved=moved[name],
                 expect={keys.last_notice(name): last.stored} if last else {},
+                as_read=as_read,
             )
             if state is None and name.startswith(keys.REPLAY):
                 await self._store.commit(Change(expect={key: None}, delete=[keys.unsettled(name)]))
@@ -114,24 +121,27 @@ class Reconciler:
                 marker = {keys.unsettled(state.latest.incident): b""}
                 await save(self._store, marker, expect={}, keep=incidents.lifetime(state.latest))
 
-    async def _last_heard(self, incident: str) -> Notice | None:
-        state = await fetch(self._store, keys.delivery_state(incident), DeliveryState)
-        return state.latest if state else None
+    async def _read(self, wanted: Sequence[str]) -> AsRead:
+        return dict(zip(wanted, await self._store.get(*wanted), strict=True))
 
-    async def _moved(self, key: str, routes: Sequence[Route]) -> list[str]:
-        """The receivers that took the last word on an incident at another destination than they have now."""
-        state, moved = await fetch(self._store, key, DeliveryState), []
-        for receiver in routes:
-            if state is None or (last := state.deliveries.get(receiver.key)) is None:
+    async def _moved(self, states: Mapping[str, DeliveryState | None], routes: Sequence[Route]) -> dict[str, list[str]]:
+        """By incident, the receivers that took the last word on it at another destination than they have now."""
+        told = [
+            (keys.receipts(receiver.key, state.latest.incident), name, state, receiver)
+            for name, state in states.items()
+            for receiver in routes
+            if state and receiver.key in state.deliveries
+        ]
+        as_read, moved = await self._read([key for key, *_ in told]), defaultdict(list)
+        for key, name, state, receiver in told:
+            if not (receipts := load(key, as_read[key], deliveries.Receipts)):
                 continue
-            receipts_key = keys.receipts(receiver.key, state.latest.incident)
-            receipts, as_read = await fetch_for_update(self._store, receipts_key, deliveries.Receipts)
-            if receipts and not receipts.destination:
+            if not receipts.destination:
                 # Format 1 did not note it.
                 receipts.destination = receiver.destination
-                await save(self._store, {receipts_key: receipts}, as_read, incidents.lifetime(state.latest))
-            elif receipts and receipts.destination != receiver.destination and last.id in receipts.taken:
-                moved.append(receiver.key)
+                await save(self._store, {key: receipts}, {key: as_read[key]}, incidents.lifetime(state.latest))
+            elif receipts.destination != receiver.destination and state.deliveries[receiver.key].id in receipts.taken:
+                moved[name].append(receiver.key)
         return moved
 
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import structlog
 
 from schedwatch.alerting import ClusterRecord, FailingReceiver, SelfReport, SettingsByScenario, judge_self, recipients
-from schedwatch.bus import NOTICES, Bus
+from schedwatch.bus import Bus
 from schedwatch.delivery.notifier import Notifier
 from schedwatch.model.errors import OutageError, SchedwatchError
 from schedwatch.model.notice import Notice
@@ -74,7 +74,7 @@ class SelfWatch:
     async def _report(self) -> SelfReport:
         connected = False
         with suppress(OutageError):
-            await self._bus.backlog(NOTICES)
+            await self._bus.probe()
             connected = True
         rosters, (replaying,) = await read_rosters(self._store, ESSENTIAL), await self._store.get(keys.REPLAY_MARK)
         # A replay takes ingest's place.

@@ -22,8 +22,7 @@ from schedwatch.telemetry.metrics import DELIVERIES
 log = structlog.get_logger()
 
 _LEASE = timedelta(seconds=5)
-# How soon a replica finds notices that another has queued and not lived to deliver.
-_IDLE_SECONDS = 1
+_BUSY_SECONDS = 1
 _LONGEST_BACKOFF_SECONDS = 30
 _LONGEST_RETRY_AFTER_SECONDS = 3600
 _STOP_GRACE_SECONDS = 5
@@ -35,7 +34,11 @@ _MAX_RECEIPTS = 100
 class DeliveryWorker:
     """Empties one receiver's queue, in order. A notice leaves the queue only after the receiver has it."""
 
-    def __init__(self, receiver: ReceiverSettings, key: str, site: Site, store: Store, pages: PageKeeper) -> None:
+    def __init__(
+        self, receiver: ReceiverSettings, key: str, site: Site, store: Store, pages: PageKeeper, idle_seconds: float = 1
+    ) -> None:
+        """`idle_seconds`: how soon it finds notices that another replica has queued and not lived to deliver."""
+        self._idle_seconds = idle_seconds
         self._receiver, self._key, self._store, self._pages = receiver, key, store, pages
         self._channel = receiver.open(site, StoredChannel(store, key))
         self._queue = keys.outbox(key)
@@ -62,8 +65,10 @@ class DeliveryWorker:
         if due and await self._lease.acquire():
             await self._lease.keep_during(self._drain())
             await self._lease.release()
+        # After work, or while another replica is at it, more is likely to come.
+        rest = _BUSY_SECONDS if due or self._channel.keep_alive_every else self._idle_seconds
         with suppress(TimeoutError):
-            async with asyncio.timeout(_IDLE_SECONDS):
+            async with asyncio.timeout(rest):
                 await self._woken.wait()
         return 0
 

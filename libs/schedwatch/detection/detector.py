@@ -1,5 +1,6 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import cache
 
 import msgspec
 import structlog
@@ -10,10 +11,13 @@ from schedwatch.bus import Bus
 from schedwatch.model.hostlist import expand
 from schedwatch.model.snapshot import Snapshot
 from schedwatch.state import IncidentStore, LastJudged, keys, silences, snapshots
-from schedwatch.store import Store, fetch
+from schedwatch.store import AsRead, Store, fetch
 from schedwatch.telemetry.metrics import DECISIONS
 
 log = structlog.get_logger()
+
+# Both labels come from fixed lists.
+_counter = cache(DECISIONS.labels)
 
 
 class Detector:
@@ -21,16 +25,18 @@ class Detector:
 
     def __init__(self, bus: Bus, store: Store, settings_of: Callable[[str], SettingsByScenario]) -> None:
         self._store, self._settings_of, self._incidents = store, settings_of, IncidentStore(bus, store)
+        self._silences: AsRead = {keys.SILENCES: None}
 
     async def handle(self, snapshot: Snapshot, in_place_of: datetime | None = None) -> None:
         """If the last snapshot that was judged is from `in_place_of`, this one is judged even if it seems no newer."""
         cluster, seen_before, judged = snapshot.cluster, None, False
-        silenced = await self._silenced_nodes(snapshot)
+        silences_matter = not snapshot.replayed and snapshot.state and snapshot.state.nodes.unhealthy
 
         def step(record: ClusterRecord) -> Judgement:
             nonlocal seen_before, judged
             if in_place_of and record.at == in_place_of:
                 record.clock_steps = snapshot.clock_steps - 1
+            silenced = self._silenced_nodes(cluster) if silences_matter else frozenset()
             seen_before, judgement = record.seen_at, judge(record, snapshot, self._settings_of(cluster), silenced)
             judged = bool(judgement.decisions)
             return judgement
@@ -40,19 +46,18 @@ class Detector:
             return await self._records_for_readers(snapshot, record, seen_before) if is_shown else {}
 
         key = keys.incident_record(cluster, replayed=snapshot.replayed)
-        for decision in (await self._incidents.update(key, step, extras)).decisions:
-            DECISIONS.labels(decision.scenario, decision.reason).inc()
+        judgement = await self._incidents.update(key, step, extras, self._silences if silences_matter else None)
+        for decision in judgement.decisions:
+            _counter(decision.scenario, decision.reason).inc()
             if decision.reason != "absent":
                 log.debug("decided", cluster=cluster, **msgspec.to_builtins(decision))
 
     async def retire(self, cluster: str, at: datetime) -> None:
         await self._incidents.update(keys.incident_record(cluster), lambda record: retire(record, cluster, at))
 
-    async def _silenced_nodes(self, snapshot: Snapshot) -> frozenset[str]:
-        if snapshot.replayed or not (snapshot.state and snapshot.state.nodes.unhealthy):
-            return frozenset()
-        in_force = silences.in_force((await self._store.get(keys.SILENCES))[0], datetime.now(UTC))
-        ours = (each for each in in_force if each.cluster in ("", snapshot.cluster) and not each.queue)
+    def _silenced_nodes(self, cluster: str) -> frozenset[str]:
+        in_force = silences.in_force(self._silences[keys.SILENCES], datetime.now(UTC))
+        ours = (each for each in in_force if each.cluster in ("", cluster) and not each.queue)
         return frozenset(name for each in ours if each.scenario in ("", "worker_health") for name in expand(each.nodes))
 
     async def _records_for_readers(

@@ -52,7 +52,7 @@ class Watchdog:
         self._clusters = {cluster.name: cluster for cluster in clusters}
         self._bus, self._store, self._detect, self._guessed = bus, store, detect, guessed
         shortest = min((cluster.poll.total_seconds() for cluster in clusters), default=30)
-        self._rest = min(max(shortest / 2, 0.1), 5)
+        self._rest = min(max(shortest / 2, 0.1), 15)
         self._polled, self._judged = _Stopwatch(), _Stopwatch()
 
     async def run(self) -> None:

@@ -4,10 +4,12 @@ A record and its new notices are stored in one compare-and-set, and published af
 repeats a notice under the same id; nothing is decided twice, and nothing is lost.
 """
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from itertools import starmap
 from typing import NamedTuple
 
 import msgspec
@@ -27,6 +29,7 @@ log = structlog.get_logger()
 
 # What belongs to a finished incident is kept until the bus can no longer repeat any of its notices.
 KEEP_FINISHED, KEEP_OPEN = NOTICES.max_age + timedelta(days=1), timedelta(days=3650)
+_MOST_KEPT = 2000
 
 # What else to store with a record, given the judgement that it has just had.
 Extras = Callable[[ClusterRecord], Awaitable[Mapping[str, bytes]]]
@@ -64,15 +67,29 @@ class IncidentStore:
 
     def __init__(self, bus: Bus, store: Store) -> None:
         self._bus, self._store = bus, store
+        # By key: what we last wrote. The next write finds out whether the store still holds it.
+        self._written: dict[str, tuple[ClusterRecord, bytes | None]] = {}
 
     async def update(
-        self, key: str, step: Callable[[ClusterRecord], Judgement], extras: Extras | None = None
+        self,
+        key: str,
+        step: Callable[[ClusterRecord], Judgement],
+        extras: Extras | None = None,
+        inputs: AsRead | None = None,
     ) -> Judgement:
-        """Applies `step` to a record. If NATS is away, the notices stay in the record's `unsent`."""
-        replayed, recovered = key.startswith(keys.REPLAY), False
+        """Applies `step` to a record. If NATS is away, the notices stay in the record's `unsent`.
+
+        `inputs` are other values that `step` looks at, as they were last read. They are brought up to date in place.
+        """
+        replayed, recovered, inputs = key.startswith(keys.REPLAY), False, inputs or {}
+        known = self._written.pop(key) if key in self._written else None
         while True:
-            record, as_read = await self._read(key)
-            judgement = step(record)
+            if known is None:
+                stored, *others = await self._store.get(key, *inputs)
+                inputs.update(zip(inputs, others, strict=True))
+                known = load(key, stored, ClusterRecord) or ClusterRecord(), stored
+            (record, stored), known = known, None
+            judgement, as_read = step(record), {key: stored, **inputs}
             if judgement.notices and not (replayed or recovered):
                 # Nothing is announced on the word of a record that has forgotten what was announced before.
                 recovered = True
@@ -83,6 +100,10 @@ class IncidentStore:
             put = {key: written, **(await extras(record) if extras else {})}
             if await self._write(put, [] if replayed else judgement.notices, as_read):
                 break
+        if not (record.unsent or record.retired):
+            self._written[key] = record, written
+            if len(self._written) > _MOST_KEPT:
+                del self._written[next(iter(self._written))]
         if record.unsent and self._bus.connected:
             for notice in record.unsent:
                 await self._bus.publish(NOTICES, notice)
@@ -132,8 +153,8 @@ class IncidentStore:
             else:
                 await self._store.commit(Change(expect={last_key: None}, delete=[keys.unsettled(incident)]))
         found: dict[str, StoredNotice] = {}
-        for key, notices in _by_record(known).items():
-            found |= await self._last_notices(key, notices)
+        for some in await asyncio.gather(*starmap(self._last_notices, _by_record(known).items())):
+            found |= some
         return found
 
     async def _last_notices(self, key: str, heard: Sequence[Notice]) -> dict[str, StoredNotice]:

@@ -52,6 +52,7 @@ def configure_logging(level: str, *, long_running: bool = False) -> None:
         processors=[*shared, render],
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
     )
     # Libraries are heard from warnings up. Below that they print URLs, and those can hold secrets.
     handler = logging.StreamHandler()

@@ -76,6 +76,7 @@ def _run() -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if not (invocation := parse(sys.argv[1:])):
         return 0
+    _import_structlog()
     from schedwatch.telemetry import configure_logging
 
     command, bound, config_file, log_level = invocation
@@ -91,6 +92,16 @@ def _run() -> int:
     elif "config_file" in bound.signature.parameters:
         bound.arguments["config_file"] = config_file
     return command(*bound.args, **bound.kwargs) or 0
+
+
+def _import_structlog() -> None:
+    """If it finds rich it loads that too, for tracebacks that we never print. That takes 5 MiB and 30 ms."""
+    if "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]
+        try:
+            import structlog  # noqa: F401
+        finally:
+            del sys.modules["rich"]
 
 
 def _report(error: Exception) -> None:

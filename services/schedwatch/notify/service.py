@@ -11,7 +11,8 @@ from schedwatch.runtime.process import Process
 def start(process: Process) -> None:
     config, site, bus, store = process.config, process.config.site, process.bus, process.store
     receivers, roster = config.receivers_or_terminal(json=process.json), process.health.rosters["notify"]
-    notifier = Notifier(receivers, config.for_receivers, bus, store, roster.is_newest)
+    poll_seconds = config.shortest_poll.total_seconds()
+    notifier = Notifier(receivers, config.for_receivers, bus, store, roster.is_newest, poll_seconds)
     bus.subscribe(NOTICES, "notify", notifier.handle)
     heartbeat = Heartbeat(site.heartbeat_url, site.heartbeat_every) if site.heartbeat_url else None
     clusters = [cluster.name for cluster in config.select()]

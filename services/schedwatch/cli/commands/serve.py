@@ -27,14 +27,11 @@ def serve(service: ServiceName, /, *, listen: p.Listen = None, json: p.Json = Fa
     _run(config, (service,), listen, json)
 
 
-def _run(config: p.Config, names: tuple[ServiceName, ...], listen: str | None, json: bool) -> None:
-    from schedwatch.detect import service as detect
-    from schedwatch.ingest import service as ingest
-    from schedwatch.notify import service as notify
+def _run(config: p.Config, names: tuple[str, ...], listen: str | None, json: bool) -> None:
+    from importlib import import_module
+
     from schedwatch.runtime import run_until_stopped
     from schedwatch.runtime.process import run_services
-    from schedwatch.snapshot import service as snapshot
-    from schedwatch.web import service as web
 
-    services = {"ingest": ingest, "snapshot": snapshot, "detect": detect, "notify": notify, "web": web}
-    run_until_stopped(run_services(config, {name: services[name].start for name in names}, listen, json))
+    services = {name: import_module(f"schedwatch.{name}.service").start for name in names}
+    run_until_stopped(run_services(config, services, listen, json))
