@@ -20,10 +20,10 @@ def now():
 
 
 class KubeLab:
-    def __init__(self):
+    def __init__(self, etcd_options=""):
         assert shutil.which("kube-apiserver"), "kube-apiserver is not on PATH: run scripts/test-lab"
         self.folder = folder = Path(tempfile.mkdtemp(prefix="kube"))
-        self._processes = []
+        self._programs, self._scheduler = [], None
         authority, self.token = trustme.CA(), secrets.token_hex(16)
         served = authority.issue_cert("127.0.0.1")
         authority.cert_pem.write_to_path(folder / "ca.pem")
@@ -34,10 +34,11 @@ class KubeLab:
         self.url = f"https://127.0.0.1:{port}"
         self.kubeconfig = self.write_kubeconfig("admin", self.token)
         clients, peers = f"http://127.0.0.1:{etcd}", f"http://127.0.0.1:{peer}"
+        self._etcd_url = clients
         commands = {
             etcd: f"etcd --data-dir {folder}/etcd --unsafe-no-fsync --listen-client-urls {clients} "
             f"--advertise-client-urls {clients} --listen-peer-urls {peers} --initial-advertise-peer-urls {peers} "
-            f"--initial-cluster default={peers}",
+            f"--initial-cluster default={peers} {etcd_options}",
             port: f"kube-apiserver --etcd-servers={clients} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 "
             f"--secure-port={port} --endpoint-reconciler-type=none --authorization-mode=RBAC "
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition --service-cluster-ip-range=127.9.0.0/24 "
@@ -47,10 +48,11 @@ class KubeLab:
         }
         try:
             for listening, command in commands.items():
-                self._processes.append(Program(command.split(), listening).process)
-            wait_until(lambda: self._run("get", "namespace", "default").returncode == 0, "the API server", 90)
+                self._programs.append(Program(command.split(), listening))
+            self.etcd, self.api_server = self._programs
+            self.await_api_server()
             scheduler = ["kube-scheduler", "--secure-port=0", "--leader-elect=false", f"--kubeconfig={self.kubeconfig}"]
-            self._processes.append(subprocess.Popen(scheduler, stderr=subprocess.DEVNULL))
+            self._scheduler = subprocess.Popen(scheduler, stderr=subprocess.DEVNULL)
         except BaseException:
             self.__exit__()
             raise
@@ -59,10 +61,22 @@ class KubeLab:
         return self
 
     def __exit__(self, *_):
-        for process in reversed(self._processes):
+        for process in filter(None, (self._scheduler, *(each.process for each in reversed(self._programs)))):
             process.kill()
             process.wait()
         shutil.rmtree(self.folder)
+
+    def await_api_server(self):
+        wait_until(lambda: self._run("get", "--raw", "/readyz").returncode == 0, "the API server", 90)
+        wait_until(lambda: self._run("get", "namespace", "default").returncode == 0, "the first namespace", 90)
+
+    def etcdctl(self, *arguments):
+        command = ["etcdctl", "--endpoints", self._etcd_url, "--write-out", "json", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, check=True).stdout
+
+    def compact(self):
+        """Drops all of the store's history."""
+        self.etcdctl("compact", json.loads(self.etcdctl("put", "mark", "1"))["header"]["revision"])
 
     def write_kubeconfig(self, name, token):
         config = {

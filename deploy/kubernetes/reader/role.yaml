@@ -6,7 +6,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes, pods]
-    verbs: [list]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,7 +1,8 @@
 import re
 import ssl
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 
 import aiohttp
@@ -14,6 +15,12 @@ from schedwatch.schedulers.tls import trusting
 log = structlog.get_logger()
 
 
+class _AnsweredTwiceError(PollError):
+    def __init__(self, status: int) -> None:
+        super().__init__(f"the server answered {status}")
+        self.status = status
+
+
 class HttpClient:
     """Gets replies from a scheduler's API. Whatever goes wrong is a PollError."""
 
@@ -23,6 +30,15 @@ class HttpClient:
         self._session: aiohttp.ClientSession | None = None
 
     async def get(self, path: str, headers: Mapping[str, str]) -> tuple[int, Body]:
+        try:
+            async with self.stream(path, headers) as (status, chunks):
+                return status, await spool(f"the reply to {path}", chunks)
+        except _AnsweredTwiceError as error:
+            return error.status, b""
+
+    @asynccontextmanager
+    async def stream(self, path: str, headers: Mapping[str, str]) -> AsyncIterator[tuple[int, AsyncIterator[bytes]]]:
+        """The status, and the body as it comes."""
         started, status = time.monotonic(), None
         try:
             # A redirect would take the token to another host.
@@ -30,7 +46,8 @@ class HttpClient:
                 status = reply.status
                 if 300 <= status < 400:
                     raise PollError(f"{self.url} redirects elsewhere ({status}); give the final address")
-                return status, await spool(f"the reply to {path}", _chunks(reply))
+                async with aclosing(_chunks(reply)) as chunks:
+                    yield status, chunks
         except aiohttp.ClientConnectorCertificateError as error:
             problem = getattr(error.certificate_error, "verify_message", "it is not trusted")
             raise PollError(
@@ -48,7 +65,7 @@ class HttpClient:
             # A server may send two error replies to one request. aiohttp then drops the first, and quotes the second.
             if second := re.search(r"Data after .*?HTTP/1\.1 ([45]\d\d) ", str(error), re.DOTALL):
                 status = int(second[1])
-                return status, b""
+                raise _AnsweredTwiceError(status) from None
             kind = type(error).__name__
             raise PollError(f"{self.url} gave no HTTP reply ({kind}); check the URL's scheme and port") from None
         finally:
@@ -87,7 +104,7 @@ async def probe(url: str, path: str) -> tuple[int, bytes]:
         await client.close()
 
 
-async def _chunks(reply: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+async def _chunks(reply: aiohttp.ClientResponse) -> AsyncGenerator[bytes]:
     try:
         async for chunk, _ in reply.content.iter_chunks():
             yield chunk

@@ -1,72 +1,105 @@
+"""The requests that are made of an API server: lists and watches."""
+
 import time
-from collections.abc import Callable
+from collections.abc import AsyncGenerator
 from pathlib import Path
-from typing import TypeVar
 from urllib.parse import urlencode
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.settings import Secret
 from schedwatch.schedulers.http import HttpClient
 from schedwatch.schedulers.kubernetes.credentials import load_access
-from schedwatch.schedulers.records import UNREADABLE, Refusals, decode_reply, unless_all_failed
-
-T = TypeVar("T")
+from schedwatch.schedulers.records import decode_reply
 
 # Service-account tokens and those of credential plugins rotate.
 _RELOAD_SECONDS = 300
-_ATTEMPTS = 3
+# The server sends a bookmark about two seconds before it ends a watch, and none if the watch is shorter than that.
+_WATCH_SECONDS = 3
+# An object has at most a few MiB.
+_MAX_EVENT_BYTES = 64 * 2**20
 
 
-class _PageMeta(Struct):
-    token: str = msgspec.field(name="continue", default="")
+class ListMetadata(Struct, rename="camel"):
+    resource_version: str = ""
+    token: str = field(name="continue", default="")
+    remaining_item_count: int | None = None
 
 
-class _Page(Struct):
+class Page(Struct):
     items: list[Raw] | None
-    metadata: _PageMeta = msgspec.field(default_factory=_PageMeta)
+    metadata: ListMetadata = field(default_factory=ListMetadata)
+
+    @property
+    def version(self) -> int:
+        """0 if it is no number."""
+        version = self.metadata.resource_version
+        return int(version) if version.isdecimal() and len(version) < 40 else 0
+
+    @property
+    def count(self) -> int | None:
+        """The objects from here to the list's end. The server does not count those that a selector leaves."""
+        remaining = self.metadata.remaining_item_count if self.metadata.token else 0
+        return None if remaining is None else len(self.items or ()) + remaining
 
 
-_decode_page = msgspec.json.Decoder(_Page).decode
+class Event(Struct):
+    """One line of a watch."""
+
+    type: str
+    object: Raw
+
+
+class WatchRefusedError(PollError):
+    """The account, or a proxy before the server, allows no watch."""
+
+
+_decode_page = msgspec.json.Decoder(Page).decode
+_decode_events = msgspec.json.Decoder(Event).decode_lines
 
 
 class Api:
-    """Lists objects from an API server, a page at a time."""
+    """One API server. Each poll begins with `connect`."""
 
     def __init__(
         self, kubeconfig: Path | None, context: str, page_size: int, http: HttpClient | None, token: Secret | None
     ) -> None:
         """With no `http`, the kubeconfig gives the server and the credentials."""
-        self._kubeconfig, self._context, self._page_size = kubeconfig, context, page_size
+        self._kubeconfig, self._context, self.page_size = kubeconfig, context, page_size
         self._http, self._token, self._by_url = http, token, http is not None
         self._headers: dict[str, str] = {}
         self._reload_at = 0.0
 
-    async def list(self, kind: str, convert: Callable[[Raw], T], refusals: Refusals, selector: str = "") -> list[T]:
-        """Pages form one consistent list, unless their token expires: then it starts again."""
-        for _ in range(_ATTEMPTS):
-            found, own, token = [], Refusals(), ""
-            while page := await self._page(kind, selector, token):
-                for raw in page.items or ():
-                    try:
-                        found.append(convert(raw))
-                    except UNREADABLE as error:
-                        own.refuse(kind, len(found) + own.count + 1, error)
-                if not (token := page.metadata.token):
-                    refusals.include(own)
-                    return unless_all_failed(kind, found, own.first)
-        raise PollError(f"the list of {kind} expires before its last page; raise page_size")
+    async def connect(self) -> None:
+        if self._http is None or (not self._by_url and time.monotonic() >= self._reload_at):
+            await self.close()
+            access = await load_access(self._kubeconfig, self._context)
+            assert access
+            self._http, self._headers = HttpClient(access.url, access.tls), access.headers
+            self._reload_at = time.monotonic() + _RELOAD_SECONDS
+        if self._token:
+            self._headers = {"Authorization": f"Bearer {self._token.reveal()}"}
 
     async def close(self) -> None:
         if self._http:
             await self._http.close()
 
-    async def _page(self, kind: str, selector: str, token: str) -> _Page | None:
-        http, headers = await self._connect()
-        query = {"limit": self._page_size, "fieldSelector": selector, "continue": token}
-        status, body = await http.get(f"/api/v1/{kind}?{urlencode({k: v for k, v in query.items() if v})}", headers)
+    async def page(self, path: str, selector: str, limit: int, token: str = "") -> Page | None:
+        """None if the token has expired. With no version asked for, the first page is as new as the cluster's store."""
+        return await self._get(path, {"limit": limit, "fieldSelector": selector, "continue": token})
+
+    async def cached_version(self, path: str) -> int:
+        """Of the cache from which the server answers watches."""
+        # A list from the cache may ignore its limit, so this asks for a name that no object can have.
+        page = await self._get(path, {"limit": 1, "fieldSelector": "metadata.name=-", "resourceVersion": "0"})
+        return page.version if page else 0
+
+    async def _get(self, path: str, query: dict[str, object]) -> Page | None:
+        assert self._http
+        kind = path.rpartition("/")[2]
+        status, body = await self._http.get(_address(path, query), self._headers)
         if status == 410:
             return None
         if status != 200:
@@ -75,18 +108,32 @@ class Api:
             advice = {
                 401: "renew the credentials (for `check URL`, give a token in KUBE_TOKEN)",
                 403: "grant the role in deploy/kubernetes/reader",
-            }
-            raise PollError(f"{http.url} answered {status} for {kind}; {advice.get(status, 'check the API server')}")
+            }.get(status, "check the API server")
+            raise PollError(f"{self._http.url} answered {status} for {kind}; {advice}")
         try:
             return decode_reply(_decode_page, body)
         except (ValueError, RecursionError) as error:
             raise PollError(f"the list of {kind} is cut short or is not Kubernetes' ({error}); check the URL") from None
 
-    async def _connect(self) -> tuple[HttpClient, dict[str, str]]:
-        if self._http is None or (not self._by_url and time.monotonic() >= self._reload_at):
-            await self.close()
-            access = await load_access(self._kubeconfig, self._context)
-            assert access
-            self._http, self._headers = HttpClient(access.url, access.tls), access.headers
-            self._reload_at = time.monotonic() + _RELOAD_SECONDS
-        return self._http, {"Authorization": f"Bearer {self._token.reveal()}"} if self._token else self._headers
+    async def watch(self, path: str, selector: str, version: int) -> AsyncGenerator[Event]:
+        """The events after this version, for a few seconds. Raises ValueError for one that cannot be read."""
+        assert self._http
+        query = {"watch": "true", "resourceVersion": version, "fieldSelector": selector}
+        query |= {"allowWatchBookmarks": "true", "timeoutSeconds": _WATCH_SECONDS}
+        async with self._http.stream(_address(path, query), self._headers) as (status, chunks):
+            if status != 200:
+                raise (WatchRefusedError if status in (400, 403, 405) else PollError)(f"the server answered {status}")
+            unfinished = bytearray()
+            async for chunk in chunks:
+                lines, ends, rest = chunk.rpartition(b"\n")
+                if ends:
+                    for event in _decode_events(unfinished + lines):
+                        yield event
+                    unfinished.clear()
+                unfinished += rest
+                if len(unfinished) > _MAX_EVENT_BYTES:
+                    raise ValueError("an event has no end")
+
+
+def _address(path: str, query: dict[str, object]) -> str:
+    return f"{path}?{urlencode({name: value for name, value in query.items() if value})}"

@@ -1,11 +1,16 @@
 """A pod's selectors and tolerations, as features that it needs and that nodes have or lack."""
 
-from collections.abc import Callable
-from functools import partial
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
 
 from schedwatch.model.hostlist import RESERVED_CHARACTERS
 from schedwatch.model.observation import Needs
 from schedwatch.schedulers.kubernetes.objects import Expression, KubeNode, PodSpec, Taint, Term, Toleration
+
+# What a node must match, or the taints that it must lack.
+Test = Expression | frozenset[Taint]
 
 # These come and go with a node's health, which its state already tells.
 _HEALTH_TAINTS = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupt")
@@ -36,45 +41,95 @@ def _matches(expression: Expression, node: KubeNode) -> bool:
     return difference > 0 if expression.operator == "Gt" else difference < 0
 
 
-def _lacks(taints: set[Taint], node: KubeNode) -> bool:
-    return taints.isdisjoint(_policy_taints(node))
+def _passes(node: KubeNode, test: Test) -> bool:
+    return _matches(test, node) if isinstance(test, Expression) else test.isdisjoint(_policy_taints(node))
 
 
-def _label(expression: Expression) -> str:
-    if expression.operator == "In" and len(expression.values) == 1:
-        return f"{expression.key}={expression.values[0]}"
-    return f"{expression.key} {expression.operator} {'|'.join(expression.values)}".strip()
+def _label(test: Test) -> str:
+    if not isinstance(test, Expression):
+        labels = (f"{taint.key}={taint.value}".rstrip("=") + f":{taint.effect}" for taint in test)
+        return "no taint " + "|".join(sorted(labels))
+    if test.operator == "In" and len(test.values) == 1:
+        return f"{test.key}={test.values[0]}"
+    return f"{test.key} {test.operator} {'|'.join(test.values)}".strip()
+
+
+class Constraints(NamedTuple):
+    """Where a waiting pod may run. Many pods have the same."""
+
+    selector: tuple[tuple[str, str], ...]
+    terms: tuple[Term, ...]
+    tolerations: tuple[Toleration, ...]
+    unmodelled: str
+
+
+_shared = lru_cache(maxsize=1024)(Constraints)
+
+
+def constraints_of(spec: PodSpec) -> Constraints:
+    required = spec.affinity.node_affinity.required
+    terms = required.node_selector_terms if required else (Term(),)
+    return _shared(tuple(sorted(spec.node_selector.items())), terms, spec.tolerations, _unmodelled(spec))
 
 
 class Placement:
     """Only the conditions that waiting pods name become features, so nodes stay alike."""
 
-    def __init__(self, nodes: list[KubeNode]) -> None:
-        self._taints = {taint for node in nodes for taint in _policy_taints(node)}
-        self._tests: dict[str, Callable[[KubeNode], bool]] = {}
+    def __init__(self) -> None:
+        self._taints: Counter[Taint] = Counter()
+        self._waiting: Counter[Constraints] = Counter()
+        self._needs: dict[Constraints, tuple[Needs, list[Test]]] = {}
+        # For each condition, its name as a feature and the nodes that meet it.
+        self._features: dict[Test, tuple[str, set[str]]] = {}
 
-    def needs(self, spec: PodSpec) -> Needs:
-        always = [self._feature(Expression(key, "In", (value,))) for key, value in sorted(spec.node_selector.items())]
-        barred = {taint for taint in self._taints if not any(_tolerates(each, taint) for each in spec.tolerations)}
-        if barred:
-            labels = (f"{taint.key}={taint.value}".rstrip("=") + f":{taint.effect}" for taint in barred)
-            name = "no taint " + "|".join(sorted(labels))
-            self._tests[name] = partial(_lacks, barred)
-            always.append(name)
-        selector = spec.affinity.node_affinity.required
-        terms = selector.node_selector_terms if selector else (Term(),)
+    def count_pod(self, constraints: Constraints, step: int) -> None:
+        self._waiting[constraints] += step
+
+    def replace_nodes(self, old: Iterable[KubeNode], new: Collection[KubeNode]) -> bool:
+        """Whether the cluster now has other taints, so that any pod may have other needs."""
+        taints = set(self._taints)
+        for node in old:
+            self._taints.subtract(_policy_taints(node))
+            for _, members in self._features.values():
+                members.discard(node.metadata.name)
+        self._taints += Counter(taint for node in new for taint in _policy_taints(node))
+        for test, (_, members) in self._features.items():
+            members.update(node.metadata.name for node in new if _passes(node, test))
+        if taints == self._taints.keys():
+            return False
+        self._needs.clear()
+        return True
+
+    def settle(self, nodes: Mapping[str, KubeNode]) -> set[str]:
+        """Call after the changes of a poll, and before `needs` and `features`. Gives the nodes with other features."""
+        self._waiting = +self._waiting
+        self._needs = {each: self._needs.get(each) or self._work_out(each) for each in self._waiting}
+        named = {test for _, tests in self._needs.values() for test in tests}
+        affected: set[str] = set()
+        for test in self._features.keys() - named:
+            affected |= self._features.pop(test)[1]
+        for test in named - self._features.keys():
+            members = {name for name, node in nodes.items() if _passes(node, test)}
+            self._features[test] = _label(test), members
+            affected |= members
+        return affected
+
+    def needs(self, constraints: Constraints) -> Needs:
+        return self._needs[constraints][0]
+
+    def features(self, node: str) -> tuple[str, ...]:
+        return tuple(sorted({name for name, members in self._features.values() if node in members}))
+
+    def _work_out(self, constraints: Constraints) -> tuple[Needs, list[Test]]:
+        selector, terms, tolerations, unmodelled = constraints
+        always: list[Test] = [Expression(key, "In", (value,)) for key, value in selector]
+        if barred := [taint for taint in self._taints if not any(_tolerates(each, taint) for each in tolerations)]:
+            always.append(frozenset(barred))
         if len(terms) == 1 and (host := _only_host(terms[0])):
-            return Needs(required_nodes=host, unmodelled=_unmodelled(spec))
-        options = [(*always, *map(self._feature, (*term.match_expressions, *term.match_fields))) for term in terms]
-        return Needs(features=tuple(options) if any(options) else (), unmodelled=_unmodelled(spec))
-
-    def features(self, node: KubeNode) -> tuple[str, ...]:
-        """Call after every `needs`."""
-        return tuple(sorted(name for name, test in self._tests.items() if test(node)))
-
-    def _feature(self, expression: Expression) -> str:
-        self._tests[name := _label(expression)] = partial(_matches, expression)
-        return name
+            return Needs(required_nodes=host, unmodelled=unmodelled), always
+        options = [(*always, *term.match_expressions, *term.match_fields) for term in terms]
+        features = tuple(tuple(map(_label, option)) for option in options) if any(options) else ()
+        return Needs(features=features, unmodelled=unmodelled), [test for option in options for test in option]
 
 
 def _only_host(term: Term) -> str:

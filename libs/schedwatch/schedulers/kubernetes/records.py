@@ -2,21 +2,26 @@
 
 import re
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
+from msgspec import Raw
 from msgspec.structs import replace
 
-from schedwatch.model.observation import Failure, Job, JobState, Node, NodeState
+from schedwatch.model.observation import Failure, Job, JobState, Node, NodeState, Reservation
 from schedwatch.model.reasons import Reason
 from schedwatch.model.records import Resources
 from schedwatch.model.times import bounded
 from schedwatch.schedulers.kubernetes.objects import KubeNode, Pod, StateDetails, condition
+from schedwatch.schedulers.kubernetes.placement import Constraints, constraints_of
 from schedwatch.schedulers.kubernetes.quantities import effective_request, parse_resources
 from schedwatch.schedulers.kubernetes.reasons import parse_message
-from schedwatch.schedulers.records import node_name
+from schedwatch.schedulers.records import node_name, record_decoder
 
+NODES, PODS = "/api/v1/nodes", "/api/v1/pods"
 # The queue that has every node. No namespace can have this name.
 ALL_NODES = "(all)"
 CORDONED = "cordoned"
+NO_RESERVATIONS: dict[str, Reservation] = {}
 
 _PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable")
 _SCALING_DOWN = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupt")
@@ -26,6 +31,32 @@ _STILL_BOOTING = re.compile(
 _BOOT_TIME = timedelta(minutes=10)
 _CANNOT_START = re.compile(r"\w*(BackOff|Error|ImagePull|NeverPull|InvalidImageName)")
 _NODE_FAILURES = ("NodeLost", "NodeShutdown", "Terminated", "DeletionByTaintManager", "DeletionByPodGC")
+
+_decode_node = record_decoder(KubeNode)
+_decode_pod = record_decoder(Pod)
+
+
+class ReadPod(NamedTuple):
+    job: Job
+    daemon: bool
+    gated: bool
+    # Only while it waits for a node.
+    constraints: Constraints | None
+
+
+def read_node(raw: Raw) -> KubeNode:
+    node = _decode_node(raw)
+    node_name(node.metadata.name)
+    parse_resources(node.status.allocatable)
+    parse_resources(node.status.capacity)
+    return node
+
+
+def read_pod(raw: Raw) -> ReadPod:
+    pod = _decode_pod(raw)
+    job = build_job(pod)
+    constraints = constraints_of(pod.spec) if job.state == "pending" and not job.placement else None
+    return ReadPod(job, is_daemon(pod), bool(pod.spec.scheduling_gates), constraints)
 
 
 def node_health(node: KubeNode, at: datetime, *, busy: bool) -> tuple[NodeState, str, datetime | None]:

@@ -55,4 +55,4 @@ class KubernetesSettings(ClusterSettings, frozen=True, kw_only=True):
         from schedwatch.schedulers.kubernetes.source import KubernetesSource
 
         http = HttpClient(self.url, self.ca_file) if self.url else None
-        return KubernetesSource(Api(self.kubeconfig, self.context, self.page_size, http, self.token))
+        return KubernetesSource(Api(self.kubeconfig, self.context, self.page_size, http, self.token), self.timeout)

@@ -37,4 +37,4 @@ class YuniKornSettings(ClusterSettings, frozen=True, kw_only=True):
 
         uses_kubernetes = self.kubernetes or self.kubeconfig or self.context
         api = Api(self.kubeconfig, self.context, PAGE_SIZE, http=None, token=None) if uses_kubernetes else None
-        return YuniKornSource(self.url, self.ca_file, api)
+        return YuniKornSource(self.url, self.ca_file, api, self.timeout)

@@ -1,5 +1,5 @@
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -13,8 +13,8 @@ from schedwatch.model.observation import Node, Observation
 from schedwatch.schedulers.http import HttpClient
 from schedwatch.schedulers.kubernetes.api import Api
 from schedwatch.schedulers.kubernetes.objects import KubeNode
-from schedwatch.schedulers.kubernetes.records import CORDONED, node_health
-from schedwatch.schedulers.kubernetes.source import read_node, read_pod
+from schedwatch.schedulers.kubernetes.records import CORDONED, NODES, PODS, node_health, read_node, read_pod
+from schedwatch.schedulers.kubernetes.watched import Watched, refresh_all
 from schedwatch.schedulers.records import Refusals, decode_each, decode_reply
 from schedwatch.schedulers.yunikorn import records
 from schedwatch.schedulers.yunikorn.objects import (
@@ -36,8 +36,11 @@ _ENDED_PODS = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown
 class YuniKornSource:
     """Reads every partition from YuniKorn's REST API, and adds what its Kubernetes shows if that is named."""
 
-    def __init__(self, url: str, ca_file: Path | None, kubernetes: Api | None) -> None:
-        self._http, self._kubernetes = HttpClient(url, ca_file), kubernetes
+    def __init__(self, url: str, ca_file: Path | None, kubernetes: Api | None, timeout: timedelta) -> None:
+        self._http, self._kubernetes, self._timeout = HttpClient(url, ca_file), kubernetes, timeout
+        if kubernetes:
+            self._kube_nodes = Watched(kubernetes, NODES, read_node)
+            self._ended_pods = Watched(kubernetes, PODS, read_pod, _ENDED_PODS)
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
         refusals, found = Refusals(), Observation(cluster=cluster, at=at)
@@ -46,10 +49,9 @@ class YuniKornSource:
             raise PollError("YuniKorn has no partition yet; check that its Kubernetes shim is running")
         kube_nodes = {}
         if self._kubernetes:
-            listed = await self._kubernetes.list("nodes", read_node, refusals)
-            kube_nodes = {node.metadata.name: node for node in listed}
-            ended = await self._kubernetes.list("pods", read_pod, refusals, _ENDED_PODS)
-            found.jobs.update({pod.job.id: pod.job for pod in ended})
+            await refresh_all(self._kubernetes, self._timeout, refusals, self._kube_nodes, self._ended_pods)
+            kube_nodes = self._kube_nodes.objects
+            found.jobs.update({pod.job.id: pod.job for pod in self._ended_pods.objects.values()})
         for partition in partitions:
             await self._read_partition(partition, kube_nodes, found, refusals)
         health = await self._optional("scheduler/healthcheck", Health)
