@@ -38,7 +38,7 @@ def running(job_id, cpu=4, node="w1"):
 
 def read(path):
     problems = []
-    return [line.observation for line in read_recording(FeedFile(path, problems.append), "alpha")], problems
+    return [line.observation.merged() for line in read_recording(FeedFile(path, problems.append), "alpha")], problems
 
 
 def overcommit_story(start=0):

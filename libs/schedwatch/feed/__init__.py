@@ -2,9 +2,9 @@
 
 from schedwatch.feed.format import Line, ParsedLine, is_blank, is_cut_short, parse_line
 from schedwatch.feed.history import history_lines
+from schedwatch.feed.line_check import LineCheck
 from schedwatch.feed.lines import LineSplitter
 from schedwatch.feed.order import CLOCK_TOLERANCE, Place
-from schedwatch.feed.records import refusals_in
 from schedwatch.feed.schema import line_schema
 from schedwatch.feed.state import FeedState
 from schedwatch.feed.writer import FeedWriter

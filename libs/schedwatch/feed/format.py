@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from schedwatch.model.codec import UnreadableError, require_known
 from schedwatch.model.observation import Observation
@@ -22,6 +22,9 @@ _ON_THE_LINE = ("version", "cluster", "at", "clock_steps", "error", "replayed", 
 RECORDED_FIELDS = [name for name in Observation.__struct_fields__ if name not in _ON_THE_LINE]
 _BLANK = re.compile(rb"[ \t\r\xef\xbb\xbf]*(?:(?:#|//|```)[^\r]*\r?)?")
 _ONE_ON_EACH = "write one object on each line"
+_Value = list[Raw] | str | int | float | bool | None
+# The items of a line's lists stay as text, so that a record which has not changed need not be read again.
+_decode_line = msgspec.json.Decoder(dict[str, _Value | Patch] | _Value).decode
 
 
 # One line of a feed. A docstring here would change the published schema.
@@ -31,7 +34,7 @@ class Line(Struct, kw_only=True, omit_defaults=True):
     cluster: str = ""
     full: bool = False
     error: str | None = None
-    # Records are read one by one, later, so that a bad one costs only itself.
+    # Records are read one by one, later, so that a bad one costs only itself. Until then each is a Raw.
     nodes: list[Any] = []
     queues: list[Any] = []
     jobs: list[Any] = []
@@ -96,14 +99,14 @@ def parse_line(text: bytes) -> ParsedLine:
 
 def _decode(text: str, notes: list[str]) -> object:
     try:
-        return msgspec.json.decode(text)
+        return _decode_line(text)
     except (ValueError, RecursionError) as error:
         problem = f"it is not one whole JSON object in UTF-8 ({error})"
     # Python's json writes what is not JSON: NaN, Infinity, and half a surrogate pair for a byte that is not text.
     constants: set[str] = set()
     try:
         lenient = json.dumps(json.loads(text, parse_constant=constants.add), ensure_ascii=False)
-        found = msgspec.json.decode(lenient.encode(errors="replace"))
+        found = _decode_line(lenient.encode(errors="replace"))
     except (ValueError, RecursionError):
         if "}\r{" in text:
             problem = "its lines end in a carriage return alone; save it with LF or CRLF line ends"
@@ -124,6 +127,18 @@ def known_fields(given: Patch, fields: frozenset[str], what: str, notes: list[st
         else:
             notes.append(f"a {what} has no field {clip(name)}; it is ignored")
     return known
+
+
+def decode_record(raw: Raw) -> object:
+    try:
+        return msgspec.json.decode(raw)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def digest_of(raw: Raw) -> int:
+    """Stands for a record's text, which would be most of the memory if it were kept."""
+    return hash(bytes(raw))
 
 
 def write_reason(reason: Reason | None) -> Patch | None:

@@ -31,7 +31,8 @@ class LineSplitter:
         if self._packed is None:
             self._packed = chunk.startswith(zstandard.FRAME_HEADER)
         for text in self._unpack(chunk) if self._packed else (chunk,):
-            first, *others = text.split(b"\n")
+            # Looking for a line end is many times faster than splitting.
+            first, *others = text.split(b"\n") if b"\n" in text else (text,)
             # A writer that keeps its place in a file that was cut leaves a hole of zeros.
             self._partial += first if self._partial else first.lstrip(b"\0")
             if len(self._partial) > MAX_LINE_BYTES:

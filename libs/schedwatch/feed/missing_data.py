@@ -1,5 +1,6 @@
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 from schedwatch.feed.records import Kind
 from schedwatch.model.observation import Job
@@ -43,7 +44,7 @@ class MissingData:
         lacking.update(_FIELD_AT_FAULT.findall(problem)[-1:], ["state"] * changes_state)
         self._records[kind, key] = problem, lacking
 
-    def resolve(self, kind: Kind, key: str, fields: set[str] | None = None) -> None:
+    def resolve(self, kind: Kind, key: str, fields: Iterable[str] | None = None) -> None:
         """With no fields, the record no longer matters."""
         if record := self._records.get((kind, key)):
             record[1].difference_update(fields or ())

@@ -11,10 +11,10 @@ from types import NoneType
 from typing import Any, TypeVar, get_args
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import fields, replace
 
-from schedwatch.feed.format import RECORDED_FIELDS, Line, Patch, known_fields
+from schedwatch.feed.format import RECORDED_FIELDS, Line, Patch, decode_record, known_fields
 from schedwatch.model import hostlist
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.observation import Job, Needs, Node, Observation, Queue, Reservation
@@ -46,9 +46,9 @@ _NO_TIME = re.compile(r"\s*$|000[01]-|1970-01-01|9999-")
 _ALWAYS, _FOR_EVER = datetime(1971, 1, 1, tzinfo=UTC), datetime(2999, 1, 1, tzinfo=UTC)
 
 
-def read_patch(kind: Kind, record: object, notes: list[str]) -> tuple[str, Patch]:
+def read_patch(kind: Kind, raw: Raw, notes: list[str]) -> tuple[str, Patch]:
     """A record's key, and the fields that it gives. Raises ValueError if it has no usable key."""
-    patch = record if isinstance(record, dict) else {}
+    patch = record if isinstance(record := decode_record(raw), dict) else {}
     if not _FIELDS[kind].issuperset(patch):
         patch = known_fields(patch, _FIELDS[kind], kind.__name__.lower(), notes)
     key_field = KEY_FIELD[kind]
@@ -192,12 +192,12 @@ def _reason(name: str, raw: str, inferred: bool, maintenance: bool, detail: str,
     return Reason("unknown", raw, inferred, maintenance, detail, nodes)
 
 
-def read_reservations(records: list[Any], notes: list[str]) -> dict[str, Reservation]:
+def read_reservations(records: list[Raw], notes: list[str]) -> dict[str, Reservation]:
     """Raises ValueError for any bad one: a list with one left out would say that its nodes are free."""
     reservations = {}
-    for position, record in enumerate(records, 1):
+    for position, raw in enumerate(records, 1):
         try:
-            if not isinstance(record, dict):
+            if not isinstance(record := decode_record(raw), dict):
                 raise ValueError("it is not an object")
             patch = known_fields(record, _FIELDS[Reservation], "reservation", notes)
             for name, unset in (("starts_at", _ALWAYS), ("ends_at", _FOR_EVER)):
@@ -265,24 +265,3 @@ def read_recorded(line: Line) -> Patch:
 
 def describe_refusal(kind: Kind, key: str, position: int, error: ValueError) -> str:
     return f"{kind.__name__.lower()} {clip(key) or f'record {position}'} is refused: {error}"
-
-
-def refusals_in(line: Line, notes: list[str]) -> list[str]:
-    """What is wrong with a line's records, as far as that shows without the lines before it."""
-    read_recorded(line)
-    problems = []
-    for collection, kind in KINDS.items():
-        records: list[Any] = getattr(line, collection)
-        for position, record in enumerate(records, 1):
-            key = ""
-            try:
-                key, patch = read_patch(kind, record, notes)
-                old: Any = Job(id=key, state="pending") if kind is Job and not line.full else None
-                merge(kind, old, patch, notes)  # type: ignore[type-var]
-            except ValueError as error:
-                problems.append(describe_refusal(kind, key, position, error))
-    try:
-        read_reservations(line.reservations or [], notes)
-    except ValueError as error:
-        problems.append(str(error))
-    return problems

@@ -1,17 +1,23 @@
 import re
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from datetime import UTC, datetime, timedelta
+from functools import cache, partial
+from itertools import filterfalse
+from operator import attrgetter
 from typing import Any
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from schedwatch.feed import records
-from schedwatch.feed.format import Line, ParsedLine, Patch
+from schedwatch.feed.allocations import Allocations
+from schedwatch.feed.format import Line, ParsedLine, Patch, digest_of
 from schedwatch.feed.missing_data import MissingData
 from schedwatch.feed.order import REORDERING, LineOrder, Place
-from schedwatch.feed.records import KINDS, Kind, merge, plain_spelling
+from schedwatch.feed.records import KEY_FIELD, KINDS, Kind, merge, plain_spelling
+from schedwatch.feed.revisions import Revisions
 from schedwatch.model.observation import ENDED, Job, Node, Observation, Queue
-from schedwatch.model.records import Resources
+from schedwatch.model.packing import COLLECTIONS
 from schedwatch.model.words import clip, duration
 
 # An ended job stays listed this long after it was last mentioned. Ingest remembers its exit for longer.
@@ -19,7 +25,6 @@ _KEEP_ENDED = timedelta(minutes=5)
 _MAX_REMEMBERED_ENDS = 20_000
 _MAX_NOTES = 100
 _ARRAY_TASK = re.compile(r"(.+)\[\d+\]")
-_PLACED = ("running", "suspended")
 _NEVER = datetime.min.replace(tzinfo=UTC)
 _COLLECTION_OF = {kind: collection for collection, kind in KINDS.items()}
 
@@ -29,8 +34,11 @@ class FeedState:
 
     def __init__(self, cluster: str, keep_ended: timedelta = _KEEP_ENDED) -> None:
         self._keep_ended = keep_ended
-        # Its dicts are changed in place, and copied into each observation.
+        # Its dicts are changed in place, and each change is told to `_revisions`.
         self._known = Observation(cluster=cluster, at=_NEVER, scheduler="feed")
+        self._revisions, self._allocations = Revisions(self._known), Allocations()
+        # By the digest of its text, each node and job of the last full line that the same text would give again.
+        self._settled: dict[Kind, dict[int, Any]] = {}
         self.order, self.missing_data = LineOrder(), MissingData()
         # Together these increase with every line.
         self.clock_steps, self.at = 0, _NEVER
@@ -46,11 +54,9 @@ class FeedState:
         self._full_at = _NEVER
         self._ends: OrderedDict[str, datetime] = OrderedDict()
         self._expiring: OrderedDict[str, datetime] = OrderedDict()
-        self._shares: dict[str, dict[str, Resources]] = defaultdict(dict)
-        self._own_allocation: set[str] = set()
-        self._stale_nodes: set[str] = set()
         # The queues' names by their plain spelling, whether they are listed or only named by nodes.
         self._queue_names: dict[str, str] = {}
+        self._respellings = 0
         self._notes: list[str] = []
         self._noted: set[str] = set()
         # What was wrong with the last line, if it was taken at all, and whether that cost a record.
@@ -108,14 +114,9 @@ class FeedState:
                 cluster=known.cluster, at=self.at, clock_steps=self.clock_steps, error=error, scheduler=scheduler
             )
         return replace(
-            known,
+            self._revisions.next(known, None if self._is_recording else self._allocations),
             at=self.at,
             clock_steps=self.clock_steps,
-            nodes=dict(known.nodes),
-            queues=dict(known.queues),
-            jobs=dict(known.jobs),
-            reason_logs=dict(known.reason_logs),
-            earlier_exits=dict(known.earlier_exits),
             refused=known.refused + len(missing),
             refused_jobs=known.refused_jobs + missing.jobs,
             refusal=known.refusal or missing.first,
@@ -123,23 +124,23 @@ class FeedState:
 
     def resume(self, last: Observation, last_line_at: datetime | None) -> None:
         """Goes on from a stored observation, for a scheduler that has pushed only changes since."""
+        last = last.merged()
         self._known = Observation(cluster=last.cluster, at=last.at, scheduler="feed", reservations=last.reservations)
         self._known = replace(self._known, diagnostics=last.diagnostics, health=last.health)
-        self._known.nodes.update(last.nodes)
-        self._known.queues.update(last.queues)
+        for collection in KINDS:
+            self._put_all(collection, getattr(last, collection))
         self.has_base, self.order.latest, self._full_at = True, last_line_at, last_line_at or _NEVER
         named = {queue for node in last.nodes.values() for queue in node.queues}
         self._queue_names = {plain_spelling(name): name for name in (*named, *last.queues)}
         for position in range(last.refused):
             self.missing_data.add(last.refusal, Job if position < last.refused_jobs else None)
         for job in last.jobs.values():
-            self._keep(job)
+            self._allocations.add(job)
             if job.ended_at:
                 self._ends[job.id] = self._expiring[job.id] = job.ended_at
-        self._stale_nodes.update(last.nodes)
-        self._derive_allocations()
-        self._own_allocation = {name for name, node in last.nodes.items() if node != self._known.nodes[name]}
-        self._known.nodes.update(last.nodes)
+        allocations = self._allocations
+        allocations.own = {name for name, node in last.nodes.items() if node.allocated != allocations.on(name)}
+        allocations.changed.clear()
 
     def _advance(self, clock_steps: int, at: datetime) -> None:
         self.clock_steps, self.at = max((clock_steps, at), (self.clock_steps, self.at + timedelta(microseconds=1)))
@@ -156,25 +157,43 @@ class FeedState:
             self._leave_out("a full line", line, self.at)
             return
         if line.full:
-            self._known = Observation(cluster=before.cluster, at=line.at, scheduler="feed")
-            self._is_recording, self.has_base, self._full_at = line.recorded is not None, True, line.at
-            self.missing_data = MissingData()
-            for index in (self._mentioned, self._expiring, self._shares, self._own_allocation, self._queue_names):
-                index.clear()
+            self._start_afresh(line)
         self._merge_header(line, dict(recorded), late=late)
         for collection, keys in line.removed.items():
             for key in map(str, keys):
                 if not (late and collection in KINDS and self._is_outdated(KINDS[collection], key, None, line)):
                     self._remove(collection, key)
         for name, kind in KINDS.items():
-            self._merge_records(kind, getattr(line, name), line, when, before, late=late)
+            if line.full:
+                self._replace_records(kind, getattr(line, name), line, when, before)
+            else:
+                for position, raw in enumerate(getattr(line, name), 1):
+                    self._merge_record(kind, position, raw, line, when, before, late=late)
+        if line.full:
+            self._drop_unlisted(before)
         if not self._is_recording:
             self._expire(when)
-            self._derive_allocations()
+            self._note_allocations()
+
+    def _start_afresh(self, line: Line) -> None:
+        if self._is_recording or line.recorded is not None:
+            self._allocations, self._settled = Allocations(), {}
+        self._known = Observation(cluster=self._known.cluster, at=line.at, scheduler="feed")
+        self._is_recording, self.has_base, self._full_at = line.recorded is not None, True, line.at
+        self.missing_data = MissingData()
+        for index in (self._mentioned, self._expiring, self._queue_names):
+            index.clear()
+
+    def _drop_unlisted(self, before: Observation) -> None:
+        for collection in COLLECTIONS:
+            earlier = getattr(before, collection)
+            for key in filterfalse(getattr(self._known, collection).__contains__, earlier):
+                self._release(collection, key, earlier[key])
+        self._allocations.changed |= self._allocations.shares.keys() - self._known.nodes.keys()
 
     def _merge_header(self, line: Line, header: Patch, *, late: bool) -> None:
-        self._known.reason_logs.update(header.pop("reason_logs", {}))
-        self._known.earlier_exits.update(header.pop("earlier_exits", {}))
+        for collection in ("reason_logs", "earlier_exits"):
+            self._put_all(collection, header.pop(collection, {}))
         if line.diagnostics is not None and not late:
             header["diagnostics"] = records.read_diagnostics(line.diagnostics, self._notes)
         if line.health is not None and not late:
@@ -190,31 +209,62 @@ class FeedState:
                 header["reservations"], self.missing_data.of_reservations = None, self._refuse(str(error))
         self._known = replace(self._known, **header)
 
-    def _merge_records(
-        self, kind: Kind, given: list[Any], line: Line, when: datetime, before: Observation, *, late: bool
-    ) -> None:
-        for position, record in enumerate(given, 1):
-            key, patch = "", Patch()
-            try:
-                key, patch = records.read_patch(kind, record, self._notes)
-                if late and self._is_outdated(kind, key, patch, line):
+    def _replace_records(self, kind: Kind, given: list[Raw], line: Line, when: datetime, before: Observation) -> None:
+        """Of a full line's records, only those are read that could come out differently than in the last one."""
+        earlier, known = (getattr(each, _COLLECTION_OF[kind]) for each in (before, self._known))
+        key_of, settled, is_plain = attrgetter(KEY_FIELD[kind]), {}, cache(partial(self._are_own_names, kind))
+        digests = list(map(digest_of, given))
+        for position, record in enumerate(map(self._settled.get(kind, {}).get, digests)):
+            if record and earlier.get(key := key_of(record)) is record and key not in known and is_plain(record.queues):
+                known[key] = record
+                if record.state in ENDED:
+                    self._expiring[key] = when
+            else:
+                count, remarks = len(known), (len(self.problems), self._respellings)
+                record = self._merge_record(kind, position + 1, given[position], line, when, before, late=False)
+                if len(known) == count or remarks != (len(self.problems), self._respellings):
                     continue
-                if kind is Job:
-                    self._merge_job(key, patch, when, before)
-                elif kind is Node:
-                    self._merge_node(key, patch)
-                else:
-                    self._merge_queue(key, patch)
-            except ValueError as error:
-                problem = self._refuse(records.describe_refusal(kind, key, position, error))
-                self.missing_data.add_record(problem, kind, key, "state" in patch)
-                if kind is Node and "state" in patch and key in self._known.nodes:
-                    self._known.nodes[key] = replace(self._known.nodes[key], state="unknown")
-                continue
-            if not line.full:
-                is_over = kind is Job and "state" in patch and self._known.jobs[key].state in ENDED
-                self.missing_data.resolve(kind, key, None if is_over else set(patch))
-                self._mentioned[kind, key] = line.at
+                # What is filled in for a job that has changed its state is not filled in the next time.
+                if earlier.get(key_of(record), record).state != record.state:
+                    continue
+            settled[digests[position]] = record
+        if kind is not Queue and not self._is_recording:
+            self._settled[kind] = settled
+
+    def _merge_record(
+        self, kind: Kind, position: int, raw: Raw, line: Line, when: datetime, before: Observation, *, late: bool
+    ) -> Any:
+        """None if it is left out."""
+        key, patch = "", Patch()
+        try:
+            key, patch = records.read_patch(kind, raw, self._notes)
+            if late and self._is_outdated(kind, key, patch, line):
+                return None
+            record: Any
+            if kind is Job:
+                record = self._merged_job(key, patch, when, before)
+            else:
+                record = self._merged_node(key, patch) if kind is Node else self._merged_queue(key, patch)
+        except ValueError as error:
+            problem = self._refuse(records.describe_refusal(kind, key, position, error))
+            self.missing_data.add_record(problem, kind, key, "state" in patch)
+            if kind is Node and "state" in patch and key in self._known.nodes:
+                self._put("nodes", key, replace(self._known.nodes[key], state="unknown"))
+            return None
+        self._put(_COLLECTION_OF[kind], key, record)
+        if not line.full:
+            is_over = kind is Job and "state" in patch and record.state in ENDED
+            self.missing_data.resolve(kind, key, None if is_over else patch)
+            self._mentioned[kind, key] = line.at
+        return record
+
+    def _put(self, collection: str, key: str, record: object) -> None:
+        getattr(self._known, collection)[key] = record
+        self._revisions.touched[collection][key] = None
+
+    def _put_all(self, collection: str, given: dict[str, Any]) -> None:
+        for key, record in given.items():
+            self._put(collection, key, record)
 
     def _refuse(self, problem: str) -> str:
         self.refused_any = True
@@ -242,49 +292,54 @@ class FeedState:
             elif self._is_live:
                 self.note_lost_lines(problem)
 
-    def _merge_queue(self, name: str, patch: Patch) -> None:
+    def _merged_queue(self, name: str, patch: Patch) -> Queue:
         queue = merge(Queue, self._known.queues.get(name), patch, self._notes, exact=self._is_recording)
-        self._known.queues[name] = queue
         if (other := self._queue_names.setdefault(plain_spelling(name), name)) != name and not self._is_recording:
             both = f"{clip(other)!r} and {clip(name)!r}"
             self._notes.append(f"the queues {both} differ only in case or spelling, and are kept apart")
+        return queue
 
-    def _merge_node(self, name: str, patch: Patch) -> None:
-        node = merge(Node, self._known.nodes.get(name), patch, self._notes, exact=self._is_recording)
-        if not self._is_recording and not all(map(self._known.queues.__contains__, node.queues)):
-            for queue in node.queues:
-                self._queue_names.setdefault(plain_spelling(queue), queue)
-            node = replace(node, queues=tuple(map(self._queue_name, node.queues)))
-        self._known.nodes[name] = node
+    def _merged_node(self, name: str, patch: Patch) -> Node:
+        old = self._known.nodes.get(name)
+        node = merge(Node, old, patch, self._notes, exact=self._is_recording)
+        if self._is_recording:
+            return node
         if patch.get("allocated") is not None:
-            self._own_allocation.add(name)
-        elif "allocated" in patch:
-            self._own_allocation.discard(name)
-        self._stale_nodes.add(name)
+            self._allocations.own.add(name)
+        elif "allocated" in patch or old is None:
+            self._allocations.own.discard(name)
+        queues = self._queues_meant(Node, node.queues)
+        return node if queues == node.queues else replace(node, queues=queues)
 
-    def _merge_job(self, job_id: str, patch: Patch, at: datetime, before: Observation) -> None:
+    def _merged_job(self, job_id: str, patch: Patch, at: datetime, before: Observation) -> Job:
         old = self._known.jobs.get(job_id)
         job = merge(Job, old, patch, self._notes, exact=self._is_recording)
         if not self._is_recording:
-            job = self._complete(job, patch, at, old or before.jobs.get(job_id))
-            self._unplace(old)
-        self._keep(job)
+            was = old or before.jobs.get(job_id)
+            job = self._complete(job, patch, at, was)
+            self._allocations.remove(was)
+            self._allocations.add(job)
+        return job
+
+    def _are_own_names(self, kind: Kind, queues: tuple[str, ...]) -> bool:
+        return self._queues_meant(kind, queues) == queues
+
+    def _queues_meant(self, kind: Kind, queues: tuple[str, ...]) -> tuple[str, ...]:
+        """A queue that a node names need not be listed."""
+        if kind is Node:
+            for queue in filterfalse(self._known.queues.__contains__, queues):
+                self._queue_names.setdefault(plain_spelling(queue), queue)
+        return tuple(map(self._queue_name, queues))
 
     def _queue_name(self, name: str) -> str:
         """A name that is no queue's, but for its spelling, is that queue's."""
         meant = name if name in self._known.queues else self._queue_names.get(plain_spelling(name), name)
         if meant != name:
+            self._respellings += 1
             self._notes.append(f"the queue {clip(name)!r} is read as {clip(meant)!r}")
         elif name and self._known.queues and plain_spelling(name) not in self._queue_names:
             self._notes.append(f"the queue {clip(name)!r} is not among the queues")
         return meant
-
-    def _keep(self, job: Job) -> None:
-        self._known.jobs[job.id] = job
-        if job.state in _PLACED and not self._is_recording:
-            for node, share in job.placement.items():
-                self._shares[node][job.id] = share
-            self._stale_nodes.update(job.placement)
 
     def _complete(self, job: Job, given: Patch, at: datetime, was: Job | None) -> Job:
         """Fills in what a pushing scheduler may leave unsaid."""
@@ -295,8 +350,8 @@ class FeedState:
             return was
         fill: Patch = {}
         if job.queue not in self._known.queues or job.other_queues:
-            fill["queue"] = self._queue_name(job.queue)
-            fill["other_queues"] = tuple(map(self._queue_name, job.other_queues))
+            queues = self._queues_meant(Job, job.queues)
+            fill |= {"queue": queues[0], "other_queues": queues[1:]} if queues != job.queues else {}
         if not job.array and (task := _ARRAY_TASK.fullmatch(job.id)):
             fill["array"] = task[1]
         if job.submitted_at is None:
@@ -318,22 +373,20 @@ class FeedState:
             self._expiring.pop(job.id, None)
         return replace(job, **fill) if fill else job
 
-    def _unplace(self, job: Job | None) -> None:
-        if job and job.state in _PLACED:
-            for node in job.placement:
-                self._shares[node].pop(job.id, None)
-            self._stale_nodes.update(job.placement)
-
     def _remove(self, collection: str, key: str) -> None:
-        removed = getattr(self._known, collection).pop(key, None)
+        if (removed := getattr(self._known, collection).pop(key, None)) is not None:
+            self._release(collection, key, removed)
         if kind := KINDS.get(collection):
             self._mentioned.pop((kind, key), None)
             self.missing_data.resolve(kind, key)
-        if isinstance(removed, Job) and collection == "jobs":
-            self._unplace(removed)
+
+    def _release(self, collection: str, key: str, record: Any) -> None:
+        self._revisions.forget(collection, key)
+        if collection == "jobs" and not self._is_recording:
+            self._allocations.remove(record)
             self._expiring.pop(key, None)
-        elif isinstance(removed, Node):
-            self._own_allocation.discard(key)
+        elif collection == "nodes":
+            self._allocations.own.discard(key)
 
     def _expire(self, at: datetime) -> None:
         oldest = at - self._keep_ended
@@ -342,16 +395,11 @@ class FeedState:
         while len(self._ends) > max(_MAX_REMEMBERED_ENDS, len(self._expiring)):
             self._ends.popitem(last=False)
 
-    def _derive_allocations(self) -> None:
-        """Afresh from the jobs, never by adding up changes, so a job that is pushed twice counts once."""
-        nodes = self._known.nodes
-        for name in self._stale_nodes - self._own_allocation:
+    def _note_allocations(self) -> None:
+        nodes, allocations = self._known.nodes, self._allocations
+        for name in allocations.changed - allocations.own:
             if name in nodes:
-                held: Resources = {}
-                for share in self._shares[name].values():
-                    for resource, amount in share.items():
-                        held[resource] = held.get(resource, 0) + amount
-                nodes[name] = replace(nodes[name], allocated=held)
-            elif nodes and self._shares.get(name):
+                self._revisions.touched["nodes"][name] = None
+            elif nodes and name in allocations.shares:
                 self._notes.append(f"a job is placed on {clip(name)!r}, which is not among the nodes")
-        self._stale_nodes.clear()
+        allocations.changed.clear()

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from aiohttp import web
 
-from schedwatch.feed import is_blank, parse_line, refusals_in
+from schedwatch.feed import LineCheck, is_blank, parse_line
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.schedulers.feed.inbox import INBOX, NO, SEND_FULL, YES
@@ -26,6 +26,7 @@ def add_push_routes(
 ) -> None:
     tokens = {each.name: each.token for each in clusters if isinstance(each, FeedSettings) and each.token}
     quiet = {each.name: each.longest_quiet for each in clusters}
+    checks = {name: LineCheck() for name in tokens}
     for token in tokens.values():
         token.reveal()
 
@@ -44,7 +45,7 @@ def add_push_routes(
                 body += chunk
                 if len(body) > MAX_PUSH_BYTES:
                     return too_large
-            return await _queue(state_of(cluster), cluster, quiet[cluster], bytes(body))
+            return await _queue(state_of(cluster), cluster, quiet[cluster], checks[cluster], bytes(body))
         except (OutageError, ConfigError):
             return _refuse(503, "schedwatch cannot take it now; send it again")
 
@@ -57,7 +58,9 @@ def _refuse(status: int, error: str) -> web.Response:
     return web.json_response({"error": error}, status=status, headers=headers)
 
 
-async def _queue(state: SourceState, cluster: str, silent_after: timedelta, body: bytes) -> web.Response:
+async def _queue(
+    state: SourceState, cluster: str, silent_after: timedelta, check: LineCheck, body: bytes
+) -> web.Response:
     """Refused lines are queued too: the poller must learn that something is missing."""
     (flag,) = await state.store.get(state.key(SEND_FULL))
     send_full, now, has_full = flag != NO, datetime.now(UTC), False
@@ -71,7 +74,7 @@ async def _queue(state: SourceState, cluster: str, silent_after: timedelta, body
             line, _, line_notes = parse_line(text)
             if line.cluster not in ("", cluster):
                 raise UnreadableError("it names another cluster")
-            problems = refusals_in(line, line_notes)
+            problems = check.refusals(line, line_notes)
         except UnreadableError as error:
             problems, send_full, bad_lines = [str(error)], True, bad_lines + 1
             if bad_lines > _MAX_REFUSED_LINES:
