@@ -1,18 +1,19 @@
 """The fields of YuniKorn's replies that are read. It leaves out whatever is zero, false or empty."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
 from schedwatch.model.records import Resources, Whole
-from schedwatch.model.times import from_epoch
+from schedwatch.model.times import EARLIEST
 from schedwatch.schedulers.kubernetes.quantities import resource_name, tidy
 from schedwatch.schedulers.records import LARGEST, node_name
 
 Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Amounts = dict[str, Int64] | None
+_FIRST_TIME, _END_OF_TIME = int(EARLIEST.timestamp()) * 10**9, 2**63
 
 
 class Wire(Struct, rename="camel", gc=False):
@@ -136,4 +137,4 @@ def _resources(*amounts: tuple[str, int]) -> Resources:
 
 
 def instant(nanoseconds: int) -> datetime | None:
-    return from_epoch(nanoseconds / 10**9) if 0 < nanoseconds < 2**63 else None
+    return datetime.fromtimestamp(nanoseconds / 1e9, UTC) if _FIRST_TIME <= nanoseconds < _END_OF_TIME else None

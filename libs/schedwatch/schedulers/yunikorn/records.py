@@ -10,13 +10,14 @@ from schedwatch.schedulers.yunikorn.objects import (
     Application,
     Ask,
     Health,
+    LogEntry,
     Partition,
     YuniNode,
     YuniQueue,
     instant,
     resources,
 )
-from schedwatch.schedulers.yunikorn.reasons import ReasonFinder, logged_reason
+from schedwatch.schedulers.yunikorn.reasons import logged_reason
 
 _MAX_LOG_ENTRIES, _MAX_CHECKS = 8, 20
 _PLAIN = Needs()
@@ -64,15 +65,16 @@ def build_node(partition: Partition, node: YuniNode) -> Node:
     )
 
 
-def build_job(partition: Partition, application: Application, ask: Ask, finder: ReasonFinder) -> Job:
-    request, needs, reason = resources(ask.resource), _PLAIN, None
+def build_job(partition: Partition, application: Application, ask: Ask) -> Job:
+    """Without a reason, which depends on the rest of the partition."""
+    request, needs = resources(ask.resource), _PLAIN
     if not ask.node_id:
-        reason, refusing = finder.reason(application, ask)
         # A member of a gang waits for a placeholder, whatever room there is elsewhere.
         unmodelled = "its gang" if ask.task_group_name and not ask.placeholder else ""
-        if ask.required_node_id or refusing or unmodelled:
-            required = ask.required_node_id and node_name(ask.required_node_id)
-            needs = Needs(required_nodes=required, excluded_nodes=refusing, unmodelled=unmodelled)
+        if ask.required_node_id or unmodelled:
+            needs = Needs(
+                required_nodes=ask.required_node_id and node_name(ask.required_node_id), unmodelled=unmodelled
+            )
     return Job(
         id=ask.allocation_key,
         state="running" if ask.node_id else "pending",
@@ -85,7 +87,6 @@ def build_job(partition: Partition, application: Application, ask: Ask, finder: 
         started_at=instant(ask.allocation_time) if ask.node_id else None,
         request=request,
         needs=needs,
-        reason=reason,
         placement={node_name(ask.node_id): request} if ask.node_id else {},
     )
 
@@ -102,9 +103,11 @@ def build_health(health: Health | None) -> SchedulerHealth:
     return SchedulerHealth(failed_checks=tuple(failed)[:_MAX_CHECKS])
 
 
-def build_log(ask: Ask) -> tuple[ReasonEntry, ...]:
-    entries = sorted(ask.allocation_log or (), key=lambda entry: entry.last_occurrence)[-_MAX_LOG_ENTRIES:]
+def build_log(log: list[LogEntry]) -> tuple[ReasonEntry, ...]:
+    """Of entries that are in the order of their times."""
     return tuple(
-        ReasonEntry(logged_reason(entry.message), None, entry.count, last_at=instant(entry.last_occurrence))
-        for entry in entries
+        [
+            ReasonEntry(logged_reason(entry.message), None, entry.count, None, instant(entry.last_occurrence))
+            for entry in log[-_MAX_LOG_ENTRIES:]
+        ]
     )

@@ -8,24 +8,26 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
+from schedwatch.model.changes import compare, revised
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Node, Observation
 from schedwatch.schedulers.http import HttpClient
 from schedwatch.schedulers.kubernetes.api import Api
 from schedwatch.schedulers.kubernetes.objects import KubeNode
-from schedwatch.schedulers.kubernetes.records import CORDONED, NODES, PODS, node_health, read_node, read_pod
+from schedwatch.schedulers.kubernetes.records import (
+    CORDONED,
+    NO_RESERVATIONS,
+    NODES,
+    PODS,
+    node_health,
+    read_node,
+    read_pod,
+)
 from schedwatch.schedulers.kubernetes.watched import Watched, refresh_all
 from schedwatch.schedulers.records import Refusals, decode_each, decode_reply
 from schedwatch.schedulers.yunikorn import records
-from schedwatch.schedulers.yunikorn.objects import (
-    Application,
-    Health,
-    Partition,
-    UserUsage,
-    YuniNode,
-    YuniQueue,
-    instant,
-)
+from schedwatch.schedulers.yunikorn.objects import Health, Partition, UserUsage, YuniNode, YuniQueue
+from schedwatch.schedulers.yunikorn.partition import PartitionReader
 from schedwatch.schedulers.yunikorn.reasons import ReasonFinder
 
 T = TypeVar("T")
@@ -38,13 +40,15 @@ class YuniKornSource:
 
     def __init__(self, url: str, ca_file: Path | None, kubernetes: Api | None, timeout: timedelta) -> None:
         self._http, self._kubernetes, self._timeout = HttpClient(url, ca_file), kubernetes, timeout
+        self._readers: dict[str, PartitionReader] = {}
+        self._last: Observation | None = None
         if kubernetes:
             self._kube_nodes = Watched(kubernetes, NODES, read_node)
             self._ended_pods = Watched(kubernetes, PODS, read_pod, _ENDED_PODS)
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
         refusals, found = Refusals(), Observation(cluster=cluster, at=at)
-        partitions = await self._list("partitions", "partition", Partition, refusals)
+        partitions = decode_each("partition", await self._list("partitions"), Partition, refusals)
         if not partitions:
             raise PollError("YuniKorn has no partition yet; check that its Kubernetes shim is running")
         kube_nodes = {}
@@ -52,14 +56,19 @@ class YuniKornSource:
             await refresh_all(self._kubernetes, self._timeout, refusals, self._kube_nodes, self._ended_pods)
             kube_nodes = self._kube_nodes.objects
             found.jobs.update({pod.job.id: pod.job for pod in self._ended_pods.objects.values()})
+        self._readers = {each.name: self._readers.get(each.name) or PartitionReader() for each in partitions}
         for partition in partitions:
             await self._read_partition(partition, kube_nodes, found, refusals)
         health = await self._optional("scheduler/healthcheck", Health)
         failed_checks = sum(not check.succeeded for check in health.health_checks) if health else 0
-        observation = replace(
+        last = self._last or Observation(cluster=cluster, at=at)
+        self._last = replace(
             found,
             scheduler="yunikorn",
-            reservations={},
+            nodes=revised(last.nodes, *compare(last.nodes, found.nodes)),
+            queues=revised(last.queues, *compare(last.queues, found.queues)),
+            jobs=revised(last.jobs, *compare(last.jobs, found.jobs)),
+            reservations=NO_RESERVATIONS,
             diagnostics={"failed_health_checks": failed_checks} if health else {},
             health=records.build_health(health),
             refused=refusals.count,
@@ -70,7 +79,7 @@ class YuniKornSource:
             private=True,
             unseen_rules=("selectors", "taints", "volumes", *(() if self._kubernetes else ("node readiness",))),
         )
-        return [observation]
+        return [self._last]
 
     async def close(self) -> None:
         await self._http.close()
@@ -80,31 +89,22 @@ class YuniKornSource:
     async def _read_partition(
         self, partition: Partition, kube_nodes: dict[str, KubeNode], found: Observation, refusals: Refusals
     ) -> None:
-        base = f"partition/{quote(partition.name, safe='')}"
-        listed = await self._list(f"{base}/nodes", "node", YuniNode, refusals)
-        nodes = [records.build_node(partition, node) for node in listed]
+        base, reader = f"partition/{quote(partition.name, safe='')}", self._readers[partition.name]
+        nodes = reader.nodes(partition, decode_each("node", await self._list(f"{base}/nodes"), YuniNode, refusals))
         if self._kubernetes:
             nodes = [_with_health(node, kube_nodes.get(node.name), found.at) for node in nodes]
-        applications = await self._list(f"{base}/applications/active", "application", Application, refusals)
-        tree = list(records.walk(await self._get(f"{base}/queues", YuniQueue), stopped=partition.state == "Stopped"))
-        waiting = [ask for application in applications for ask in application.requests or ()]
-        users = await self._optional(f"{base}/usage/users", list[UserUsage]) if waiting else None
-        # YuniKorn's own clock, as far as its logs show it.
-        logged = (entry.last_occurrence for ask in waiting for entry in ask.allocation_log or ())
-        now = max(filter(instant, logged), default=0)
-        finder = ReasonFinder({queue.path: queue for queue, _ in tree}, users or [], nodes, now)
-
         found.nodes.update({node.name: node for node in nodes})
+        reader.read_jobs(partition, await self._list(f"{base}/applications/active"), found, refusals)
+        tree = list(records.walk(await self._get(f"{base}/queues", YuniQueue), stopped=partition.state == "Stopped"))
         queues = (records.build_queue(partition, queue, state) for queue, state in tree)
         found.queues.update({queue.name: queue for queue in queues})
-        asks = ((each, ask) for each in applications for ask in (*(each.requests or ()), *(each.allocations or ())))
-        jobs = refusals.convert("request", asks, lambda pair: records.build_job(partition, *pair, finder))
-        found.jobs.update({job.id: job for job in jobs})
-        found.reason_logs.update({ask.allocation_key: records.build_log(ask) for ask in waiting if ask.allocation_log})
+        if reader.waiting:
+            users = await self._optional(f"{base}/usage/users", list[UserUsage]) or []
+            reader.add_waiting(found, ReasonFinder({each.path: each for each, _ in tree}, users, nodes, reader.now))
 
-    async def _list(self, route: str, what: str, wire: type[T], refusals: Refusals) -> list[T]:
+    async def _list(self, route: str) -> list[Raw]:
         listed: Any = list[Raw] | None
-        return decode_each(what, await self._get(route, listed) or (), wire, refusals)
+        return await self._get(route, listed) or []
 
     async def _optional(self, route: str, wire: type[T]) -> T | None:
         with suppress(PollError):
