@@ -2,12 +2,19 @@
 
 import gzip
 import json
+import random
 import re
+from collections import defaultdict
 from datetime import UTC, datetime
 from functools import cache
+from uuid import NAMESPACE_DNS, uuid5
 from weakref import WeakKeyDictionary
+from zlib import crc32
+
+import msgspec
 
 from schedwatch.model.hostlist import fold
+from tests.benchmarks.churn import LIMITED_USER
 from tests.support import captures, kube
 
 
@@ -112,89 +119,288 @@ def slurmrestd(cluster):
     }
 
 
-def kubernetes(cluster):
-    def pod(job):
-        phases = {"running": "Running", "completed": "Succeeded", "failed": "Failed"}
-        waiting = kube.unschedulable("0/9 nodes are available: 9 Insufficient cpu.")
-        status = {"phase": phases[job.state]} if job.placement else waiting
-        spec = {"nodeName": next(iter(job.placement))} if job.placement else {}
-        return kube.pod(
-            job.name + job.id, str(job.request["cpu"]), job.account, status, job.submitted_at.isoformat(), **spec
-        )
+def _stamp(at):
+    return at and at.strftime("%Y-%m-%dT%H:%M:%SZ")
 
-    return [kube.node(node.name, cpu=str(node.capacity["cpu"])) for node in cluster.nodes.values()], list(
-        map(pod, cluster.jobs.values())
+
+def _last_turn(cluster, name, every=10):
+    """When something that happens to each object in one poll of ten last happened to this one."""
+    return cluster.polls - (cluster.polls + crc32(name.encode())) % every
+
+
+def _uid(name):
+    return str(uuid5(NAMESPACE_DNS, name))
+
+
+def _fields_of(value):
+    if isinstance(value, dict):
+        return {f"f:{name}": _fields_of(each) for name, each in value.items()}
+    keyed = [each for each in value if isinstance(each, dict)] if isinstance(value, list) else ()
+    return {f"k:{json.dumps(dict([*each.items()][:1]))}": _fields_of(each) for each in keyed}
+
+
+_MANAGED = {}
+
+
+def _managed(manager, at, shape, part):
+    """What the server adds to each object to say who wrote which field. Objects of one shape share it."""
+    fields = _MANAGED.get(shape) or _MANAGED.setdefault(shape, _fields_of(part))
+    return {"manager": manager, "operation": "Update", "apiVersion": "v1", "time": at, "fieldsV1": fields}
+
+
+def _condition(kind, status, at, **more):
+    return {"type": kind, "status": status, "lastProbeTime": None, "lastTransitionTime": at} | more
+
+
+_TOLERATIONS = [
+    {"key": f"node.kubernetes.io/{key}", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
+    for key in ("not-ready", "unreachable")
+]
+_TOKEN = {"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}}
+_AUTHORITY = {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}}
+_VOLUMES = [{"name": "kube-api-access", "projected": {"sources": [_TOKEN, _AUTHORITY], "defaultMode": 420}}]
+_MOUNTS = [{"name": "kube-api-access", "readOnly": True, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount"}]
+_IMAGES = [{"names": [f"images.example/tool{each}@sha256:{each:064x}"], "sizeBytes": 10**8} for each in range(40)]
+_POD_DEFAULTS = {"dnsPolicy": "ClusterFirst", "schedulerName": "default-scheduler", "serviceAccountName": "default"}
+_POD_DEFAULTS |= {"tolerations": _TOLERATIONS, "volumes": _VOLUMES, "terminationGracePeriodSeconds": 30, "priority": 0}
+
+
+def _quantities(resources):
+    gpus = {"nvidia.com/gpu": str(resources["gpu"])} if "gpu" in resources else {}
+    return {"cpu": str(resources["cpu"]), "memory": f"{resources['memory'] >> 20}Mi"} | gpus
+
+
+def _share(job):
+    """A pod has one node, so a job of several is its first part."""
+    return {name: amount // job.needs.nodes for name, amount in job.request.items()}
+
+
+def _pod_status(job, turn):
+    if not job.placement:
+        full = 9000 + turn % 97
+        message = (
+            f"0/10000 nodes are available: {10000 - full} node(s) didn't match Pod's node affinity/selector, {full} "
+            f"Insufficient cpu. preemption: 0/10000 nodes are available: {full} No preemption victims found for incoming pod."
+        )
+        scheduled = _condition(
+            "PodScheduled", "False", _stamp(job.submitted_at), reason="Unschedulable", message=message
+        )
+        return {"phase": "Pending", "conditions": [scheduled], "qosClass": "Burstable"}
+    started = _stamp(job.started_at)
+    ended = {"exitCode": job.exit_code, "startedAt": started, "finishedAt": _stamp(job.ended_at)}
+    container = {
+        "name": "main",
+        "state": {"terminated": ended} if job.ended_at else {"running": {"startedAt": started}},
+        "restartCount": turn % 1000,
+        "imageID": _IMAGES[0]["names"][0],
+        "containerID": f"containerd://{_uid(job.id)}{turn}",
+        "resources": {"requests": _quantities(_share(job))},
+        "volumeMounts": _MOUNTS,
+    }
+    kinds = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled")
+    return {
+        "phase": {"running": "Running", "completed": "Succeeded", "failed": "Failed"}[job.state],
+        "conditions": [_condition(kind, "True", started) for kind in kinds],
+        "startTime": started,
+        "containerStatuses": [container],
+        "qosClass": "Burstable",
+    }
+
+
+def _pod(job, turn, at):
+    name, status, created = f"{job.name}-{job.id}", _pod_status(job, turn), _stamp(job.submitted_at)
+    container = kube.container("", resources={"requests": _quantities(_share(job))}, volumeMounts=_MOUNTS)
+    spec = _POD_DEFAULTS | {"containers": [container], "nodeSelector": {"pool": job.queue}}
+    spec |= {"nodeName": next(iter(job.placement))} if job.placement else {}
+    owner = {"uid": _uid(job.array or name), "apiVersion": "batch/v1", "kind": "Job", "name": job.array or name}
+    metadata = {"name": name, "namespace": job.account, "uid": _uid(job.id), "creationTimestamp": created}
+    metadata |= {
+        "labels": {"job-name": owner["name"], "user": job.user},
+        "ownerReferences": [owner | {"controller": True}],
+    }
+    metadata["managedFields"] = [
+        _managed("kube-controller-manager", created, "pod", {"metadata": metadata, "spec": spec}),
+        _managed("kubelet" if job.placement else "kube-scheduler", at, job.state, {"status": status}),
+    ]
+    return {"kind": "Pod", "apiVersion": "v1", "metadata": metadata, "spec": spec, "status": status}
+
+
+def _kube_node(node, _, at):
+    room, since = _quantities(node.capacity) | {"pods": "110", "ephemeral-storage": "900Gi"}, "2026-01-01T00:00:00Z"
+    kinds = {"MemoryPressure": "False", "DiskPressure": "False", "PIDPressure": "False", "Ready": "True"}
+    conditions = [_condition(kind, status, since, lastHeartbeatTime=at) for kind, status in kinds.items()]
+    status = {"capacity": room, "allocatable": room, "conditions": conditions, "images": _IMAGES}
+    labels = {"kubernetes.io/hostname": node.name, "kubernetes.io/arch": "amd64", "pool": node.queues[0]}
+    metadata = {"name": node.name, "uid": _uid(node.name), "creationTimestamp": since, "labels": labels}
+    metadata["managedFields"] = [_managed("kubelet", at, "node", {"metadata": metadata, "status": status})]
+    return {"kind": "Node", "apiVersion": "v1", "metadata": metadata, "spec": {}, "status": status}
+
+
+_OBJECTS = WeakKeyDictionary()
+
+
+def kubernetes(cluster):
+    """In each poll, a tenth of the nodes report, a tenth of the waiting pods get a new message, and 1% of the others restart."""
+    earlier, now = _OBJECTS.get(cluster, {}), {}
+
+    def spelled(spell, name, record, version, every):
+        turn, entry = _last_turn(cluster, name, every), earlier.get(name)
+        now[name] = (
+            entry
+            if entry and entry[0] == (version, turn)
+            else ((version, turn), spell(record, turn, _stamp(cluster.at)))
+        )
+        return now[name][1]
+
+    nodes = [spelled(_kube_node, name, node, None, 10) for name, node in cluster.nodes.items()]
+    pods = [spelled(_pod, key, job, job.state, 100 if job.placement else 10) for key, job in cluster.jobs.items()]
+    _OBJECTS[cluster] = now
+    return {"/api/v1/nodes": nodes, "/api/v1/pods": pods}
+
+
+def _amounts(resources, pods):
+    names = {"cpu": "vcore", "gpu": "nvidia.com/gpu", "memory": "memory"}
+    return {names[name]: size * (1000 if name == "cpu" else 1) for name, size in resources.items()} | {"pods": pods}
+
+
+def _nanoseconds(at):
+    return int(at.timestamp()) * 10**9
+
+
+def _application_of(job):
+    return f"spark-{job.array or job.id}-{job.user}-{job.queue}"
+
+
+@by_record
+def _ask(job):
+    tags = {"creationTime": epoch(job.submitted_at), "kubernetes.io/meta/namespace": job.account}
+    ask = {"allocationKey": _uid(job.id), "allocationTags": tags | {"kubernetes.io/meta/podName": job.name}}
+    ask |= {"requestTime": _nanoseconds(job.submitted_at), "resource": _amounts(_share(job), 1), "priority": "0"}
+    if job.placement:
+        ask |= {"allocationTime": _nanoseconds(job.started_at), "nodeId": next(iter(job.placement))}
+    return ask | {"applicationId": _application_of(job)}
+
+
+def _request(cluster, job):
+    """The scheduler tries each request many times a second, and each attempt moves its log."""
+    now, first = _nanoseconds(cluster.at) + crc32(job.id.encode()) // 5, _nanoseconds(job.submitted_at)
+    count = (now - first) // 10**8 + 1
+    log = [{"message": "Preemption queue guarantees check failed", "lastOccurrence": first, "count": 1}]
+    for place, message in enumerate(
+        ("Preemption preconditions failed", "Preemption does not help", "Not enough queue quota")
+    ):
+        log.append({"message": message, "lastOccurrence": now + 380 * place, "count": count + place})
+    return _ask(cluster, job) | {"allocationLog": log, "schedulingAttempted": True, "triggeredScaleUp": True}
+
+
+def _application(cluster, name, jobs):
+    first, running = jobs[0], [_ask(cluster, job) for job in jobs if job.placement]
+    requests, submitted = (
+        [_request(cluster, job) for job in jobs if not job.placement],
+        _nanoseconds(first.submitted_at),
     )
+    states = ["Accepted", "Running"] if running else ["Accepted"]
+    application = {"applicationID": name, "partition": "default", "queueName": f"root.{first.queue}"}
+    if running:
+        application |= {"usedResource": running[0]["resource"], "maxUsedResource": running[0]["resource"]}
+    application |= {"pendingResource": requests[0]["resource"], "requests": requests} if requests else {}
+    application |= {"submissionTime": submitted} | ({"allocations": running} if running else {})
+    log = [{"time": submitted, "applicationState": state} for state in states]
+    return application | {"applicationState": states[-1], "user": first.user, "groups": ["staff"], "stateLog": log}
 
 
 def yunikorn(cluster):
-    def amounts(resources):
-        return {"vcore": resources.get("cpu", 0) * 1000, "memory": resources.get("memory", 0)}
+    """Most applications have one request, which is the most that a reply can spend on each."""
+    applications, on_node, of_user = defaultdict(list), defaultdict(list), defaultdict(lambda: defaultdict(list))
+    for job in cluster.jobs.values():
+        if not job.ended_at:
+            applications[_application_of(job)].append(job)
+        if job.state == "running":
+            on_node[next(iter(job.placement))].append(_ask(cluster, job))
+            of_user[job.user][f"root.{job.queue}"].append(_application_of(job))
 
-    def application(job):
-        now = int(cluster.at.timestamp()) * 10**9
-        ask = {
-            "allocationKey": job.id,
-            "resource": amounts(job.request),
-            "requestTime": int(job.submitted_at.timestamp()) * 10**9,
+    def node(each):
+        held = _amounts(each.allocated, len(on_node[each.name]))
+        sizes = {"capacity": _amounts(each.capacity, 110), "allocated": held, "utilized": held, "available": held}
+        attributes = {
+            "si/hostname": each.name,
+            "si/node-partition": "[mycluster]default",
+            "si/rackname": "/rack-default",
         }
-        log = [{"message": "Preemption does not help", "lastOccurrence": now, "count": 9}]
-        held = {"allocations": [ask | {"nodeId": name} for name in job.placement]}
-        rest = held if job.placement else {"requests": [ask | {"allocationLog": log}]}
-        return {"applicationID": job.name + job.id, "queueName": f"root.{job.queue}", "user": job.user} | rest
+        names = {"nodeID": each.name, "hostName": each.name, "rackName": "/rack-default", "attributes": attributes}
+        return names | sizes | {"allocations": on_node[each.name], "schedulable": True, "isReserved": False}
 
-    nodes = [
-        {
-            "nodeID": node.name,
-            "schedulable": True,
-            "capacity": amounts(node.capacity),
-            "allocated": amounts(node.allocated),
+    def queue(name):
+        members = [each for each in cluster.nodes.values() if name in each.queues]
+        used, most = (
+            sum(getattr(each, field).get("cpu", 0) for each in members) for field in ("allocated", "capacity")
+        )
+        return {
+            "queuename": f"root.{name}",
+            "allocatedResource": {"vcore": used * 1000},
+            "maxResource": {"vcore": most * 2000},
         }
-        for node in cluster.nodes.values()
-    ]
+
+    def usage(user, queues):
+        children = [{"queuePath": path, "runningApplications": names} for path, names in queues.items()]
+        running = [name for names in queues.values() for name in names]
+        limit = {"maxApplications": len(running)} if user == LIMITED_USER else {}
+        return {
+            "userName": user,
+            "queues": {"queuePath": "root", "runningApplications": running, "children": children} | limit,
+        }
+
     replies = {
         "partitions": [{"name": "default"}],
-        "partition/default/nodes": nodes,
-        "partition/default/queues": {
-            "queuename": "root",
-            "children": [{"queuename": f"root.{name}"} for name in cluster.queues],
-        },
-        "partition/default/applications/active": [
-            application(job) for job in cluster.jobs.values() if not job.ended_at
-        ],
+        "partition/default/nodes": list(map(node, cluster.nodes.values())),
+        "partition/default/queues": {"queuename": "root", "children": list(map(queue, cluster.queues))},
+        "partition/default/usage/users": [usage(*each) for each in of_user.items()],
+        "partition/default/applications/active": [_application(cluster, *each) for each in applications.items()],
     }
-    return {f"/ws/v1/{route}": json.dumps(reply).encode() for route, reply in replies.items()}
+    # YuniKorn lists them in the order of a Go map, which differs each time.
+    rng = random.Random(cluster.polls)
+    for listed in (
+        replies["partition/default/nodes"],
+        replies["partition/default/applications/active"],
+        *on_node.values(),
+    ):
+        rng.shuffle(listed)
+    return {f"/ws/v1/{route}": msgspec.json.encode(reply) for route, reply in replies.items()}
+
+
+@by_record
+def _feed_job(job):
+    fields = {name: getattr(job, name) for name in ("id", "state", "queue", "user", "name", "request", "placement")}
+    return fields | {
+        "submitted_at": job.submitted_at,
+        "pending_reason": job.reason and {"main_reason_name": job.reason.code},
+    }
 
 
 def feed(cluster):
+    """A full line, as an object."""
+
     def job_record(job):
-        reason = {"main_reason_name": job.reason.code} if job.reason else None
-        fields = {name: getattr(job, name) for name in ("id", "state", "queue", "user", "name", "request", "placement")}
-        plan = cluster.plans.get(job.id)
-        moving = (
-            {"planned_at": datetime.fromtimestamp(plan[0], UTC).isoformat(), "planned_nodes": plan[1]} if plan else {}
-        )
-        moving |= {"priority": cluster.priority[job.id]} if job.id in cluster.priority else {}
-        return fields | moving | {"submitted_at": job.submitted_at.isoformat(), "pending_reason": reason}
+        record = _feed_job(cluster, job)
+        if plan := cluster.plans.get(job.id):
+            record = record | {"planned_at": datetime.fromtimestamp(plan[0], UTC), "planned_nodes": plan[1]}
+        return record | {"priority": cluster.priority[job.id]} if job.id in cluster.priority else record
 
     nodes = [
-        {
-            "name": node.name,
-            "state": "up",
-            "queues": node.queues,
-            "capacity": node.capacity,
-            "load": cluster.load[node.name],
-        }
-        for node in cluster.nodes.values()
+        {"name": name, "state": "up", "queues": node.queues, "capacity": node.capacity, "load": cluster.load[name]}
+        for name, node in cluster.nodes.items()
     ]
-    return (
-        json.dumps(
-            {
-                "at": cluster.at.isoformat(),
-                "full": True,
-                "nodes": nodes,
-                "jobs": list(map(job_record, cluster.jobs.values())),
-            }
-        )
-        + "\n"
-    )
+    return {"at": datetime.now(UTC), "full": True, "nodes": nodes, "jobs": list(map(job_record, cluster.jobs.values()))}
+
+
+def feed_changes(before, now):
+    """The line of changes between two full lines."""
+    line = {"at": now["at"], "removed": {}}
+    for collection, key in (("nodes", "name"), ("jobs", "id")):
+        earlier, line[collection] = {record[key]: record for record in before[collection]}, []
+        for record in now[collection]:
+            if (old := earlier.pop(record[key], {})) != record:
+                differing = [name for name in old | record if old.get(name) != record.get(name)]
+                line[collection].append({name: record.get(name) for name in (key, *differing)})
+        line["removed"][collection] = list(earlier)
+    return line
