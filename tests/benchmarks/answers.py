@@ -5,6 +5,7 @@ import tempfile
 import threading
 import time
 import urllib.request
+from collections import Counter
 from datetime import datetime
 from pathlib import Path
 
@@ -81,20 +82,29 @@ def measure(title, size, services):
         )
         if len(clusters) == 1:
             time_notices(ours, cluster, url + here)
+        # Generated clusters number their jobs alike, so most ids are on most of them, and each of those must answer.
+        listed = Counter(key for each in clusters for key in each.jobs)
+        waiting = (
+            key for each in clusters for key, its in each.jobs.items() if its.state == "pending" and not its.array
+        )
+        own_id = min((job, *waiting), key=listed.get)
         commands = [
             "--help",
             "status",
-            f"why {job}",
+            f"why {own_id}",
+            *([f"why {job}"] if own_id != job else []),
             "pending",
+            "pending --limit 50",
             "nodes",
             "nodes --buckets",
             "queues",
             "incidents",
             "check",
         ]
-        for command in commands if not services else ["status", f"why {job}"]:
+        for command in commands:
             cost = cost_of(*command.split(), "--config", ours.config, env=ours.env)
-            print(f"  {command.removesuffix(job):21} {cost.wall:.2f} s", flush=True)
+            label = f"why, on {listed[command[4:]]}" if command.startswith("why") else command
+            print(f"  {label:21} {cost.wall:.2f} s", flush=True)
 
 
 if __name__ == "__main__":

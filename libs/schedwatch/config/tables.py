@@ -4,12 +4,13 @@ import os
 import re
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 from unicodedata import normalize
 
 import msgspec
-from msgspec.structs import fields
+from msgspec import structs
 
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.scrubbing import HIDDEN, has_secret_shape, may_quote, quoted
@@ -30,6 +31,9 @@ _TOML_WORDS = {
     "`array`": "a list",
     "`object`": "a table",
 }
+
+# It works out a type's annotations at each call, and a fleet has a thousand tables of one type.
+fields = cache(structs.fields)
 
 
 def _key_path(where: str, key: str) -> str:

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from functools import cache
 
@@ -23,7 +23,15 @@ _counter = cache(DECISIONS.labels)
 class Detector:
     """Judges snapshots, with the incidents kept in the store."""
 
-    def __init__(self, bus: Bus, store: Store, settings_of: Callable[[str], SettingsByScenario]) -> None:
+    def __init__(
+        self,
+        bus: Bus,
+        store: Store,
+        settings_of: Callable[[str], SettingsByScenario],
+        analysed_with: Mapping[str, str] | None = None,
+    ) -> None:
+        """`analysed_with` has each cluster's `settings_digest`. Without one, commands do not use its snapshots."""
+        self._analysed_with = analysed_with or {}
         self._store, self._settings_of, self._incidents = store, settings_of, IncidentStore(bus, store)
         self._silences: AsRead = {keys.SILENCES: None}
 
@@ -65,7 +73,10 @@ class Detector:
     ) -> dict[str, bytes]:
         """What the health checks, the dashboard and the metrics read."""
         cluster = snapshot.cluster
-        shown: dict[str, object] = {keys.last_judged(cluster): LastJudged(Evidence.of(snapshot), record.unseen_since)}
+        judged = LastJudged(
+            Evidence.of(snapshot), record.unseen_since, analysed_with=self._analysed_with.get(cluster, "")
+        )
+        shown: dict[str, object] = {keys.last_judged(cluster): judged}
         if snapshot.state:
             shown[keys.snapshot(cluster)] = snapshot
             if snapshots.trend_slot(snapshot.at) != (seen_before and snapshots.trend_slot(seen_before)):

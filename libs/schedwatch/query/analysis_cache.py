@@ -5,9 +5,9 @@ import time
 from dataclasses import dataclass
 from datetime import datetime
 
-from schedwatch.analysis import Analysis
 from schedwatch.config import Config
 from schedwatch.model.observation import Observation
+from schedwatch.query.cluster import Observed
 from schedwatch.state import read_observation_in_thread
 from schedwatch.store import Store
 
@@ -19,11 +19,11 @@ _PAGE_OPEN_SECONDS = 20
 
 @dataclass
 class _Kept:
-    analysis: Analysis
+    observed: Observed
     asked_at: float
     # The time of the observation that was the latest when it was loaded.
     loaded_for: datetime
-    next: "asyncio.Task[Analysis | None] | None" = None
+    next: "asyncio.Task[Observed | None] | None" = None
 
 
 class AnalysisCache:
@@ -40,7 +40,7 @@ class AnalysisCache:
         if not observation.error:
             self._offered[observation.cluster] = observation
 
-    async def get(self, store: Store, cluster: str, latest: datetime) -> Analysis | None:
+    async def get(self, store: Store, cluster: str, latest: datetime) -> Observed | None:
         kept = self._kept.get(cluster)
         if kept is None or (kept.loaded_for < latest and time.monotonic() - kept.asked_at > _PAGE_OPEN_SECONDS):
             return await self._load(store, cluster, latest)
@@ -50,17 +50,18 @@ class AnalysisCache:
                 kept.next = asyncio.create_task(self._load(store, cluster, latest))
             # A small cluster is ready at once.
             await asyncio.wait([kept.next], timeout=0.03)
-        return self._kept.get(cluster, kept).analysis
+        return self._kept.get(cluster, kept).observed
 
-    async def _load(self, store: Store, cluster: str, latest: datetime) -> Analysis | None:
+    async def _load(self, store: Store, cluster: str, latest: datetime) -> Observed | None:
         async with self._loading:
             if (kept := self._kept.get(cluster)) and kept.loaded_for >= latest:
-                return kept.analysis
+                return kept.observed
             observation = self._offered.get(cluster) or await read_observation_in_thread(store, cluster)
             if observation is None:
                 return None
-            analysis = await asyncio.to_thread(Analysis, observation, self._config.rules_of(cluster).snapshot)
-            self._kept[cluster] = _Kept(analysis, time.monotonic(), latest)
+            observed = Observed(observation, self._config.rules_of(cluster).snapshot)
+            await asyncio.to_thread(lambda: observed.analysis)
+            self._kept[cluster] = _Kept(observed, time.monotonic(), latest)
             if len(self._kept) > _KEPT_ANALYSES:
                 del self._kept[min(self._kept, key=lambda name: self._kept[name].asked_at)]
-            return analysis
+            return observed

@@ -14,6 +14,7 @@ from schedwatch.analysis import Analysis, Evidence, Visibility, assess_visibilit
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.job_finder import JobFinder
 from schedwatch.model.observation import Job, Node, Observation
+from schedwatch.model.settings import SnapshotSettings
 from schedwatch.model.snapshot import ClusterState, Snapshot
 from schedwatch.model.typed_names import no_such
 from schedwatch.query.answer import Detailed
@@ -35,6 +36,18 @@ from schedwatch.query.nodes import (
 from schedwatch.query.queues import QueueAnswer, QueueList, list_queues, one_queue
 from schedwatch.replay import LineResult, Rules, Timeline
 from schedwatch.state import LastPoll
+
+
+@dataclass
+class Observed:
+    """An observation, which is analysed only if a question needs that."""
+
+    observation: Observation
+    settings: SnapshotSettings
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        return Analysis(self.observation, self.settings)
 
 
 class ClusterHeader(Struct):
@@ -62,9 +75,9 @@ class Cluster:
     rules: Rules
     now: datetime
     visibility: Visibility
-    # The error of the last poll, if it failed, and the analysis of the last good observation.
+    # The error of the last poll, if it failed, and the last good observation, unless the snapshot is enough.
     error: str | None
-    analysis: Analysis | None = None
+    observed: Observed | None = None
     # From a watcher or a recording. Without them, figures and incidents are worked out from the analysis.
     last_poll: LastPoll | None = None
     snapshot: Snapshot | None = None
@@ -78,14 +91,14 @@ class Cluster:
     @classmethod
     def recorded(cls, timeline: Timeline, result: LineResult) -> Self:
         rules, observation = timeline.rules_of(result.cluster), timeline.observation(result)
-        analysis = Analysis(observation, rules.snapshot) if observation else None
+        observed = Observed(observation, rules.snapshot) if observation else None
         return cls(
             name=result.cluster,
             rules=rules,
             now=result.at,
-            visibility=assess_visibility(evidence_of(analysis, result.error, result.at)),
+            visibility=assess_visibility(evidence_of(observed, result.error, result.at)),
             error=result.error,
-            analysis=analysis,
+            observed=observed,
             judged_at=result.at,
             judged_incidents=result.incidents,
             where="at this session",
@@ -93,18 +106,26 @@ class Cluster:
 
     @property
     def observation(self) -> Observation:
-        return self._analysed.observation
+        return self._observed.observation
+
+    @property
+    def _observed(self) -> Observed:
+        if self.observed is None:
+            raise SchedwatchError("no poll has worked yet")
+        return self.observed
 
     @property
     def _analysed(self) -> Analysis:
-        if self.analysis is None:
-            raise SchedwatchError("no poll has worked yet")
-        return self.analysis
+        return self._observed.analysis
+
+    @property
+    def has_figures(self) -> bool:
+        return bool(self.snapshot or self.observed)
 
     @property
     def at(self) -> datetime | None:
         """The time of its figures."""
-        return self.snapshot.at if self.snapshot else self.observation.at if self.analysis else None
+        return self.snapshot.at if self.snapshot else self.observation.at if self.observed else None
 
     @property
     def age_seconds(self) -> float | None:
@@ -118,11 +139,11 @@ class Cluster:
     @property
     def can_be_newer(self) -> bool:
         """Whether it is as a watcher's last poll left it, and that poll worked."""
-        return self.analysis is not None and self.polled_for is None and not self.error
+        return self.observed is not None and self.polled_for is None and not self.error
 
     @cached_property
     def state(self) -> ClusterState | None:
-        return self.snapshot.state if self.snapshot else summarise(self.analysis) if self.analysis else None
+        return self.snapshot.state if self.snapshot else summarise(self._analysed) if self.observed else None
 
     @cached_property
     def incidents(self) -> IncidentList:
@@ -163,10 +184,11 @@ class Cluster:
         return node_fills(self._analysed)
 
     def queue_names(self) -> Collection[str]:
-        return self._analysed.queues
+        state = self.snapshot and self.snapshot.state
+        return [queue.name for queue in state.queues] if state else self._analysed.queues
 
     def queues(self, only: Collection[str] = ()) -> QueueList:
-        return list_queues(self._analysed, only)
+        return list_queues(self.state.queues if self.state else (), only)
 
     def queue(self, name: str) -> QueueAnswer:
         if name not in self.queue_names():
@@ -202,6 +224,11 @@ class Cluster:
         return Explanation(decision, by_scope.get((decision.scenario, decision.scope)), settings, margin)
 
 
-def evidence_of(analysis: Analysis | None, error: str | None, polled_at: datetime) -> Evidence | None:
+def evidence_of(observed: Observed | None, error: str | None, polled_at: datetime) -> Evidence | None:
     """Of the last poll, whether or not it worked."""
-    return Evidence(at=polled_at, error=error) if error else analysis.evidence if analysis else None
+    return Evidence(at=polled_at, error=error) if error else observed.analysis.evidence if observed else None
+
+
+def listed_ids(clusters: Sequence[Cluster], typed: Sequence[str]) -> set[str]:
+    """Those that are a job's id just as they stand."""
+    return {text for text in typed if any(text in cluster.observation.jobs for cluster in clusters)}

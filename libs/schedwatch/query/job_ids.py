@@ -56,6 +56,11 @@ def job_of_step(wanted: str) -> str:
     return step[1] if step else wanted
 
 
+def id_stem(wanted: str) -> str:
+    """What every job that `find_jobs` gives has in its id, its alias or its array."""
+    return re.split("[^A-Za-z0-9]", wanted)[0]
+
+
 def find_jobs(finder: JobFinder, wanted: str) -> list[list[Job]]:
     """The records for each answer: of an array, those that wait for one reason; of a heterogeneous job, each part."""
     wanted = wanted.partition(" (+")[0]

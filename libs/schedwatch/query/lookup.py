@@ -9,7 +9,7 @@ from schedwatch.model.errors import ConfigError, SchedwatchError
 from schedwatch.model.typed_names import expand_nodes, no_such, split_names, suggestion
 from schedwatch.model.words import clip, listing
 from schedwatch.query.answer import merged
-from schedwatch.query.cluster import Cluster
+from schedwatch.query.cluster import Cluster, listed_ids
 from schedwatch.query.job_ids import TypedId, split_ids
 from schedwatch.query.jobs import PendingList, PendingScope, WhyAnswer
 from schedwatch.query.nodes import BucketList, NodeAnswer, NodeList
@@ -45,10 +45,11 @@ def typed_nodes(typed: Iterable[str], known: Container[str]) -> list[str]:
 class Lookup:
     """Answers one question. If only some of its names are missing, it warns of those and answers the rest."""
 
-    def __init__(self, clusters: list[Cluster], warn: Callable[[str], None]) -> None:
+    def __init__(self, clusters: list[Cluster], warn: Callable[[str], None], *, summaries: bool = False) -> None:
+        """`summaries`: the question needs only snapshots."""
         self._clusters, self._warn, self._names_missing = clusters, warn, False
-        self._seen = [cluster for cluster in clusters if cluster.analysis]
-        self._where = f"on {listing([cluster.name for cluster in self._seen])}"
+        self._seen = [cluster for cluster in clusters if cluster.observed or (summaries and cluster.has_figures)]
+        self._where = f"on {listing([cluster.name for cluster in clusters if cluster.has_figures])}"
 
     def nodes(
         self, typed: list[str], typed_queues: list[str], *, buckets: bool = False
@@ -85,7 +86,7 @@ class Lookup:
         return self._answers(lambda cluster: cluster.pending(scope, limit), queues)
 
     def why(self, typed: list[str]) -> Answers[WhyAnswer]:
-        ids = split_ids(typed, self._known(lambda cluster: cluster.observation.jobs))
+        ids = split_ids(typed, listed_ids(self._seen, typed))
         if not ids:
             raise ConfigError(f"{clip(' '.join(typed))} names no job")
         names = {cluster.name for cluster in self._clusters}

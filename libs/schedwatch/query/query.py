@@ -3,24 +3,27 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import product
 
 from schedwatch.alerting import self_health
-from schedwatch.analysis import Analysis, assess_visibility, with_job_history
+from schedwatch.analysis import Evidence, assess_visibility, with_job_history
 from schedwatch.config import Config
 from schedwatch.model.errors import OutageError
 from schedwatch.model.observation import Job, Observation
+from schedwatch.model.packed_search import may_mention
 from schedwatch.model.privacy import Privacy
+from schedwatch.model.settings import SnapshotSettings
 from schedwatch.query.analysis_cache import AnalysisCache
-from schedwatch.query.cluster import Cluster, evidence_of
+from schedwatch.query.cluster import Cluster, Observed, evidence_of, listed_ids
 from schedwatch.query.fleet import ClusterTrend, Fleet, list_fleet
 from schedwatch.query.incidents import IncidentTimeline, TimelineEntry
-from schedwatch.query.job_ids import job_of_step, split_ids
+from schedwatch.query.job_ids import TypedId, id_stem, job_of_step, split_ids
 from schedwatch.query.own_jobs import few_of, waiting_jobs_of
 from schedwatch.query.own_status import OwnStatus, read_own_status
 from schedwatch.query.polling import poll_once
 from schedwatch.query.second_poll import MOST_POLLED, lacks_details, likeliest_for
 from schedwatch.schedulers import ClusterSettings
-from schedwatch.state import ESSENTIAL, LastJudged, StoredCluster, polls, reading, visibility_now
+from schedwatch.state import ESSENTIAL, LastJudged, StoredCluster, reading, visibility_now
 from schedwatch.store import Store
 
 
@@ -72,34 +75,36 @@ class Query:
         clusters = await self.overview([only] if only else self.names)
         for cluster in clusters:
             if cluster.at:
-                cluster.analysis = await self._analyses.get(self.store, cluster.name, cluster.at)
+                cluster.observed = await self._analyses.get(self.store, cluster.name, cluster.at)
         return clusters
+
+    async def summaries(self, only: str | None) -> list[Cluster]:
+        """For a command that needs only snapshots. Where the watcher's is up to date, no observation is read."""
+        return await self._latest(self.config.select(only), {}, needs_observation=None)
 
     async def clusters_for_jobs(self, only: str | None, typed: Sequence[str]) -> list[Cluster]:
         """For a command. It polls again where that may find a new job, or read more of one that is known."""
         settings, typed_ids = self.config.select(only), split_ids(typed)
         names = {each.name for each in settings}
         about = {name: [job_of_step(each.id) for each in typed_ids if each.may_be_on(name, names)] for name in names}
-        clusters = await self._latest(settings, about)
-        seen = [cluster for cluster in clusters if cluster.analysis]
-        ids = split_ids(typed, {job for cluster in seen for job in cluster.observation.jobs})
-        found = {
-            (cluster.name, each): [job for records in cluster.find_jobs(each.id) for job in records]
-            for cluster in seen
-            for each in ids
-            if each.may_be_on(cluster.name, names)
-        }
-        missing = [each for each in ids if not any(found.get((cluster.name, each)) for cluster in seen)]
+        stems = [id_stem(each.id) for each in typed_ids]
+        clusters = await self._latest(settings, about, lambda packed: not stems or may_mention(packed, stems))
+        found, missing = _find_jobs(clusters, typed)
+        if missing and (others := [each.name for each in clusters if each.snapshot and not each.observed]):
+            # Where a new job may be depends on what each cluster lists.
+            read = await self._latest([each for each in settings if each.name in {*others}], about)
+            clusters = list(({each.name: each for each in clusters} | {each.name: each for each in read}).values())
+            found, missing = _find_jobs(clusters, typed)
+        seen = [cluster for cluster in clusters if cluster.observed]
         stored = [cluster for cluster in seen if cluster.can_be_newer]
         sought = {cluster.name: about[cluster.name] for cluster in likeliest_for(missing, stored, names)}
-        asked = {cluster.name: [job for each in ids for job in found.get((cluster.name, each), ())] for cluster in seen}
-        return await self._polled_again(clusters, asked, sought)
+        return await self._polled_again(clusters, found, sought)
 
     async def clusters_for_user(self, only: str | None, user: str) -> list[Cluster]:
         """For a command. The user may have submitted a job a moment ago, so a few clusters are always polled."""
 
         def first_jobs(clusters: list[Cluster]) -> dict[str, list[Job]]:
-            seen = (cluster for cluster in clusters if cluster.analysis)
+            seen = (cluster for cluster in clusters if cluster.observed)
             return {each.name: [its[0] for its in few_of(waiting_jobs_of(each.observation, user))] for each in seen}
 
         asked = first_jobs(clusters := await self.clusters(only))
@@ -129,9 +134,9 @@ class Query:
             observation = with_job_history(cluster.observation, polled, rules.exit_window)
             if observation.error:
                 continue
-            analysis = Analysis(observation, rules)
-            seen, ids = assess_visibility(analysis.evidence), frozenset(about[cluster.name])
-            newer = replace(cluster, now=self.now(), analysis=analysis, visibility=seen, polled_for=ids)
+            observed = Observed(observation, rules)
+            seen, ids = assess_visibility(observed.analysis.evidence), frozenset(about[cluster.name])
+            newer = replace(cluster, now=self.now(), observed=observed, snapshot=None, visibility=seen, polled_for=ids)
             # The scheduler may show this user less than it shows the watcher.
             if all(newer.find_jobs(job.id) for job in asked[cluster.name]):
                 by_name[cluster.name] = newer
@@ -155,36 +160,50 @@ class Query:
             for name, (last_poll, judged, record, snapshot) in zip(names, found, strict=True)
         ]
 
-    async def _latest(self, clusters: Sequence[ClusterSettings], about: Mapping[str, Collection[str]]) -> list[Cluster]:
+    async def _latest(
+        self,
+        clusters: Sequence[ClusterSettings],
+        about: Mapping[str, Collection[str]],
+        needs_observation: Callable[[bytes], bool] | None = lambda _: True,
+    ) -> list[Cluster]:
+        """One whose snapshot is up to date gets its observation only if `needs_observation` says so of its bytes."""
         found: dict[str, Cluster] = {}
         try:
             names = [cluster.name for cluster in clusters]
-            for name, stored in (
-                await reading.read_watched(self._store, names, self.now()) if self._store else {}
-            ).items():
+            watched = await reading.read_watched(self._store, names, self.now()) if self._store else {}
+            current = {name: each.current_snapshot(self._settings(name)) for name, each in watched.items()}
+            wanted = [name for name in watched if needs_observation or not current[name]]
+            packed = await reading.read_packed(self.store, wanted) if wanted else {}
+            for name, stored in watched.items():
+                data, snapshot = packed.pop(name, None), current[name]
+                is_needed = not snapshot or (needs_observation and (not data or needs_observation(data)))
+                observation = reading.unpack_stored(name, data) if is_needed else None
+                # A poll may have come between the two reads, and an observation may be damaged.
+                if snapshot and is_needed and not (observation and observation.at == snapshot.at):
+                    snapshot = None
                 error = stored.last_poll.error if stored.last_poll else None
-                found[name] = self._observed(name, await polls.read_observation(self.store, name), error, stored)
+                found[name] = self._observed(name, observation, error, stored._replace(snapshot=snapshot))
         except OutageError as outage:
             self.store_error = str(outage)
         if self.store_error:
             self.warn(f"the store cannot be read, so this is from one poll: {self.store_error}")
         for polled in await poll_once([cluster for cluster in clusters if cluster.name not in found], about):
             name = polled.cluster
-            observation = (
-                None
-                if polled.error
-                else with_job_history(None, polled, self.config.rules_of(name).snapshot.exit_window)
-            )
+            observation = None if polled.error else with_job_history(None, polled, self._settings(name).exit_window)
             found[name] = self._observed(name, observation, polled.error, StoredCluster())
             found[name].polled_for = frozenset(about.get(name, ()))
         return [found[cluster.name] for cluster in clusters]
 
+    def _settings(self, cluster: str) -> SnapshotSettings:
+        return self.config.rules_of(cluster).snapshot
+
     def _observed(
         self, name: str, observation: Observation | None, error: str | None, stored: StoredCluster
     ) -> Cluster:
-        (last_poll, judged, record, _), rules, now = stored, self.config.rules_of(name), self.now()
-        analysis = Analysis(observation, rules.snapshot) if observation else None
-        evidence = evidence_of(analysis, error, last_poll.at if last_poll else now)
+        (last_poll, judged, record, snapshot), rules, now = stored, self.config.rules_of(name), self.now()
+        observed = Observed(observation, rules.snapshot) if observation else None
+        polled_at = last_poll.at if last_poll else now
+        evidence = Evidence.of(snapshot) if snapshot else evidence_of(observed, error, polled_at)
         # Of the observation that answers come from, unless the incidents are out of date.
         seen = visibility_now(last_poll, judged, now)
         if error or not judged or seen.extent != "none":
@@ -196,8 +215,9 @@ class Query:
             now=now,
             visibility=seen,
             error=error,
-            analysis=analysis,
+            observed=observed,
             last_poll=last_poll,
+            snapshot=snapshot,
             judged_at=record.at if record else None,
             judged_incidents=record.incidents if record else (),
         )
@@ -252,3 +272,15 @@ class Query:
             seen = [cluster.name for cluster in await self.overview(unknown) if cluster.snapshot]
             known |= dict.fromkeys(seen, Privacy()) | await reading.read_privacy(self.store, seen)
         return any(each.private for each in known.values())
+
+
+def _find_jobs(clusters: Sequence[Cluster], typed: Sequence[str]) -> tuple[dict[str, list[Job]], list[TypedId]]:
+    """The jobs that each observed cluster lists under these ids, and the ids that none lists."""
+    names, seen = {cluster.name for cluster in clusters}, [cluster for cluster in clusters if cluster.observed]
+    ids, found = split_ids(typed, listed_ids(seen, typed)), {cluster.name: list[Job]() for cluster in seen}
+    missing = dict.fromkeys(ids)
+    for cluster, each in product(seen, ids):
+        for records in cluster.find_jobs(each.id) if each.may_be_on(cluster.name, names) else ():
+            found[cluster.name] += records
+            missing.pop(each, None)
+    return found, list(missing)

@@ -1,9 +1,9 @@
 """Queues: all of them, or one in full."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from schedwatch.analysis import Analysis, summarise_queue
 from schedwatch.model.observation import Queue
@@ -31,16 +31,21 @@ class QueueAnswer(Detailed[list[str]]):
     queue: QueueWithSettings
 
 
-def _listed(analysis: Analysis, name: str, detail: int) -> ListedQueue:
-    summary = summarise_queue(analysis, name, detail)
+def _listed(summary: QueueSummary) -> ListedQueue:
     return ListedQueue(**asdict(summary), stalled=sum(stall.tasks for stall in summary.stalls))
 
 
-def list_queues(analysis: Analysis, only: Collection[str]) -> QueueList:
-    return QueueList([_listed(analysis, name, detail=1) for name in analysis.queues if not only or name in only])
+def _in_brief(summary: QueueSummary) -> QueueSummary:
+    """With one cause explained and one job named, however many its snapshot had room for."""
+    others = (replace(stall, why="", nodes="") for stall in summary.stalls[1:])
+    return replace(summary, stalls=(*summary.stalls[:1], *others), longest=summary.longest[:1])
+
+
+def list_queues(queues: Iterable[QueueSummary], only: Collection[str]) -> QueueList:
+    return QueueList([_listed(_in_brief(each)) for each in queues if not only or each.name in only])
 
 
 def one_queue(analysis: Analysis, name: str) -> QueueAnswer:
-    listed, settings = _listed(analysis, name, detail=20), analysis.observation.queues.get(name)
+    listed, settings = _listed(summarise_queue(analysis, name, detail=20)), analysis.observation.queues.get(name)
     nodes = [node.name for pool in analysis.pools.of_queue(name) for node in pool.nodes]
     return QueueAnswer(QueueWithSettings(**asdict(listed), settings=settings)).with_detail(nodes)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from schedwatch.model.words import printable
 
@@ -75,8 +76,10 @@ def _lines(block: Block, aligned: bool) -> list[str]:
 
 
 def _grid(rows: Sequence[Sequence[str]], aligned: bool) -> list[str]:
-    cells = [list(map(printable, row)) for row in rows]
     if not aligned:
-        return ["\t".join(map(no_formula, row)) for row in cells]
+        # Most cells of a long table repeat.
+        safe = cache(lambda cell: no_formula(printable(cell)))
+        return ["\t".join(map(safe, row)) for row in rows]
+    cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

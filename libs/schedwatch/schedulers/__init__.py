@@ -1,5 +1,5 @@
 """Reads each kind of scheduler into observations."""
 
 from schedwatch.schedulers.source import ClusterSettings, observe, require_http_url
-from schedwatch.schedulers.table import IMPORTERS, SCHEDULERS, cluster_at, local_cluster
+from schedwatch.schedulers.table import SCHEDULERS, cluster_at, importers, local_cluster
 from schedwatch.schedulers.tls import trusting

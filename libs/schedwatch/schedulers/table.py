@@ -1,12 +1,14 @@
 """The table of schedulers. Nothing outside a scheduler's own package knows more of it than this."""
 
 import asyncio
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import tzinfo
+from typing import TextIO
 
 from schedwatch.model.errors import ConfigError, PollError
 from schedwatch.schedulers.feed.settings import FeedSettings
 from schedwatch.schedulers.kubernetes.settings import KubernetesSettings
-from schedwatch.schedulers.slurm.sacct import import_sacct
 from schedwatch.schedulers.slurm.settings import SlurmSettings
 from schedwatch.schedulers.source import ClusterSettings, require_http_url
 from schedwatch.schedulers.yunikorn.settings import YuniKornSettings
@@ -17,10 +19,18 @@ SCHEDULERS: dict[str, type[ClusterSettings]] = {
     "kubernetes": KubernetesSettings,
     "feed": FeedSettings,
 }
-# Each turns a file of a scheduler's history into feed lines, and notes on what it cannot show.
-IMPORTERS = {"sacct": import_sacct}
+
+# Turns a file of a scheduler's history into feed lines, and notes on what it cannot show.
+Importer = Callable[[TextIO, list[str], tzinfo, Callable[[str], None]], tuple[Iterator[bytes], list[str]]]
 
 _PROBE_SECONDS = 5
+
+
+def importers() -> dict[str, Importer]:
+    # Imported here, since every process loads this table and only one command needs them.
+    from schedwatch.schedulers.slurm.sacct import import_sacct
+
+    return {"sacct": import_sacct}
 
 
 def local_cluster() -> ClusterSettings:

@@ -22,4 +22,4 @@ from schedwatch.state.reading import StoredCluster, read_observation_in_thread, 
 from schedwatch.state.replays import clear_replay, is_polled
 from schedwatch.state.roster import ESSENTIAL, LONGEST_ENTRY, Loss, Roster, add_losses, read_losses, read_rosters
 from schedwatch.state.snapshots import TREND_SPAN, TREND_STEP, TrendPoint
-from schedwatch.state.visibility import LastJudged, read_visibility, visibility_now
+from schedwatch.state.visibility import LastJudged, read_visibility, settings_digest, visibility_now

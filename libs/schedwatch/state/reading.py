@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from itertools import islice
 from typing import NamedTuple
 
 from schedwatch.alerting import ClusterRecord, DeliveryState
@@ -12,12 +11,13 @@ from schedwatch.model.codec import UnreadableError
 from schedwatch.model.observation import Observation
 from schedwatch.model.packing import unpack
 from schedwatch.model.privacy import PRIVACY, Privacy
+from schedwatch.model.settings import SnapshotSettings
 from schedwatch.model.snapshot import Snapshot
 from schedwatch.state import keys
 from schedwatch.state.deliveries import Receipts, count_queued, receiver_keys
 from schedwatch.state.polls import LastPoll
 from schedwatch.state.snapshots import Trend
-from schedwatch.state.visibility import LastJudged
+from schedwatch.state.visibility import LastJudged, settings_digest
 from schedwatch.store import Store, fetch, fetch_all, load, load_with
 
 
@@ -28,6 +28,14 @@ class StoredCluster(NamedTuple):
     judged: LastJudged | None = None
     record: ClusterRecord | None = None
     snapshot: Snapshot | None = None
+
+    def current_snapshot(self, settings: SnapshotSettings) -> Snapshot | None:
+        """If it is just what an analysis of the last poll with these settings would give."""
+        poll, judged, _, snapshot = self
+        if not (poll and judged and snapshot) or poll.error or judged.analysed_with != settings_digest(settings):
+            return None
+        is_of_poll = (snapshot.clock_steps, snapshot.at) == (poll.clock_steps, poll.at)
+        return snapshot if is_of_poll and judged.evidence.at == snapshot.at else None
 
 
 async def read_clusters(store: Store, clusters: Sequence[str]) -> list[StoredCluster]:
@@ -46,17 +54,23 @@ async def read_clusters(store: Store, clusters: Sequence[str]) -> list[StoredClu
 
 
 async def read_watched(store: Store, clusters: Sequence[str], now: datetime) -> dict[str, StoredCluster]:
-    """Those that a watcher runs for, without their snapshots."""
-    keys_of = (keys.poll_lease, keys.last_poll, keys.last_judged, keys.incident_record)
-    wanted = [key_of(cluster) for cluster in clusters for key_of in keys_of]
-    stored, watched = iter(zip(wanted, await store.get(*wanted), strict=True)), {}
-    for cluster in clusters:
-        (_, lease), last_poll, judged, record = islice(stored, len(keys_of))
-        poll = load(*last_poll, LastPoll)
-        # With ingest dead, the watchdog still writes it, and the incidents that it keeps open still count.
-        if poll and (lease or (poll.by_watchdog and abs(now - poll.written_at) < poll.fresh_for)):
-            watched[cluster] = StoredCluster(poll, load(*judged, LastJudged), load(*record, ClusterRecord))
-    return watched
+    """Those that a watcher runs for."""
+    leases, found = await store.get(*map(keys.poll_lease, clusters)), await read_clusters(store, clusters)
+    return {
+        cluster: stored
+        for cluster, lease, stored in zip(clusters, leases, found, strict=True)
+        # With ingest dead, the watchdog still writes the last poll, and the incidents that it keeps open still count.
+        if (poll := stored.last_poll) and (lease or (poll.by_watchdog and abs(now - poll.written_at) < poll.fresh_for))
+    }
+
+
+async def read_packed(store: Store, clusters: Sequence[str]) -> dict[str, bytes | None]:
+    """Each one's last good observation, for `unpack_stored`."""
+    return dict(zip(clusters, await store.get(*map(keys.observation, clusters)), strict=True))
+
+
+def unpack_stored(cluster: str, packed: bytes | None) -> Observation | None:
+    return load_with(keys.observation(cluster), packed, unpack)
 
 
 async def read_observation_in_thread(store: Store, cluster: str) -> Observation | None:

@@ -1,5 +1,6 @@
 """Reads clusters and prints the answers, for the commands that ask."""
 
+import gc
 import shlex
 import sys
 from collections.abc import Awaitable, Callable
@@ -63,10 +64,14 @@ def read_clusters(
     async def question(query: Query) -> tuple[Query, list[Cluster]]:
         return query, await read(query, only)
 
+    # The command ends soon. To walk its million records for cycles, or to free them one by one, would be wasted.
+    gc.disable()
     query, clusters = ask(readable_config(config_file), question)
+    cycle: list[object] = [clusters]
+    cycle.append(cycle)
     if not only and (local := local_stand_in(query.config, clusters)):
         local_query, (found,) = ask(local, question)
-        if found.analysis:
+        if found.observed:
             warn(f"{visibility_warning(clusters[0])}; the scheduler of this machine answers in its place")
             query, clusters = local_query, [found]
     for cluster in clusters:
@@ -76,7 +81,7 @@ def read_clusters(
 
 
 def lookup(config_file: Path | None, only: str | None, read: _Read = Query.clusters) -> Lookup:
-    return Lookup(read_clusters(config_file, only, read)[1], warn)
+    return Lookup(read_clusters(config_file, only, read)[1], warn, summaries=read is Query.summaries)
 
 
 def print_answers(answers: Answers[AnswerT], describe: Callable[[AnswerT], list[Block]], *, json: bool) -> int:
@@ -120,7 +125,7 @@ def print_own_jobs(config_file: Path | None, only: str | None, *, json: bool) ->
 
 
 def print_status(config_file: Path | None, only: str | None, *, json: bool) -> int:
-    asked, clusters = read_clusters(config_file, only)
+    asked, clusters = read_clusters(config_file, only, Query.summaries)
     statuses, receivers = [(each, each.status()) for each in clusters], [each.name for each in asked.config.receivers]
     try:
         own = ask(asked.config, lambda query: query.own_status(SERVICES, receivers))
@@ -133,7 +138,7 @@ def print_status(config_file: Path | None, only: str | None, *, json: bool) -> i
 
 
 def print_incidents(config_file: Path | None, only: str | None, *, json: bool) -> int:
-    query, clusters = read_clusters(config_file, only)
+    query, clusters = read_clusters(config_file, only, Query.summaries)
     if not query.store_error and (unwatched := [each.name for each in clusters if each.last_poll is None]):
         warn(f"no watcher is running for {listing(unwatched)}, so this is from one poll")
     return print_answers(Answers([(each, each.incidents) for each in clusters]), describe_incidents, json=json)

@@ -61,7 +61,7 @@ def watchers_store(config: Config) -> tuple[Store | None, str]:
 
 def local_stand_in(config: Config, clusters: list[Cluster]) -> Config | None:
     """For a site's only cluster, if this user lacks its secret, and this machine may have the same scheduler."""
-    if len(config.clusters) != 1 or clusters[0].analysis or clusters[0].last_poll:
+    if len(config.clusters) != 1 or clusters[0].observed or clusters[0].last_poll:
         return None
     try:
         for value in astuple(config.clusters[0]):

@@ -48,6 +48,8 @@ def main() -> int:
         return CANNOT_SEE
     finally:
         _drop_unwritable_output()
+        # Python would collect all garbage on exit, several times over.
+        gc.freeze()
 
 
 def parse(words: Sequence[str]) -> Invocation | None:

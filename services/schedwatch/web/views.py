@@ -35,7 +35,7 @@ async def _cluster(query: Query, name: str, *, observed: bool = False) -> Cluste
     if name not in query.names:
         raise web.HTTPNotFound(text=f"There is no cluster {name}.")
     found = await query.cluster(name)
-    if observed and not found.analysis:
+    if observed and not found.observed:
         raise web.HTTPNotFound(text=f"{name} has not been seen yet.")
     return found
 
@@ -46,7 +46,7 @@ async def cluster(query: Query, cluster: str) -> View:
     if found.state:
         context["facts"] = cluster_facts(found.state)
         context["lines"], context["span"] = charts.trend_lines(trend.detail)
-    if found.analysis:
+    if found.observed:
         context["cells"], context["nodes_per_cell"] = charts.node_map(found.node_fills())
         context["exits"] = found.recent_exits(_RECENT_EXITS)
     return View("cluster", merged(brief_of(found), found.incidents, trend), found, context)

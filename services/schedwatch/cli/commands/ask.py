@@ -96,9 +96,11 @@ def queues(
         names: Default: all.
     """
     from schedwatch.cli.asking import lookup, print_answers
+    from schedwatch.query import Query
     from schedwatch.report import describe_queues
 
-    return print_answers(lookup(config_file, cluster).queues(names), describe_queues, json=json)
+    found = lookup(config_file, cluster, Query.clusters if names else Query.summaries)
+    return print_answers(found.queues(names), describe_queues, json=json)
 
 
 def pending(

@@ -217,10 +217,10 @@ def import_(
     from schedwatch.config import nearest
     from schedwatch.model.errors import ConfigError, SchedwatchError
     from schedwatch.replay import FeedOutput, in_open_pieces
-    from schedwatch.schedulers import IMPORTERS
+    from schedwatch.schedulers import importers
 
-    if format not in IMPORTERS:
-        raise ConfigError(f"there is no format {format}; {nearest(format, IMPORTERS)}")
+    if format not in importers():
+        raise ConfigError(f"there is no format {format}; {nearest(format, importers())}")
     try:
         zone = UTC if timezone == "UTC" else ZoneInfo(timezone)
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -233,7 +233,7 @@ def import_(
     with FeedOutput(output, all_or_nothing=True) if output else nullcontext() as feed:
         try:
             with Path("/dev/stdin" if str(file) == "-" else file).open(encoding="utf-8-sig", errors="replace") as text:
-                lines, notes = IMPORTERS[format](text, names, zone, lambda problem: problems(f"{file}, {problem}"))
+                lines, notes = importers()[format](text, names, zone, lambda problem: problems(f"{file}, {problem}"))
         except OSError as error:
             raise SchedwatchError(f"cannot read {file}: {error.strerror}") from None
         except SchedwatchError as error:
