@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 
 from schedwatch.model.codec import UnreadableError, require_known
 from schedwatch.model.observation import Observation
-from schedwatch.model.packing import Collection
+from schedwatch.model.packed_parts import Collection
 from schedwatch.model.reasons import Reason
 from schedwatch.model.records import Instant
 from schedwatch.model.times import bounded

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from schedwatch.feed.allocations import Allocations
 from schedwatch.model.changes import revised
 from schedwatch.model.observation import Job, Moving, Node, Observation
-from schedwatch.model.packing import COLLECTIONS
+from schedwatch.model.packed_parts import COLLECTIONS
 
 # A line gives each of these whole, mostly as it was.
 _WHOLE = ("reservations", "diagnostics", "health")

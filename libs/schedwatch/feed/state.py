@@ -17,7 +17,7 @@ from schedwatch.feed.order import REORDERING, LineOrder, Place
 from schedwatch.feed.records import KEY_FIELD, KINDS, Kind, merge, plain_spelling
 from schedwatch.feed.revisions import Revisions
 from schedwatch.model.observation import ENDED, Job, Node, Observation, Queue
-from schedwatch.model.packing import COLLECTIONS
+from schedwatch.model.packed_parts import COLLECTIONS
 from schedwatch.model.words import clip, duration
 
 # An ended job stays listed this long after it was last mentioned. Ingest remembers its exit for longer.

@@ -10,7 +10,7 @@ from schedwatch.feed.records import KEY_FIELD, RecordT
 from schedwatch.model.changes import compare
 from schedwatch.model.codec import VERSION
 from schedwatch.model.observation import Job, Node, Observation
-from schedwatch.model.packing import COLLECTIONS
+from schedwatch.model.packed_parts import COLLECTIONS
 from schedwatch.model.times import from_epoch
 
 _HEADER = [name for name in RECORDED_FIELDS if name not in COLLECTIONS]

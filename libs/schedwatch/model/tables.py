@@ -24,11 +24,9 @@ class Column(Struct, array_like=True):
     places: list[int] = []
 
 
-class Table(Struct, array_like=True):
-    """By a field's name. One that has its default in every row is left out."""
-
-    rows: int
-    columns: dict[str, Column]
+# By a field's name.
+Table = dict[str, Column]
+Columns = dict[str, Sequence[Any]]
 
 
 def write_column(values: Sequence[Any]) -> Column:
@@ -51,23 +49,32 @@ def read_column(column: Column, kind: Any) -> Sequence[Any]:
         raise ValueError("a column lacks one of its values") from None
 
 
-def write_table(records: Sequence[RecordT], kind: type[RecordT]) -> Table:
-    columns = {}
-    for (field, default), values in zip(_fields(kind), zip(*map(astuple, records), strict=True), strict=False):
-        if any(map(ne, values, repeat(default))):
-            columns[field.name] = write_column(values)
-    return Table(len(records), columns)
+def columns_of(records: Iterable[RecordT], kind: type[RecordT]) -> Columns:
+    """Without those that have their default in every row."""
+    named = zip(_fields(kind), zip(*map(astuple, records), strict=True), strict=False)
+    return {field.name: values for (field, default), values in named if any(map(ne, values, repeat(default)))}
 
 
-def read_table(table: Table, kind: type[RecordT]) -> list[RecordT]:
-    columns: list[Iterable[Any]] = []
-    for field, default in _fields(kind) if table.rows else ():
-        column = table.columns.get(field.name)
-        values = read_column(column, field.type) if column else ()
-        if len(values) != table.rows and (column or default is NODEFAULT):
-            raise ValueError(f"it has {len(values)} values of `{field.name}` for {table.rows} records")
-        columns.append(values or repeat(default))
-    return list(map(kind, *columns)) if columns else []
+def records_of(columns: Columns, kind: type[RecordT]) -> list[RecordT]:
+    if not columns:
+        return []
+    if lacking := [
+        field.name for field, default in _fields(kind) if default is NODEFAULT and field.name not in columns
+    ]:
+        raise ValueError(f"it has no column `{lacking[0]}`")
+    if len(set(map(len, columns.values()))) > 1:
+        raise ValueError("its columns differ in length")
+    return list(map(kind, *(columns.get(field.name, repeat(default)) for field, default in _fields(kind))))
+
+
+def write_table(columns: Columns) -> Table:
+    return {name: write_column(values) for name, values in columns.items()}
+
+
+def read_table(table: Table, kind: type[Struct], **types: Any) -> Columns:
+    """`types` are those of the columns that were written in another form than their fields have."""
+    known = {field.name: field.type for field, _ in _fields(kind)} | types
+    return {name: read_column(column, known[name]) for name, column in table.items() if name in known}
 
 
 @cache

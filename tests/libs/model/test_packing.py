@@ -71,10 +71,10 @@ def test_a_later_version_is_named():
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda table: table[1].pop("state"),
-        lambda table: table[1]["id"][0].pop(),
-        lambda table: table[1]["user"][0].pop(),
-        lambda table: table[1]["state"][0].insert(0, "asleep"),
+        lambda table: table.pop("state"),
+        lambda table: table["id"][0].pop(),
+        lambda table: table["user"][0].pop(),
+        lambda table: table["state"][0].insert(0, "asleep"),
     ],
 )
 def test_a_damaged_table_is_unreadable(damage):
