@@ -1,10 +1,12 @@
 """A scheduler's list of jobs or nodes, followed from poll to poll so that reading it costs what has changed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import compress, count, repeat
-from operator import is_
+from array import array
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from schedwatch.schedulers.records import UNREADABLE, Refusals, unless_all_failed
 
@@ -13,17 +15,24 @@ RowT = TypeVar("RowT")
 RecordT = TypeVar("RecordT")
 
 Column = dict[str, Any]
+_Numbers = NDArray[np.int64]
 
-# So many new entries are read together.
-_BATCH = 1000
+# So many entries are looked up together.
+_BATCH = 1200
+# Python gives no hash of -1, so that can stand for the key of a free slot, and for no slot.
+_NONE = -1
+# A search of a sorted array that ends with this always ends on an element.
+_END = np.array([2**63 - 1], np.int64)
 
 
 class Listing(ABC, Generic[RawT, RowT, RecordT]):
-    """Each poll calls `begin`, `take` and `finish`. One that fails before `finish` changes nothing.
+    """Each poll calls `begin`, `take` and `finish`. Its records and columns are those of the last that finished.
 
     An entry that is the same as at the last poll costs one look-up. Of any other, the fields that move are split off
-    into columns, and the rest is looked up. Only if that is new too is a record made. Entries are known by their
-    hashes, because they would be most of the memory if they were kept.
+    into columns, and the rest is looked up by its key. Only if that is new too is a record made.
+
+    Entries are known by their hashes, as they would be most of the memory if they were kept. Those are in arrays,
+    because a dict of them is so scattered that going through it takes longer than hashing the entries.
     """
 
     def __init__(self, what: str, columns: int) -> None:
@@ -31,31 +40,31 @@ class Listing(ABC, Generic[RawT, RowT, RecordT]):
         # By name. The dict of records is changed in place, and a column never is.
         self.records: dict[str, RecordT] = {}
         self.columns: list[Column] = [{} for _ in range(columns)]
-        # An entry's key stands for all of it but the fields that move.
-        self._keys: dict[int, int] = {}
-        self._by_key: dict[int, RecordT | None] = {}
+        # Each record has a slot, in which are also its key and perhaps its entry.
+        self._slots: list[RecordT | None] = []
+        self._keys: _Numbers = _END[:0]
         self._unclear: dict[int, RawT] = {}
+        self._by_hash = self._by_key = _Index(self._keys, self._keys)
         self._same_name: dict[str, list[RecordT]] = {}
-        self._forgotten: list[RecordT | None] = []
         self._replaced: dict[str, RecordT | None] = {}
-        self._poll = _Poll[RawT, RecordT]({}, columns)
+        self._poll = _Poll[RawT, RecordT]([])
 
     @abstractmethod
-    def _split(self, raws: list[RawT]) -> tuple[list[RowT], Iterable[int]]:
-        """The entries with the fields that move set apart, and their keys."""
+    def _split(self, raw: RawT, /) -> tuple[int, RowT]:
+        """The hash of all but the fields that move, and the entry with those set apart."""
 
     @abstractmethod
-    def _convert(self, row: RowT) -> RecordT | None:
+    def _convert(self, row: RowT, /) -> RecordT | None:
         """None for an entry that stands for nothing."""
 
     @abstractmethod
-    def _moving(self, records: list[RecordT], rows: list[RowT], /) -> Sequence[Column]:
-        """What each column has for these."""
+    def _move(self, columns: list[Column], record: RecordT, row: RowT, /) -> None:
+        """Sets or unsets the record in each column."""
 
     @abstractmethod
     def _names(self, records: Iterable[RecordT], /) -> Iterable[str]: ...
 
-    def _hashes(self, raws: list[RawT]) -> Iterable[int]:
+    def _hash_each(self, raws: list[RawT], /) -> Iterable[int]:
         return map(hash, raws)
 
     def _merge(self, records: list[RecordT], /) -> RecordT:
@@ -67,100 +76,112 @@ class Listing(ABC, Generic[RawT, RowT, RecordT]):
         return False
 
     def begin(self) -> None:
-        self._poll = _Poll(self._keys.copy(), len(self.columns))
+        self._poll = _Poll([column.copy() for column in self.columns])
 
     def take(self, raws: list[RawT]) -> None:
-        poll = self._poll
-        found = map(poll.unseen.pop, self._hashes(raws), repeat(None))
-        if new := list(compress(count(), map(is_, found, repeat(None)))):
-            poll.raws += map(raws.__getitem__, new)
-            poll.positions += map((poll.taken + 1).__add__, new)
-        poll.taken += len(raws)
-        if len(poll.raws) >= _BATCH:
-            self._read_batch()
+        self._poll.raws += raws
+        if len(self._poll.raws) >= _BATCH:
+            self._look_up()
 
     def finish(self, refusals: Refusals) -> None:
-        self._read_batch()
-        poll, self._poll = self._poll, _Poll({}, 0)
-        listed = set(poll.keys.values())
-        for entry in poll.unseen:
-            del self._keys[entry]
-        self._keys.update(poll.keys)
-        gone, added = (
-            set(poll.unseen.values()) - listed,
-            {key: poll.records[key] for key in poll.records if key in listed},
-        )
-        # Two entries can have one key, and only one of them may have gone.
-        if len(self._keys) != len(self._by_key) - len(gone) + len(added):
-            gone.difference_update(self._keys.values())
-        removed, self._forgotten = [*self._forgotten, *map(self._by_key.pop, gone)], []
-        self._by_key.update(added)
-        for key in gone:
-            self._unclear.pop(key, None)
-        self._unclear.update((key, raw) for key, raw in poll.unclear.items() if key in listed)
-        poll.names.update(self._replace(removed, added.values()))
-        self.columns = [_revised(*pair, poll.names) for pair in zip(self.columns, poll.columns, strict=True)]
+        self._look_up()
+        poll, self._poll = self._poll, _Poll([])
+        hashes, slots = np.concatenate(poll.hashes), np.concatenate(poll.slots)
+        if poll.refusals.count:
+            hashes, slots = hashes[slots != _NONE], slots[slots != _NONE]
+        removed, moved_to = self._renew_slots(slots, poll)
+        self._by_hash, self._by_key = _Index(hashes, moved_to[slots]), _Index(self._keys, np.arange(len(self._keys)))
+        for name in self._replace(removed, poll.records):
+            for column in poll.columns:
+                column.pop(name, None)
+        self.columns = [old if new == old else new for old, new in zip(self.columns, poll.columns, strict=True)]
         refusals.include(poll.refusals)
         unless_all_failed(self._what, self.records, poll.refusals.first)
 
     def convert_again(self, outdated: Callable[[RecordT], object]) -> None:
         """Unclear records, once more is known. One that can no longer be read stays as it is."""
-        for key, raw in list(self._unclear.items()):
-            if (old := self._by_key[key]) and outdated(old):
-                try:
-                    new = self._by_key[key] = self._convert(self._split([raw])[0][0])
-                except UNREADABLE:
-                    continue
-                self._replace([old], [new])
-                if not (new and self._is_unclear(new)):
-                    del self._unclear[key]
+        removed, added = [], []
+        for slot in [slot for slot in self._unclear if (record := self._slots[slot]) and outdated(record)]:
+            try:
+                new = self._convert(self._split(self._unclear[slot])[1])
+            except UNREADABLE:
+                continue
+            removed.append(self._slots[slot])
+            added.append(new)
+            self._slots[slot] = new
+            if not (new and self._is_unclear(new)):
+                del self._unclear[slot]
+        self._replace(removed, added)
 
     def forget(self) -> None:
         """The next poll makes every record anew."""
-        self._forgotten += self._by_key.values()
-        self._keys, self._by_key, self._unclear = {}, {}, {}
+        self._by_hash = self._by_key = _Index(_END[:0], _END[:0])
 
     def take_replaced(self) -> dict[str, RecordT | None]:
         """By name, what there was before of each record that has come, changed or gone since the last call."""
         replaced, self._replaced = self._replaced, {}
         return replaced
 
-    def _read_batch(self) -> None:
+    def _look_up(self) -> None:
         poll = self._poll
-        raws, positions, poll.raws, poll.positions = poll.raws, poll.positions, [], []
-        for start in range(0, len(raws), 2 * _BATCH):
-            self._read_or_refuse(raws[start : start + 2 * _BATCH], positions[start : start + 2 * _BATCH])
+        raws, poll.raws = poll.raws, []
+        hashes = np.fromiter(self._hash_each(raws), np.int64, len(raws))
+        slots = self._by_hash.find(hashes)
+        if (new := (slots == _NONE).nonzero()[0]).size:
+            self._read(raws, new.tolist(), slots)
+        poll.hashes.append(hashes)
+        poll.slots.append(slots)
+        poll.taken += len(raws)
 
-    def _read_or_refuse(self, raws: list[RawT], positions: list[int]) -> None:
-        """Halves them until those that cannot be read are alone."""
-        try:
-            self._read(raws)
-        except UNREADABLE as error:
-            if not (half := len(raws) // 2):
-                self._poll.refusals.refuse(self._what, positions[0], error)
-                return
-        else:
-            return
-        self._read_or_refuse(raws[:half], positions[:half])
-        self._read_or_refuse(raws[half:], positions[half:])
+    def _read(self, raws: list[RawT], indexes: list[int], slots: _Numbers) -> None:
+        """Sets their slots. Until the poll is finished, its new records have those after the last."""
+        poll, readable, keys, rows = self._poll, [], [], []
+        for index in indexes:
+            try:
+                key, row = self._split(raws[index])
+            except UNREADABLE as error:
+                poll.refusals.refuse(self._what, poll.taken + index + 1, error)
+            else:
+                readable.append(index)
+                keys.append(key)
+                rows.append(row)
+        found, known, move, columns = self._by_key.find(np.array(keys, np.int64)), self._slots, self._move, poll.columns
+        slots[readable] = found
+        for index, key, row, slot in zip(readable, keys, rows, found.tolist(), strict=True):
+            try:
+                if (record := self._convert(row) if slot == _NONE else known[slot]) is not None:
+                    move(columns, record, row)
+            except UNREADABLE as error:
+                poll.refusals.refuse(self._what, poll.taken + index + 1, error)
+                slots[index] = _NONE
+                continue
+            if slot == _NONE:
+                if record is not None and self._is_unclear(record):
+                    poll.unclear[len(poll.records)] = raws[index]
+                slots[index] = len(known) + len(poll.records)
+                poll.records.append(record)
+                poll.keys.append(key)
 
-    def _read(self, raws: list[RawT]) -> None:
-        poll = self._poll
-        rows, found = self._split(raws)
-        keys = list(found)
-        records = list(map(self._by_key.get, keys))
-        for index in list(compress(count(), map(is_, records, repeat(None)))):
-            if (key := keys[index]) not in poll.records and key not in self._by_key:
-                record = poll.records[key] = self._convert(rows[index])
-                if record and self._is_unclear(record):
-                    poll.unclear[key] = raws[index]
-            records[index] = poll.records.get(key)
-        present = list(filter(None, records))
-        moving = self._moving(present, list(compress(rows, records)))
-        for column, moved in zip(poll.columns, moving, strict=True):
-            column.update(moved)
-        poll.names.update(self._names(present))
-        poll.keys.update(zip(self._hashes(raws), keys, strict=True))
+    def _renew_slots(self, listed: _Numbers, poll: "_Poll[RawT, RecordT]") -> tuple[list[RecordT | None], _Numbers]:
+        """Puts the new records in place of those that are not listed. Gives the latter, and where each slot is now."""
+        slots, size = self._slots, len(self._slots)
+        is_free = np.ones(size + len(poll.records), bool)
+        is_free[listed] = False
+        gone, removed = (is_free[:size] & (self._keys != _NONE)).nonzero()[0], []
+        for slot in gone.tolist():
+            removed.append(slots[slot])
+            slots[slot] = None
+            self._unclear.pop(slot, None)
+        self._keys[gone] = _NONE
+        if (short := len(poll.records) - int(is_free.sum())) > 0:
+            slots += [None] * short
+            self._keys = np.concatenate([self._keys, np.full(short, _NONE)])
+        taken = (self._keys == _NONE).nonzero()[0][: len(poll.records)]
+        self._keys[taken] = poll.keys
+        for slot, record in zip(taken.tolist(), poll.records, strict=True):
+            slots[slot] = record
+        self._unclear.update({int(taken[place]): raw for place, raw in poll.unclear.items()})
+        return removed, np.concatenate([np.arange(size), taken])
 
     def _replace(self, removed: Iterable[RecordT | None], added: Iterable[RecordT | None]) -> list[str]:
         """Gives the names that are gone."""
@@ -189,29 +210,28 @@ class Listing(ABC, Generic[RawT, RowT, RecordT]):
         return [name for name in names if name not in records]
 
 
+class _Index:
+    """Slots, by hashes."""
+
+    def __init__(self, hashes: _Numbers, slots: _Numbers) -> None:
+        order = hashes.argsort()
+        self._hashes, self._slots = np.concatenate([hashes[order], _END]), np.concatenate([slots[order], _END])
+
+    def find(self, hashes: _Numbers) -> _Numbers:
+        places = self._hashes.searchsorted(hashes)
+        return np.where(self._hashes[places] == hashes, self._slots[places], _NONE)
+
+
 class _Poll(Generic[RawT, RecordT]):
     """What a poll has found so far."""
 
-    def __init__(self, unseen: dict[int, int], columns: int) -> None:
-        self.unseen, self.taken, self.refusals = unseen, 0, Refusals()
-        # The new entries that are still to be read, and where they are in the list.
+    def __init__(self, columns: list[Column]) -> None:
+        self.columns, self.refusals, self.taken = columns, Refusals(), 0
+        # The entries that are still to be looked up, and the hashes and slots of those that have been.
         self.raws: list[RawT] = []
-        self.positions: list[int] = []
-        # Of those that have been read.
-        self.keys: dict[int, int] = {}
-        self.records: dict[int, RecordT | None] = {}
+        self.hashes: list[_Numbers] = []
+        self.slots: list[_Numbers] = []
+        # The new records, their keys, and by their places the entries of those that are unclear.
+        self.records: list[RecordT | None] = []
+        self.keys = array("q")
         self.unclear: dict[int, RawT] = {}
-        self.names: set[str] = set()
-        self.columns: list[Column] = [{} for _ in range(columns)]
-
-
-def _revised(column: Column, moved: Column, names: Collection[str]) -> Column:
-    """With `moved` in place of all that it had for these names. It is the same object if that changes nothing."""
-    unset = (column.keys() & names).difference(moved)
-    if not unset and moved.items() <= column.items():
-        return column
-    column = column.copy()
-    column.update(moved)
-    for name in unset:
-        del column[name]
-    return column

@@ -5,21 +5,20 @@ import fcntl
 import os
 import signal
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from io import BytesIO
-from subprocess import DEVNULL, Popen
 
 import structlog
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.words import clip
 from schedwatch.schedulers.reaper import RUNNING_GROUPS
+from schedwatch.schedulers.spawn import Environment, spawn
 
 log = structlog.get_logger()
 
-Environment = Mapping[str, str] | Mapping[bytes, bytes]
 
 # How long a command gets to end when asked, and its children to finish writing once it has exited.
 _GRACE_SECONDS = 0.25
@@ -35,8 +34,8 @@ class _Child:
     """A command in its own process group, so that what it starts, such as ssh, can be ended with it."""
 
     def __init__(self, argv: Sequence[str], environment: Environment | None, stdout: int, stderr: int) -> None:
-        self._popen = Popen(argv, stdin=DEVNULL, stdout=stdout, stderr=stderr, env=environment, start_new_session=True)
-        self.pid = self._popen.pid
+        self._spawned = spawn(argv, environment, stdout, stderr)
+        self.pid = self._spawned.pid
         RUNNING_GROUPS.add(self.pid)
         # It becomes readable when the command exits. Only Linux has one, from 5.3.
         self._pidfd: int | None = None
@@ -45,7 +44,7 @@ class _Child:
 
     @property
     def status(self) -> int | None:
-        return self._popen.poll()
+        return self._spawned.poll()
 
     async def wait(self, seconds: float) -> None:
         """Until it has exited, or for this long."""
@@ -79,8 +78,8 @@ class _Child:
                     self._signal(signal.SIGKILL)
                 await self.wait(_GRACE_SECONDS)
         finally:
-            # If it is still there, Popen collects it when another is started.
-            self._popen.poll()
+            # If it is still there, it is collected when another is started.
+            self._spawned.poll()
             RUNNING_GROUPS.discard(self.pid)
             if self._pidfd is not None:
                 os.close(self._pidfd)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from schedwatch.model import words
 from schedwatch.model.arrays import fold_ids
-from schedwatch.model.hostlist import abridge, count, expand, fold, select, validate
+from schedwatch.model.hostlist import abridge, count, expand, fold, fold_numbers, select, validate
 from schedwatch.model.observation import Job
 from schedwatch.model.settings import Duration, Secret
 
@@ -30,6 +30,12 @@ def test_fold(names, folded):
 @given(st.sets(st.text("an-.@01299", min_size=1, max_size=14), max_size=40))
 def test_folding_loses_no_name(names):
     assert sorted(expand(fold(names))) == sorted(names)
+
+
+@given(st.sets(st.integers(0, 120)), st.sampled_from([1, 3]))
+def test_numbers_are_folded_as_clustershell_folds_them(numbers, width):
+    written = [f"{number:0{width}}" for number in numbers]
+    assert fold_numbers(written) == str(RangeSet(",".join(written) or None))
 
 
 def test_expand_reads_slurms_lists():

@@ -146,7 +146,7 @@ NODE |= {"CPUsState": "0/8/0/8", "Gres": "gpu:4", "GresUsed": "gpu:0", "TimeStam
 @pytest.mark.parametrize("state", ["PENDING", "FAILED"])
 async def test_any_value_in_any_field_of_slurms_text(state, monkeypatch):
     async def run(_, command, *arguments, take=None):
-        if not take:
+        if command not in listed or not take:
             raise PollError("not read")
         for record in listed[command]:
             take(f"{text.FIELD_END.join(record.values())}{RECORD_END}\n".encode(errors="surrogatepass"))

@@ -49,13 +49,13 @@ class Site:
         )
 
     async def _run(self, command, take):
-        name = command[0] if take or command[0] != "scontrol" else command[command.index("show") + 1]
+        name = command[0] if command[0] != "scontrol" else command[command.index("show") + 1]
         self.ran.add(name := "--version" if "--version" in command else name)
-        if not take:
+        if "-O" not in command:
             answer = self.answers.get(name, self._sdiag() if name == "sdiag" else "")
             if answer is None:
                 raise PollError("it failed")
-            return answer.encode()
+            return take(answer.encode()) if take else answer.encode()
         rows, fields = (self.nodes, text.NODE_FIELDS) if name == "sinfo" else (self.jobs, text.JOB_FIELDS)
         lines = (text.FIELD_END.join(row.get(field, "") for field in fields) + f"{RECORD_END}\n" for row in rows)
         output = "".join(lines).encode()

@@ -30,6 +30,7 @@ _FILTERS = (
     *("SQUEUE_STATES", "SQUEUE_USERS", "SINFO_FEDERATION", "SINFO_FORMAT", "SINFO_PARTITION", "SINFO_SORT"),
     *("SLURM_JSON", "SLURM_YAML"),
 )
+_LONGEST_LINE = 2**24
 
 
 class Commands:
@@ -80,7 +81,20 @@ class Commands:
         return Answer("up")
 
     async def overheads(self) -> dict[str, Overhead]:
-        return text.parse_overheads(await self.output("scontrol", "-a", "-o", "show", "node"))
+        found, rest = dict[str, Overhead](), bytearray()
+
+        # It prints about a kilobyte for each node.
+        def take(chunk: bytes) -> None:
+            rest.extend(chunk)
+            end = rest.rfind(b"\n", len(rest) - len(chunk)) + 1
+            found.update(text.parse_overheads(rest[:end].decode(errors="replace")))
+            del rest[:end]
+            if len(rest) > _LONGEST_LINE:
+                raise PollError("the output of scontrol is not Slurm's")
+
+        await self.run("scontrol", "-a", "-o", "show", "node", take=take)
+        take(b"\n")
+        return found
 
     async def limits(self) -> LimitTable | None:
         return await read_limits(self.run)

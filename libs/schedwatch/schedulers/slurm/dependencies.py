@@ -1,6 +1,7 @@
 """What a job still depends on, from the text that squeue and slurmrestd both give."""
 
 import re
+from sys import intern
 
 from schedwatch.model.observation import Dependency
 
@@ -24,6 +25,6 @@ def parse_dependencies(text: str) -> tuple[tuple[Dependency, ...], bool]:
         if not (match := _ITEM.fullmatch(item)):
             found[Dependency()] = None
         elif match["state"] != "fulfilled":
-            condition = match["condition"] + (match["delay"] or "")
+            condition = match["condition"] + match["delay"] if match["delay"] else intern(match["condition"])
             found[Dependency(job=match["job"] or "", condition=condition, failed=match["state"] == "failed")] = None
     return tuple(found), "?" in text

@@ -34,16 +34,9 @@ class Details(NamedTuple):
     # By a job's own number. None if squeue has a field for them.
     excluded: Mapping[str, str] | None
 
-    def completed(self, options: Options, number: str, array: str, tres: str, megabytes: int | None) -> Options:
-        """With `unread` naming what is still unclear."""
-        excluded = options.excluded_nodes if self.excluded is None else self.excluded.get(number)
-        return _completed(options, tres, megabytes, self.shown.get(array), excluded)
 
-
-@lru_cache(maxsize=4096)
-def _completed(
-    options: Options, tres: str, megabytes: int | None, shown: Shown | None, excluded: str | None
-) -> Options:
+def completed(options: Options, tres: str, megabytes: int | None, shown: Shown | None, excluded: str | None) -> Options:
+    """With `unread` naming what is still unclear. `shown` and `excluded` are None if they have not been read."""
     nodes, max_nodes, unread = least_nodes(tres, options), options.max_nodes, list[Unread]()
     # Where no most is set, squeue repeats the least. That matters only for what could spread.
     if max_nodes == options.nodes and (options.gres_per_job or (options.tasks > nodes and not options.tasks_per_node)):

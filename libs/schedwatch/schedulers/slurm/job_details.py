@@ -38,7 +38,9 @@ class JobDetails:
     async def refresh(self, jobs: Jobs, spare: SpareTime) -> None:
         unclear = jobs.waiting.unclear
         to_show = [found for unread, found in unclear.items() if unread != ("excluded_nodes",)]
-        changed = bool(to_show) and await self._shown.refresh(partial(self._show, to_show), spare, early=True)
+        changed = bool(to_show) and await self._shown.refresh(
+            partial(self._show, to_show, jobs.odd_names.values()), spare, early=True
+        )
         if any("excluded_nodes" in unread for unread in unclear):
             changed |= await self._excluded.refresh(self._list_excluded, spare, early=True)
         if not changed:
@@ -57,21 +59,18 @@ class JobDetails:
     def _details(self) -> Details:
         return Details(self._shown.value or {}, self._excluded.value or {} if self._lacks_excluded else None)
 
-    async def _show(self, groups: list[dict[str, Job]]) -> dict[str, Shown]:
+    async def _show(self, groups: list[dict[str, Job]], names: Collection[str]) -> dict[str, Shown]:
         unclear, jobs = [job for group in groups for job in group.values()], self._listing.records
         if self._asked:
             finder = JobFinder(Observation(cluster="", at=LATEST, jobs={job.id: job for job in unclear}))
             unclear = [job for wanted in self._asked for job in finder.find(wanted)]
-        names, shown = (
-            [job.name for job in jobs.values() if "=" in job.name or "\n" in job.name],
-            self._shown.value or {},
-        )
+        shown = dict(self._shown.value or {})
         if len(unclear) > _MOST_SHOWN_ONE_BY_ONE and len(jobs) <= _MOST_JOBS_SHOWN_AT_ONCE:
             output = await self._commands.run("scontrol", "-a", "-o", "show", "job")
             return parse_shown(output, names, {*shown, *map(_number, unclear)})
-        # An array's number is the id of no record, and neither is that of a part of a heterogeneous job.
-        others = {job.array or job.alias for job in jobs.values()} if shown.keys() - jobs.keys() else set()
-        shown = {number: each for number, each in shown.items() if number in jobs or number in others}
+        if len(shown) > len(jobs) // 20:
+            listed = set(map(_number, jobs.values()))
+            shown = {number: each for number, each in shown.items() if number in listed}
         for job in nsmallest(_MOST_SHOWN_ONE_BY_ONE, unclear, key=lambda job: job.waiting_since or LATEST):
             # It may have gone since it was listed.
             with suppress(PollError):

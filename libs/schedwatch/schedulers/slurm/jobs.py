@@ -19,8 +19,9 @@ class Waiting:
 
     def __init__(self, jobs: Iterable[Job] = ()) -> None:
         self.jobs = self.licensed = 0
-        # By account and user; by QOS; by queue, reason and reservation; by user, account, QOS and rule.
+        # By account and user; by account; by QOS; by queue, reason and reservation; by user, account, QOS and rule.
         self.owners: dict[tuple[str, str], int] = {}
+        self.accounts: dict[str, int] = {}
         self.qos: dict[str, int] = {}
         self.waits: dict[tuple[str, Reason | None, str], int] = {}
         self.held_back: dict[tuple[str, str, str, str], int] = {}
@@ -32,7 +33,7 @@ class Waiting:
 
     @property
     def accounted(self) -> bool:
-        return any(self.qos) or any(account for account, _ in self.owners)
+        return any(self.qos) or any(self.accounts)
 
     def change(self, old: Job | None, new: Job | None) -> None:
         if old and old.state == "pending":
@@ -45,6 +46,7 @@ class Waiting:
         self.jobs += step
         self.licensed += step if needs.licenses else 0
         _count(self.owners, (job.account, job.user), step)
+        _count(self.accounts, job.account, step)
         _count(self.qos, job.qos, step)
         for queue in job.queues:
             _count(self.waits, (queue, reason, needs.reservation), step)
@@ -83,8 +85,10 @@ class Jobs:
         # The queues in which a job has started, and in which one has stopped running, since the last observation.
         self.started_in: set[str] = set()
         self.stopped_in: set[str] = set()
+        # By id, the names that could pass for fields of `scontrol show job`.
+        self.odd_names: dict[str, str] = {}
         self._given: dict[str, Job] = {}
-        self._outdated: dict[str, object] = {}
+        self._outdated: list[str] = []
 
     def update(self) -> None:
         """After the listing has changed."""
@@ -92,17 +96,22 @@ class Jobs:
         for key, old in replaced.items():
             new = records.get(key)
             self.waiting.change(old, new)
+            if new and ("=" in new.name or "\n" in new.name):
+                self.odd_names[key] = new.name
+            elif old:
+                self.odd_names.pop(key, None)
             if new and new.state == "running":
                 if not old or new.started_at != old.started_at:
                     self.started_in.add(new.queue)
             elif old and old.state == "running":
                 self.stopped_in.add(old.queue)
-        self._outdated.update(dict.fromkeys(replaced))
+        self._outdated += replaced
 
     def corrected(self, corrections: Iterable[Job]) -> dict[str, Job]:
         """For the observation: as they are listed, but for these."""
         records, corrected = self.listing.records, {job.id: job for job in corrections}
         changed = {key: records[key] for key in self._outdated if key in records}
-        self._given = revised(self._given, changed | corrected, [key for key in self._outdated if key not in records])
-        self._outdated, self.started_in, self.stopped_in = dict.fromkeys(corrected), set(), set()
+        changed.update(corrected)
+        self._given = revised(self._given, changed, [key for key in self._outdated if key not in records])
+        self._outdated, self.started_in, self.stopped_in = list(corrected), set(), set()
         return self._given

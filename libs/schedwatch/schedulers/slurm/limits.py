@@ -6,9 +6,12 @@ holds in full, and each account above it adds its Grp limits.
 """
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cache, cached_property, lru_cache
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import cached_property, lru_cache
+from itertools import chain, compress, filterfalse
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -16,6 +19,9 @@ from schedwatch.model.limits import BILLING, JOBS, LICENSE, NODES, JobClass, Lim
 from schedwatch.model.observation import Queue
 from schedwatch.schedulers.slurm.jobs import Waiting
 from schedwatch.schedulers.slurm.limits_table import BURST_BUFFER, KINDS, Association, Qos, Setting
+
+T = TypeVar("T")
+KeyT = TypeVar("KeyT")
 
 _ROOT = "root"
 # The name of a Limit that stands for all those of an association or a QOS that cannot be read.
@@ -33,9 +39,24 @@ class LimitTable:
     """One reading of the associations and QOS, to be kept until the next."""
 
     def __init__(self, associations: Iterable[Association], qos: Iterable[Qos]) -> None:
-        self._associations = {(each.account, each.user, each.partition): each for each in associations}
+        self._associations: dict[_Key, Association] = {}
+        # Most users have no limit of their own. All that matters of their associations is that they exist.
+        unlimited = defaultdict(set)
+        for each in associations:
+            if each.user and not each.partition and each.settings == ():
+                unlimited[each.account].add(each.user)
+            else:
+                self._associations[each[:3]] = each
+        for account, user, _ in list(self._associations):
+            if user in unlimited.get(account, ()):
+                unlimited[account].remove(user)
+                self._associations.setdefault((account, user, ""), Association(account, user, "", "", ()))
+        self._unlimited = {account: tuple(sorted(users)) for account, users in unlimited.items()}
         self._qos = {each.name: each for each in qos}
         self._builder: _Builder | None = None
+        # Those who had a job waiting when last asked, and those of them who may have limits.
+        self._owners: set[tuple[str, str]] = set()
+        self._limited: set[tuple[str, str]] = set()
 
     @cached_property
     def exempt_qos(self) -> tuple[str, ...] | None:
@@ -61,7 +82,15 @@ class LimitTable:
         context = queue_qos, unread_queues, unknown_qos, enforced, safe
         if self._builder is None or self._builder.context != context:
             self._builder = _Builder(self._associations, self._qos, *context)
-        return self._builder.limits(waiting.owners.keys(), waiting.qos)
+        if changed := self._owners.symmetric_difference(waiting.owners):
+            self._limited -= changed
+            self._limited.update(each for each in changed - self._owners if not self._is_unlimited(*each))
+            self._owners ^= changed
+        return self._builder.limits(self._limited, waiting.accounts, waiting.qos) if waiting.jobs else ()
+
+    def _is_unlimited(self, account: str, user: str) -> bool:
+        users = self._unlimited.get(account, ())
+        return user in users[(place := bisect_left(users, user)) : place + 1]
 
 
 class _Builder:
@@ -102,19 +131,29 @@ class _Builder:
         self._retimed = frozenset(
             name for name, weight in self._weights.items() if not weight or self._has(name, "UsageFactorSafe")
         )
-        self._of_user, self._of_account = cache(self._user_limits), cache(self._account_limits)
-        self._of_qos, self._classes = cache(self._qos_limits), cache(self._association_classes)
+        self._of_user: dict[tuple[str, str], list[Limit]] = {}
+        self._of_qos: dict[str, list[Limit]] = {}
+        self._classes: dict[tuple[str, str], tuple[JobClass, JobClass]] = {}
+        self._of_account: dict[str, list[Limit]] = {}
+        # By account, those of its lineage that have limits.
+        self._limited_above: dict[str, tuple[str, ...]] = {}
 
-    def limits(self, owners: Collection[tuple[str, str]], job_qos: Collection[str]) -> tuple[Limit, ...]:
-        if not owners:
-            return ()
-        accounts = {above for account in {account for account, _ in owners} for above in self._lineage(account)}
-        found = [limit for owner in sorted(owners) for limit in self._of_user(*owner)]
-        found += [limit for account in sorted(accounts) for limit in self._of_account(account)]
-        found += [limit for name in sorted({*job_qos, *self._queue_qos.values()}) for limit in self._of_qos(name)]
+    def limits(
+        self, owners: Iterable[tuple[str, str]], accounts: Collection[str], job_qos: Iterable[str]
+    ) -> tuple[Limit, ...]:
+        above = set(chain.from_iterable(_kept(self._limited_above, accounts, self._limited_lineage)))
+        found = [
+            *_kept(self._of_user, sorted(owners), self._user_limits),
+            *map(self._of_account.__getitem__, sorted(above)),
+            *_kept(self._of_qos, sorted({*job_qos, *self._queue_qos.values()}), self._qos_limits),
+        ]
         if self._unread_queues:
-            found.append(Limit(name=_UNREAD, only=JobClass(queues=self._unread_queues)))
-        return tuple(found)
+            found.append([Limit(name=_UNREAD, only=JobClass(queues=self._unread_queues))])
+        return tuple(chain.from_iterable(found))
+
+    def _limited_lineage(self, account: str) -> tuple[str, ...]:
+        lineage = self._lineage(account)
+        return tuple(compress(lineage, _kept(self._of_account, lineage, self._account_limits)))
 
     def _lineage(self, account: str) -> list[str]:
         """The account, and those above it as far as they can be seen."""
@@ -125,7 +164,8 @@ class _Builder:
             account = known.parent if known else ""
         return found
 
-    def _user_limits(self, account: str, user: str) -> list[Limit]:
+    def _user_limits(self, owner: tuple[str, str]) -> list[Limit]:
+        account, user = owner
         # In a partition where the user has an association of its own, the general one neither holds nor counts.
         own = tuple(sorted(self._partitions.get((account, user), ())))
         general = Limit(name=_UNREAD, user=user, account=account, accounts=(account,), apart=JobClass(queues=own))
@@ -136,6 +176,8 @@ class _Builder:
         return found
 
     def _account_limits(self, account: str) -> list[Limit]:
+        if (known := self._associations.get((account, "", ""))) and known.settings == ():
+            return []
         below, unvisited = set(), [] if account == _ROOT else [account]
         while unvisited:
             below.add(each := unvisited.pop())
@@ -151,12 +193,13 @@ class _Builder:
         for setting in known.settings:
             # An account's other limits are only defaults, which its users' associations already show.
             if whose.user or setting.name.startswith("Grp"):
-                waived, altered = self._classes(setting.name, setting.resource)
+                ((waived, altered),) = _kept(self._classes, [setting[:2]], self._association_classes)
                 found += self._filled(replace(whose, waived=waived, altered=altered), "Assoc", setting)
         return found
 
-    def _association_classes(self, name: str, resource: str) -> tuple[JobClass, JobClass]:
+    def _association_classes(self, setting: tuple[str, str]) -> tuple[JobClass, JobClass]:
         """The jobs for which a QOS waives this limit of any association, and those for which it alters it."""
+        name, resource = setting
         names = ("MaxJobsPerUser", "MaxJobsPerAccount") if name == "MaxJobs" else (name,)
         waiving = {qos for each in names for qos in self._setting_in[each, resource]}
         scaling = self._scaling if name in ("GrpTRES", "MaxTRES") else frozenset()
@@ -212,6 +255,13 @@ class _Builder:
 
     def _queues_of(self, qos: Collection[str]) -> tuple[str, ...]:
         return tuple(sorted(queue for queue, name in self._queue_qos.items() if name in qos))
+
+
+def _kept(known: dict[KeyT, T], keys: Collection[KeyT], make: Callable[[KeyT], T]) -> Iterator[T]:
+    """Unlike a cache of methods, it makes no circle, which would keep an old table until the next collection."""
+    for key in filterfalse(known.__contains__, keys):
+        known[key] = make(key)
+    return map(known.__getitem__, keys)
 
 
 @lru_cache(maxsize=1024)

@@ -1,9 +1,11 @@
 """Reads associations and QOS through Slurm's commands."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from io import BytesIO
+from sys import intern
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.limits import JOBS
@@ -23,16 +25,16 @@ _QOS_COLUMNS = ("Name", "Flags", "UsageFactor", "LimitFactor", *_SHARED)
 
 _ASSOCIATION = re.compile(r"ClusterName=\S* Account=(.*?) UserName=(.*?)(?:\((\d+)\))? Partition=(\S*) ")
 _PARENT = re.compile(r" ParentAccount=([^=]*?)\(\d+\)")
-_FIELD = re.compile(r"(?<![^ {])((?:Grp|Max|Min)\w+)=([^ }]+)")
+# Nearly all of the output says that there is no limit, as `=N(11)` or with no value. This finds the rest.
+_VALUE = re.compile(r"=(?!N\(|[ }\n]|[^ =,]+=|$)")
 # `14(11)` is a limit and its use, and N is no limit. sacctmgr shortens large figures, as in `50G`.
 _FIGURE = re.compile(r"N(?:\(.*\))?|(\d+(?:\.\d+)?)([KMGTP]?)(?:\((\d+)(?:\.\d+)?\))?")
-_SHARE = re.compile(r" ([^ ={}]+?)(?:\(\d+\))?=\{([^}]*)\}")
 
 
 async def read_limits(run: Callable[..., Awaitable[bytes]]) -> LimitTable | None:
     """None if the cluster has no accounting. Raises PollError."""
     state = await run("scontrol", "-o", "show", "assoc_mgr", "flags=assoc,qos")
-    associations, qos = parse_state(state.decode(errors="replace"))
+    associations, qos = parse_state(line.decode(errors="replace") for line in BytesIO(state))
     if not associations and not qos:
         return None
     # The controller shows no flags, nor a limit for each user before someone has used it. Only the database does.
@@ -42,16 +44,20 @@ async def read_limits(run: Callable[..., Awaitable[bytes]]) -> LimitTable | None
     return LimitTable(associations, qos)
 
 
-def parse_state(text: str) -> tuple[list[Association], list[Qos]]:
+def parse_state(lines: Iterable[str]) -> tuple[list[Association], list[Qos]]:
     associations, qos, users = [], [], {}
-    for line in text.split("\n"):
+    for line in lines:
         if match := _ASSOCIATION.match(line):
             account, user, uid, partition = match.groups()
             users[uid] = user
-            parent, settings = _PARENT.search(line), None
-            with suppress(*UNREADABLE):
-                settings = _settings(line.partition(" Comment=")[0])
-            associations.append(Association(account, user, partition, parent[1] if parent else "", settings))
+            parent, comment = None if user else _PARENT.search(line), line.find(" Comment=")
+            try:
+                settings = _settings(line[line.index(" Grp", match.end()) : comment if comment > 0 else None])
+            except UNREADABLE:
+                settings = None
+            associations.append(
+                Association(intern(account), intern(user), partition, parent[1] if parent else "", settings)
+            )
         elif match := re.match(r"QOS=(.*?)\(\d+\) ", line):
             # One that is left out counts as unknown.
             with suppress(*UNREADABLE):
@@ -78,10 +84,15 @@ def add_details(qos: list[Qos], listed: str) -> list[Qos]:
 
 
 def _settings(text: str) -> tuple[Setting, ...]:
-    fields = _FIELD.findall(text)
-    if not fields:
-        raise ValueError("it shows no limits, not even unset ones")
-    return tuple([setting for key, value in fields for setting in _field(key, value)])
+    """Of fields that each begin with a space."""
+    found: tuple[Setting, ...] = ()
+    end = 0
+    while match := _VALUE.search(text, end):
+        start, end = text.rfind(" ", 0, match.end()) + 1, text.find(" ", match.end())
+        end = len(text) if end < 0 else end
+        key, _, value = text[start:end].partition("=")
+        found += _field(key, value.rstrip())
+    return found
 
 
 def _qos_settings(line: str, users: dict[str, str]) -> tuple[Setting, ...]:
@@ -90,15 +101,17 @@ def _qos_settings(line: str, users: dict[str, str]) -> tuple[Setting, ...]:
     shared: dict[tuple[str, str, int | None], dict[str, float]] = {}
     # Old releases give a user's id in place of the name.
     for text, names in ((by_account, {}), (by_user, users)):
-        for who, fields in _SHARE.findall(text):
+        for share in text.split("}"):
+            whose, _, fields = share.partition("={")
             for name, resource, allowed, used, _ in _settings(fields):
                 by_share = shared.setdefault((name, resource, allowed), {})
                 if used:
-                    by_share[names.get(who, who)] = used[""]
-    return (*_settings(own), *(Setting(*setting, used) for setting, used in shared.items()))
+                    who = whose.rpartition(" ")[2].partition("(")[0]
+                    by_share[intern(names.get(who, who))] = used[""]
+    return (*_settings(own[own.index(" Grp") :]), *(Setting(*setting, used) for setting, used in shared.items()))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _field(key: str, value: str) -> tuple[Setting, ...]:
     name = _NAMES.get(key, key)
     if name not in KINDS or not value:
@@ -108,6 +121,8 @@ def _field(key: str, value: str) -> tuple[Setting, ...]:
 
 def _figures(name: str, text: str) -> Iterator[Setting]:
     for item in text.split(","):
+        if "=N(" in item:
+            continue
         tres, _, figure = item.rpartition("=")
         match = _FIGURE.fullmatch(figure)
         if not match:

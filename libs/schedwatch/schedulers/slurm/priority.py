@@ -1,11 +1,8 @@
 """The factors of waiting jobs' priorities, from sprio."""
 
-from collections import defaultdict
+from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Collection, Iterable
-from contextlib import suppress
-from heapq import nlargest
-from operator import attrgetter
-from typing import NamedTuple
+from itertools import filterfalse
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.job_finder import JobFinder
@@ -28,17 +25,6 @@ _FORMAT = ",".join(f"%{code}" for code in ("i", "r", "Y", *_FACTORS, "T"))
 _FIRST_OF_EACH_QUEUE = 20
 _MOST_USERS = 200
 
-_priority = attrgetter("priority")
-
-
-class _Row(NamedTuple):
-    """A job in one of its queues."""
-
-    job: Job
-    queue: str
-    priority: int
-    factors: str
-
 
 async def read_priority_factors(
     run: Callable[..., Awaitable[bytes]], observation: Observation, asked: Collection[str] = ()
@@ -47,8 +33,7 @@ async def read_priority_factors(
 
     It is empty where priorities have no factors. Raises PollError if sprio fails for another reason.
     """
-    waiting = {_number(job): job for job in observation.jobs.values() if job.state == "pending"}
-    if not waiting:
+    if not any(job.state == "pending" for job in observation.jobs.values()):
         return {}
     try:
         # These options override the SPRIO_ variables that a login's profile may set.
@@ -57,21 +42,25 @@ async def read_priority_factors(
         if "priority/multifactor" in str(error):
             return {}
         raise
-    rows = []
-    for line in output.decode(errors="replace").splitlines():
-        with suppress(KeyError, ValueError):
-            number, queue, priority, factors = line.split(",", 3)
-            rows.append(_Row(waiting[number], queue, int(priority), factors))
-    finder = JobFinder(observation)
-    kept = _first_jobs(rows) | {job.id for wanted in asked for job in finder.find(wanted)}
-    found = {}
-    # Of a job in several queues, the row that is nearest to the priority that it shows comes last, and stays.
-    for row in sorted(
-        (row for row in rows if row.job.id in kept),
-        key=lambda row: -abs(row.priority - observation.job(row.job).priority),
-    ):
-        with suppress(ValueError):
-            found[row.job.array if _number(row.job) == row.job.array else row.job.id] = _factors(row)
+    # Each is a job in one of its queues: its number, the queue, its priority there, and the factors.
+    lines = sorted(output.decode(errors="replace").splitlines(), key=_priority, reverse=True)
+    del lines[bisect_left(lines, True, key=lambda line: _priority(line) < 0) :]
+    jobs, finder = observation.jobs, JobFinder(observation)
+    parts = {
+        _number(job): job for job in map(jobs.__getitem__, filterfalse(str.isdigit, jobs)) if job.state == "pending"
+    }
+
+    def waiting(number: str) -> Job | None:
+        return parts.get(number) or (job if (job := jobs.get(number)) and job.state == "pending" else None)
+
+    kept = _first_jobs(lines, waiting) | {_number(job) for wanted in asked for job in finder.find(wanted)}
+    found, distances = {}, dict[str, int]()
+    for number, _, priority, printed in [line.split(",", 3) for line in lines if line.partition(",")[0] in kept]:
+        if (job := waiting(number)) and (factors := _factors(int(priority), printed)) is not None:
+            # Of a job in several queues, take the row that is nearest to the priority that it shows.
+            distance = abs(int(priority) - observation.moving.priority.get(job.id, job.priority))
+            if distance <= distances.get(number, distance):
+                found[job.array if number == job.array else job.id], distances[number] = factors, distance
     return found
 
 
@@ -80,25 +69,41 @@ def _number(job: Job) -> str:
     return job.alias or job.array or job.id
 
 
-def _first_jobs(rows: Iterable[_Row]) -> set[str]:
-    by_queue, by_user = defaultdict(list), defaultdict(list)
-    for row in rows:
-        by_queue[row.queue].append(row)
-        by_user[row.job.user].append(row)
-    kept = nlargest(_MOST_USERS, (max(own, key=_priority) for own in by_user.values()), key=_priority)
-    for queued in by_queue.values():
-        kept += nlargest(_FIRST_OF_EACH_QUEUE, queued, key=_priority)
-    return {row.job.id for row in kept}
+def _priority(line: str) -> int:
+    """Below 0 for a line that cannot be read."""
+    try:
+        _, _, priority, _ = line.split(",", 3)
+        return int(priority)
+    except ValueError:
+        return -1
 
 
-def _factors(row: _Row) -> dict[str, int]:
-    *cells, resources = row.factors.split(",", len(_FACTORS))
-    points = dict(zip(_FACTORS.values(), map(int, cells), strict=True))
-    points["nice"] *= -1
-    points["resources"] = sum(int(item.rpartition("=")[2]) for item in resources.split(",") if item)
-    if any(abs(value) > 2**40 for value in (row.priority, *points.values())):
-        raise ValueError("no priority is that large")
+def _first_jobs(lines: Iterable[str], waiting: Callable[[str], Job | None]) -> set[str]:
+    kept, users, of_queue = set(), set[str](), dict[str, int]()
+    for line in lines:
+        number, queue, _ = line.split(",", 2)
+        ahead = of_queue.get(queue, 0)
+        if (ahead < _FIRST_OF_EACH_QUEUE or len(users) < _MOST_USERS) and (job := waiting(number)):
+            of_queue[queue] = ahead + 1
+            if first_of_user := job.user not in users and len(users) < _MOST_USERS:
+                users.add(job.user)
+            if first_of_user or ahead < _FIRST_OF_EACH_QUEUE:
+                kept.add(number)
+    return kept
+
+
+def _factors(priority: int, printed: str) -> dict[str, int] | None:
+    """None if they cannot be read."""
+    *cells, resources = printed.split(",", len(_FACTORS))
+    try:
+        points = {name: int(cell) for name, cell in zip(_FACTORS.values(), cells, strict=True) if cell != "0"}
+        if resources and (total := sum([int(item.rpartition("=")[2]) for item in resources.split(",") if item])):
+            points["resources"] = total
+    except ValueError:
+        return None
+    if "nice" in points:
+        points["nice"] *= -1
+    if max(map(abs, (priority, *points.values()))) > 2**40:
+        return None
     # A job that has no points still has a priority of 1.
-    return {name: value for name, value in points.items() if value} or (
-        {SET_BY_HAND: row.priority} if row.priority > 1 else {}
-    )
+    return points or ({SET_BY_HAND: priority} if priority > 1 else {})

@@ -1,25 +1,37 @@
 """Slurm's facts as model records. Both transports come through here, so that they cannot disagree."""
 
 import re
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from datetime import datetime
 from functools import lru_cache
 from math import isfinite
 from sys import intern
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import structlog
+from msgspec.structs import replace
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.hostlist import expand, validate
-from schedwatch.model.observation import ENDED, Failure, Hints, Job, JobState, Node, NodeState, QueueState, Reservation
+from schedwatch.model.observation import (
+    ENDED,
+    Failure,
+    Hints,
+    Job,
+    JobState,
+    Needs,
+    Node,
+    NodeState,
+    QueueState,
+    Reservation,
+)
 from schedwatch.model.records import Resources
 from schedwatch.model.times import EARLIEST, LATEST, from_epoch
 from schedwatch.schedulers.listing import Column
-from schedwatch.schedulers.records import Refusals, checked, node_name
+from schedwatch.schedulers.records import LARGEST, Refusals, checked, node_name
 from schedwatch.schedulers.slurm.dependencies import parse_dependencies
 from schedwatch.schedulers.slurm.node_states import is_automatic, node_state
 from schedwatch.schedulers.slurm.reasons import parse_reason
-from schedwatch.schedulers.slurm.requests import Options, parse_request
 from schedwatch.schedulers.slurm.tres import MEBIBYTE, parse_gres, taken_by_shards
 
 log = structlog.get_logger()
@@ -64,6 +76,7 @@ _EARLIEST, _LATEST = int(EARLIEST.timestamp()), int(LATEST.timestamp())
 # An empty dict of its own would be a fifth of a record.
 NOTHING: dict[str, Any] = {}
 
+_shared = lru_cache(maxsize=1024)(str)
 instant = lru_cache(maxsize=1024)(from_epoch)
 
 
@@ -118,16 +131,15 @@ def build_job(
     user: str,
     account: str,
     qos: str,
-    submitted: int | None,
-    eligible: int | None,
-    start: int | None,
-    end: int | None,
-    preempted: int | None,
+    submitted: datetime | None,
+    eligible: datetime | None,
+    start: datetime | None,
+    end: datetime | None,
+    preempted: datetime | None,
     restarts: int,
     time_limit_seconds: int | None,
-    tres: str,
-    megabytes: int | None,
-    options: Options,
+    request: Resources,
+    needs: Needs,
     reason: str,
     description: str,
     dependency: str,
@@ -142,10 +154,9 @@ def build_job(
     if array_tasks:
         printed_id = f"{array_id}_{array_tasks}" if array_tasks.isdigit() else f"{array_id}_[{array_tasks}]"
     if component:
-        options = options._replace(unmodelled="the other components of its heterogeneous job")
+        needs = replace(needs, unmodelled="the other components of its heterogeneous job")
     queue, other_queues = _queues(partition)
     pending, ended = state == "pending", state in ENDED
-    request, needs = parse_request(tres, megabytes, options, pending)
     dependencies, any_dependency = parse_dependencies(dependency) if pending and dependency else ((), False)
     hosts = () if pending else expand(node_list)
     share_known = len(hosts) == 1 and state == "running" and state_name not in ENDING_STATES
@@ -159,22 +170,22 @@ def build_job(
         user=intern(user),
         account=intern(account),
         qos=intern(qos),
-        array=intern(array_id) if array_tasks else "",
+        array=_shared(array_id) if array_tasks else "",
         tasks=count_tasks(array_tasks) if array_tasks else 1,
         tasks_at_least="..." in array_tasks,
-        submitted_at=instant(submitted),
-        eligible_at=instant(eligible),
-        started_at=None if pending else instant(start),
-        ended_at=instant(end) if ended else None,
-        completing_at=instant(end) if state_name == "COMPLETING" else None,
+        submitted_at=submitted,
+        eligible_at=eligible,
+        started_at=None if pending else start,
+        ended_at=end if ended else None,
+        completing_at=end if state_name == "COMPLETING" else None,
         time_limit_seconds=time_limit_seconds,
         request=request,
         needs=needs,
         reason=parse_reason(reason, description, has_account=bool(account)) if pending else None,
         dependencies=dependencies,
         any_dependency=any_dependency,
-        restarts=checked(restarts, "the number of restarts"),
-        preempted_at=instant(preempted),
+        restarts=restarts and checked(restarts, "the number of restarts"),
+        preempted_at=preempted,
         placement=dict.fromkeys(hosts, request if share_known else NOTHING) if hosts else NOTHING,
         exit_code=checked(exit_status[0], "the exit code", -(2**32)) if ended else None,
         signal=(checked(exit_status[1], "the signal") or None) if ended else None,
@@ -182,24 +193,35 @@ def build_job(
     )
 
 
-def job_columns(priority: Column, planned_at: Column, planned_nodes: Column) -> Sequence[Column]:
-    """What moves of some waiting jobs, once it has been checked."""
-    for bound in (min, max):
-        checked(bound(priority.values(), default=0), "the priority")
-    if planned_at and not _EARLIEST <= min(planned_at.values()) <= max(planned_at.values()) <= _LATEST:
-        planned_at = {key: at for key, at in planned_at.items() if _EARLIEST <= at <= _LATEST}
-    for hostlist in planned_nodes.values():
-        validate(hostlist)
-    return priority, planned_at, planned_nodes
+def move_job(columns: list[Column], key: str, priority: int, start: int | None, nodes: str) -> None:
+    """Notes a waiting job's priority and plan."""
+    priorities, planned_at, planned_nodes = columns
+    if not 0 <= priority <= LARGEST:
+        checked(priority, "the priority")
+    if not nodes:
+        planned_nodes.pop(key, None)
+    elif nodes != planned_nodes.get(key):
+        validate(nodes)
+        planned_nodes[key] = nodes
+    if start and _EARLIEST <= start <= _LATEST:
+        planned_at[key] = start
+    else:
+        planned_at.pop(key, None)
+    priorities[key] = priority
 
 
-def load_column(nodes: list[Node], loads: list[float | None]) -> Column:
+def settle_job(columns: list[Column], key: str) -> None:
+    """It no longer waits."""
+    for column in columns:
+        column.pop(key, None)
+
+
+def move_node(columns: list[Column], node: Node, load: float | None) -> None:
     """The last load stays on a node that has stopped reporting."""
-    return {
-        node.name: load
-        for node, load in zip(nodes, loads, strict=True)
-        if load is not None and isfinite(load) and node.state not in _NOT_REPORTING
-    }
+    if load is not None and isfinite(load) and node.state not in _NOT_REPORTING:
+        columns[0][node.name] = load
+    else:
+        columns[0].pop(node.name, None)
 
 
 @lru_cache(maxsize=256)
@@ -259,7 +281,7 @@ def build_node(
     uncertain = shards.uncertain if overhead else _with_possible_overhead(gres, gres_used, memory_mb)
     capacity, (sockets, cores, _) = _node_resources(cpus, memory_mb, gres), layout
     return Node(
-        name=intern(node_name(name)),
+        name=node_name(name),
         state=state,
         reason=reason,
         reason_by=reason_by if reason else "",

@@ -72,7 +72,7 @@ def memory_unit(tres: str, megabytes: int) -> MemoryUnit | None:
     return "cpu" if abs(times - cpus) < abs(times - nodes) else "node"
 
 
-_totals = lru_cache(maxsize=4096)(parse_tres)
+_totals = lru_cache(maxsize=256)(parse_tres)
 
 
 def parse_allocation(tres: str, options: Options) -> Resources:
@@ -100,7 +100,6 @@ def _sockets(options: Options) -> int:
     return options.sockets_per_node or 1
 
 
-@lru_cache(maxsize=4096)
 def parse_request(tres: str, megabytes: int | None, options: Options, waiting: bool) -> tuple[Resources, Needs]:
     """`megabytes` is the memory for each of `options.memory_per`. A waiting job's totals are for its fewest nodes."""
     if waiting and options.tasks_per_node:

@@ -1,14 +1,16 @@
 """Parses what squeue, sinfo, scontrol and sdiag print."""
 
 import re
+from datetime import datetime
 from functools import lru_cache
 
-from schedwatch.model.observation import Job, Node, Queue, Reservation
+from schedwatch.model.observation import Job, Needs, Node, Queue, Reservation
+from schedwatch.model.records import Resources
 from schedwatch.schedulers.records import Refusals, checked
 from schedwatch.schedulers.slurm import records
-from schedwatch.schedulers.slurm.details import NO_DETAILS, Details
+from schedwatch.schedulers.slurm.details import NO_DETAILS, Details, Shown, completed
 from schedwatch.schedulers.slurm.records import Overhead
-from schedwatch.schedulers.slurm.requests import DISK, SOCKETS, TOPOLOGY, Options
+from schedwatch.schedulers.slurm.requests import DISK, SOCKETS, TOPOLOGY, Options, parse_request
 from schedwatch.schedulers.slurm.tres import ABSENT, MEBIBYTE, parse_size
 
 FIELD_END = "\x1f"
@@ -55,6 +57,7 @@ NO_TIME = frozenset({"N/A", "NONE", "None", "Unknown", ""})
 _NO_LIMIT = frozenset({"UNLIMITED", "INFINITE", "NOT_SET", "INVALID", "Partition_Limit", "NONE", ""})
 _ELAPSED = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)")
 _SETTING = re.compile(r"(?:^| )(\w+)=(\S*)")
+_USABLE_CPUS, _KEPT_MEMORY = re.compile(r" CPUEfctv=(\d+) CPUTot=(\d+)"), re.compile(r"MemSpecLimit=(\d+)")
 _RESTRICTIONS = (
     *("AllowGroups", "AllocNodes", "DenyAccounts", "DenyQos", "Hidden", "RootOnly", "ReqResv", "ExclusiveUser"),
     *("Exclusive", "JobDefaults", "DefMemPerCPU", "DefMemPerNode", "MaxMemPerCPU", "MaxMemPerNode"),
@@ -71,6 +74,10 @@ def _whole(text: str, field: str) -> int:
 
 def _epoch(text: str, field: str) -> int | None:
     return None if text in NO_TIME else _whole(text, field)
+
+
+def _time(text: str, field: str) -> datetime | None:
+    return None if text in NO_TIME else records.instant(_whole(text, field))
 
 
 def _given(text: str) -> str:
@@ -106,43 +113,55 @@ def _split(line: bytes, fields: int) -> list[str]:
 
 def parse_job(line: bytes, details: Details = NO_DETAILS) -> Job:
     """Without the fields that move."""
-    values = _split(line, len(JOB_FIELDS))
+    whole = line.decode(errors="replace")
+    if (in_name := whole.count(FIELD_END) + 1 - len(JOB_FIELDS)) < 0:
+        raise ValueError(f"it has {len(JOB_FIELDS) + in_name} fields, not {len(JOB_FIELDS)}")
     (
         _, _, start, end, state, job_id, array_id, array_tasks,
         het_id, het_offset, partition, user, submitted, eligible, preempted, restarts,
-        time_limit, tres, memory, node_list, exit_code, dependency, reason,
-    ) = values[: len(_OWN_FIELDS)]  # fmt: skip
-    qos, account, name = values[-3:]
-    options, megabytes = _options(FIELD_END.join(values[len(_OWN_FIELDS) : -3])), _megabytes(memory)
-    if waiting := records.JOB_STATES.get(state) == "pending":
-        options = details.completed(options, job_id, array_id, tres, megabytes)
+        time_limit, tres, memory, node_list, exit_code, dependency, reason, rest,
+    ) = whole.split(FIELD_END, len(_OWN_FIELDS))  # fmt: skip
+    options, qos, account, *name = rest.rsplit(FIELD_END, 3 + in_name)
+    shown, excluded, waiting = None, None, records.JOB_STATES.get(state) == "pending"
+    if waiting:
+        shown, excluded = details.shown.get(array_id), "" if details.excluded is None else details.excluded.get(job_id)
+    request, needs = _request(options, tres, memory, waiting, shown, excluded)
     return records.build_job(
         job_id=job_id,
         array_id=array_id,
-        array_tasks=_given(array_tasks),
+        array_tasks="" if array_tasks in ABSENT else array_tasks,
         component=f"{het_id}+{het_offset}" if _count(het_id) else "",
         state_name=state,
         partition=partition,
-        name=name,
+        name=FIELD_END.join(name),
         user=user,
-        account=_given(account),
-        qos=_given(qos),
-        submitted=_epoch(submitted, "SubmitTime"),
-        eligible=_epoch(eligible, "EligibleTime"),
-        start=None if waiting else _epoch(start, "StartTime"),
-        end=None if waiting else _epoch(end, "EndTime"),
-        preempted=_epoch(preempted, "PreemptTime"),
+        account="" if account in ABSENT else account,
+        qos="" if qos in ABSENT else qos,
+        submitted=_time(submitted, "SubmitTime"),
+        eligible=_time(eligible, "EligibleTime"),
+        start=None if waiting else _time(start, "StartTime"),
+        end=None if waiting or state == "RUNNING" else _time(end, "EndTime"),
+        preempted=_time(preempted, "PreemptTime"),
         restarts=_count(restarts),
         time_limit_seconds=parse_time_limit(time_limit),
-        tres=tres,
-        megabytes=megabytes if waiting else None,
-        options=options,
+        request=request,
+        needs=needs,
         reason=reason,
         description="",
-        dependency=_given(dependency),
-        node_list=_given(node_list),
+        dependency="" if dependency in ABSENT else dependency,
+        node_list="" if node_list in ABSENT else node_list,
         exit_status=parse_exit_status(exit_code),
     )
+
+
+@lru_cache(maxsize=4096)
+def _request(
+    fields: str, tres: str, memory: str, waiting: bool, shown: Shown | None, excluded: str | None
+) -> tuple[Resources, Needs]:
+    options, megabytes = _options(fields), _megabytes(memory)
+    if waiting:
+        options = completed(options, tres, megabytes, shown, excluded if excluded != "" else options.excluded_nodes)
+    return parse_request(tres, megabytes if waiting else None, options, waiting)
 
 
 @lru_cache(maxsize=4096)
@@ -194,7 +213,6 @@ def _count(text: str) -> int:
     return _whole(text[:-1], "a count") * 1024 if text.endswith("K") else _whole(text, "a count")
 
 
-@lru_cache(maxsize=1024)
 def _megabytes(text: str) -> int | None:
     return None if text in ABSENT else parse_size(text, bare_unit="M") // MEBIBYTE
 
@@ -237,11 +255,11 @@ def _settings(text: str, first_key: str) -> list[dict[str, str]]:
 def parse_overheads(text: str) -> dict[str, Overhead]:
     """From `scontrol -o show node`, for the nodes that keep CPUs or memory for the system."""
     found = {}
-    for name, line in re.findall(r"^NodeName=(\S+)(.*)", text, re.MULTILINE):
-        cpus, memory = re.search(r" CPUEfctv=(\d+) CPUTot=(\d+)", line), re.search(r" MemSpecLimit=(\d+)", line)
+    for line in text.split("\n"):
+        cpus, memory = _USABLE_CPUS.search(line), _KEPT_MEMORY.search(line)
         usable_cpus = int(cpus[1]) if cpus and cpus[1] != cpus[2] else None
-        if usable_cpus is not None or (memory and int(memory[1])):
-            found[name] = Overhead(usable_cpus, int(memory[1]) if memory else 0)
+        if (usable_cpus is not None or (memory and int(memory[1]))) and (name := re.match(r"NodeName=(\S+)", line)):
+            found[name[1]] = Overhead(usable_cpus, int(memory[1]) if memory else 0)
     return found
 
 

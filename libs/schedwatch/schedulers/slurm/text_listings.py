@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Iterable, Sequence
 from io import BytesIO
 from itertools import repeat
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -79,35 +79,31 @@ class JobLines(TextListing[Job]):
         super().__init__("job", "squeue", text.JOB_FIELDS, columns=3)
         self.details = NO_DETAILS
 
-    def _split(self, raws: list[bytes]) -> tuple[list[_Row], Iterable[int]]:
-        rows = [line.split(_FIELD_END, 4) for line in raws]
+    def _split(self, line: bytes, /) -> tuple[int, _Row]:
+        row = line.split(_FIELD_END, 4)
         # The start and the end are a plan while the job waits, and facts after that.
-        return rows, [hash(row[-1] if row[-1][:7] == b"PENDING" else tuple(row[2:])) for row in rows]
+        return hash(row[-1] if row[-1][:7] == b"PENDING" else tuple(row[2:])), row
 
-    def _convert(self, row: _Row) -> Job:
+    def _convert(self, row: _Row, /) -> Job:
         return text.parse_job(_line(row), self.details)
 
-    def _moving(self, jobs: list[Job], rows: list[_Row], /) -> Sequence[Column]:
-        waiting = {job.id: row for job, row in zip(jobs, rows, strict=True) if job.state == "pending"}
-        starts = {key: row[2] for key, row in waiting.items() if row[2] not in _NO_TIME}
-        return records.job_columns(
-            _numbers(waiting, map(itemgetter(0), waiting.values()), "PriorityLong"),
-            _numbers(starts, starts.values(), "StartTime"),
-            {key: row[1].decode() for key, row in waiting.items() if row[1] not in _NOT_GIVEN},
-        )
+    def _move(self, columns: list[Column], job: Job, row: _Row, /) -> None:
+        if job.state != "pending":
+            records.settle_job(columns, job.id)
+            return
+        priority, nodes, start, _, _ = row
+        try:
+            points, planned_at = int(priority), None if start in _NO_TIME else int(start)
+        except ValueError:
+            shown = (each.decode(errors="replace")[:40] for each in (priority, start))
+            raise ValueError("PriorityLong is {!r} and StartTime is {!r}, not both numbers".format(*shown)) from None
+        records.move_job(columns, job.id, points, planned_at, "" if nodes in _NOT_GIVEN else nodes.decode())
 
     def _names(self, jobs: Iterable[Job], /) -> Iterable[str]:
         return map(attrgetter("id"), jobs)
 
     def _is_unclear(self, job: Job, /) -> bool:
         return bool(job.needs.unread) and job.needs.unread != ("memory",)
-
-
-def _numbers(keys: Iterable[str], texts: Iterable[bytes], field: str) -> dict[str, int]:
-    try:
-        return dict(zip(keys, map(int, texts), strict=True))
-    except ValueError as error:
-        raise ValueError(f"{field} is {str(error).partition(': b')[2][:40]}, not a number") from None
 
 
 class NodeLines(TextListing[Node]):
@@ -118,18 +114,18 @@ class NodeLines(TextListing[Node]):
         # What the new lines have said of their partitions' settings. Its owner empties it.
         self.partitions: dict[str, str] = {}
 
-    def _split(self, raws: list[bytes]) -> tuple[list[_Row], Iterable[int]]:
-        rows = [line.split(_FIELD_END, 1) for line in raws]
-        return rows, map(hash, map(itemgetter(-1), rows))
+    def _split(self, line: bytes, /) -> tuple[int, _Row]:
+        row = line.split(_FIELD_END, 1)
+        return hash(row[-1]), row
 
-    def _convert(self, row: _Row) -> Node | None:
+    def _convert(self, row: _Row, /) -> Node | None:
         node, settings = text.parse_node(_line(row))
         if node:
             self.partitions[node.queues[0]] = settings
         return node
 
-    def _moving(self, nodes: list[Node], rows: list[_Row], /) -> Sequence[Column]:
-        return [records.load_column(nodes, [None if row[0] in _NOT_GIVEN else float(row[0]) for row in rows])]
+    def _move(self, columns: list[Column], node: Node, row: _Row, /) -> None:
+        records.move_node(columns, node, None if row[0] in _NOT_GIVEN else float(row[0]))
 
     def _names(self, nodes: Iterable[Node], /) -> Iterable[str]:
         return map(attrgetter("name"), nodes)

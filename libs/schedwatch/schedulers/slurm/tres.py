@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from functools import lru_cache
+from sys import intern
 from typing import NamedTuple
 
 from schedwatch.model.hostlist import count
@@ -17,6 +18,7 @@ _SHARDS_USED = re.compile(r"\bshard:(?:([^:,(]+):|\(null\):)?\d+\(([^)]*)\)")
 _BINDING = re.compile(r"\([^)]*\)")
 
 
+@lru_cache(maxsize=1024)
 def parse_size(text: str, bare_unit: str = "") -> int:
     match = _SIZE.fullmatch(text)
     if not match:
@@ -49,11 +51,12 @@ def parse_gres(text: str) -> Resources:
 def parse_tres(text: str) -> Resources:
     """`cpu=4,mem=62.50G,node=1,billing=4,gres/gpu=2,gres/gpu:a100=2`."""
     found: Resources = {}
-    for name, _, value in (item.partition("=") for item in text.split(",")):
+    for item in text.split(","):
+        name, _, value = item.partition("=")
         if name == "mem":
             found["memory"] = parse_size(value, bare_unit="M")
         elif name in ("cpu", "node") or name.startswith("gres/"):
-            found[name.removeprefix("gres/")] = parse_size(value)
+            found[intern(name.removeprefix("gres/"))] = parse_size(value)
     return found
 
 

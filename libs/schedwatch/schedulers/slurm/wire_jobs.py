@@ -1,10 +1,12 @@
 """A job as slurmrestd shows it. A field without a default is one that we cannot do without."""
 
+from functools import lru_cache
+
 import msgspec
 
 from schedwatch.model.observation import Job
 from schedwatch.schedulers.slurm import records
-from schedwatch.schedulers.slurm.requests import DISK, SOCKETS, TOPOLOGY, Options, least_nodes
+from schedwatch.schedulers.slurm.requests import DISK, SOCKETS, TOPOLOGY, Options, least_nodes, parse_request
 from schedwatch.schedulers.slurm.wire import (
     NoVal,
     Number,
@@ -16,6 +18,8 @@ from schedwatch.schedulers.slurm.wire import (
     seconds_of,
     value_of,
 )
+
+_request = lru_cache(maxsize=4096)(parse_request)
 
 
 class Signal(Wire):
@@ -160,6 +164,7 @@ def read_job(wire: WireJob, shows_exclusive: bool) -> Job:
         # Up to v0.0.38, --mem=0 is a null.
         megabytes = 0 if wire.memory_per_node is None else value_of(wire.memory_per_node)
         options = options._replace(memory_per=None if megabytes is None else "node")
+    request, needs = _request(tres, megabytes, options, waiting)
     return records.build_job(
         job_id=str(wire.job_id),
         array_id=str(value_of(wire.array_job_id) or wire.job_id),
@@ -171,16 +176,15 @@ def read_job(wire: WireJob, shows_exclusive: bool) -> Job:
         user=wire.user_name or ("" if wire.user_id is None else str(wire.user_id)),
         account=wire.account or "",
         qos=wire.qos or "",
-        submitted=value_of(wire.submit_time),
-        eligible=value_of(wire.eligible_time),
-        start=value_of(wire.start_time),
-        end=value_of(wire.end_time),
-        preempted=value_of(wire.preempt_time),
+        submitted=records.instant(value_of(wire.submit_time)),
+        eligible=records.instant(value_of(wire.eligible_time)),
+        start=records.instant(value_of(wire.start_time)),
+        end=records.instant(value_of(wire.end_time)),
+        preempted=records.instant(value_of(wire.preempt_time)),
         restarts=count_of(wire.restart_cnt),
         time_limit_seconds=seconds_of(wire.time_limit),
-        tres=tres,
-        megabytes=megabytes,
-        options=options,
+        request=request,
+        needs=needs,
         reason=wire.state_reason,
         description=wire.state_description or "",
         dependency=wire.dependency or "",

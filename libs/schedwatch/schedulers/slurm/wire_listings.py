@@ -1,6 +1,6 @@
 """The lists of jobs and nodes in slurmrestd's replies."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from operator import attrgetter
 from typing import TypeVar
 
@@ -32,7 +32,7 @@ class WireListing(Listing[Raw, WireT, RecordT]):
         self.take(raws)
         self.finish(refusals)
 
-    def _hashes(self, raws: list[Raw]) -> Iterable[int]:
+    def _hash_each(self, raws: list[Raw], /) -> Iterable[int]:
         return map(hash, map(bytes, raws))
 
 
@@ -49,20 +49,19 @@ class WireJobs(WireListing[WireJob, Job]):
             self.forget()
         super().read(body, refusals)
 
-    def _split(self, raws: list[Raw]) -> tuple[list[WireJob], Iterable[int]]:
-        rows = list(map(_decode_job, raws))
-        return rows, map(hash, map(_encode, map(_still, rows)))
+    def _split(self, raw: Raw, /) -> tuple[int, WireJob]:
+        row = _decode_job(raw)
+        return hash(_encode(_still(row))), row
 
-    def _convert(self, row: WireJob) -> Job:
+    def _convert(self, row: WireJob, /) -> Job:
         return read_job(row, self._shows_exclusive)
 
-    def _moving(self, jobs: list[Job], rows: list[WireJob], /) -> Sequence[Column]:
-        waiting = [(job.id, row) for job, row in zip(jobs, rows, strict=True) if job.state == "pending"]
-        return records.job_columns(
-            {key: value_of(row.priority) or 0 for key, row in waiting},
-            {key: start for key, row in waiting if (start := value_of(row.start_time))},
-            {key: row.scheduled_nodes for key, row in waiting if row.scheduled_nodes},
-        )
+    def _move(self, columns: list[Column], job: Job, row: WireJob, /) -> None:
+        if job.state == "pending":
+            priority, start = value_of(row.priority) or 0, value_of(row.start_time)
+            records.move_job(columns, job.id, priority, start, row.scheduled_nodes or "")
+        else:
+            records.settle_job(columns, job.id)
 
     def _names(self, jobs: Iterable[Job], /) -> Iterable[str]:
         return map(attrgetter("id"), jobs)
@@ -80,16 +79,16 @@ class WireNodes(WireListing[WireNode, Node]):
     def __init__(self) -> None:
         super().__init__("node", columns=1)
 
-    def _split(self, raws: list[Raw]) -> tuple[list[WireNode], Iterable[int]]:
-        rows = list(map(_decode_node, raws))
-        return rows, [hash(_encode(replace(row, cpu_load=None))) for row in rows]
+    def _split(self, raw: Raw, /) -> tuple[int, WireNode]:
+        row = _decode_node(raw)
+        return hash(_encode(replace(row, cpu_load=None))), row
 
-    def _convert(self, row: WireNode) -> Node | None:
+    def _convert(self, row: WireNode, /) -> Node | None:
         return replies.read_node(row)
 
-    def _moving(self, nodes: list[Node], rows: list[WireNode], /) -> Sequence[Column]:
-        loads = (limit_of(row.cpu_load) for row in rows)
-        return [records.load_column(nodes, [None if load is None else load / 100 for load in loads])]
+    def _move(self, columns: list[Column], node: Node, row: WireNode, /) -> None:
+        load = limit_of(row.cpu_load)
+        records.move_node(columns, node, None if load is None else load / 100)
 
     def _names(self, nodes: Iterable[Node], /) -> Iterable[str]:
         return map(attrgetter("name"), nodes)
