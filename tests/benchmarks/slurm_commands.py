@@ -1,5 +1,7 @@
 """Stand-ins for Slurm's commands, which print a generated cluster in the forms of 24.11. Their own cost is not counted."""
 
+import re
+
 from schedwatch.model.hostlist import fold
 from schedwatch.schedulers.slurm import text
 from tests.benchmarks.churn import LIMITED_USER, associations
@@ -52,8 +54,12 @@ def _duration(seconds):
     return f"{days}-{hours:02}:{minutes:02}:00" if days else f"{hours}:{minutes:02}:00" if hours else f"{minutes}:00"
 
 
-@by_record
-def _squeue_template(job):
+def _in_largest_unit(memory):
+    gibibytes, rest = divmod(int(memory[1]), 1024)
+    return memory[0] if rest else f"mem={gibibytes}G"
+
+
+def _spell(job):
     """With the fields that move left open."""
     needs, cpus, waits = job.needs, job.request["cpu"], job.state == "pending"
     each, end = cpus // needs.ranks, job.ended_at or job.ends_by
@@ -65,7 +71,7 @@ def _squeue_template(job):
         **{"StartTime": "{1}" if waits else epoch(job.started_at), "EndTime": "{2}" if waits else epoch(end)},
         **{
             "TimeLimit": _duration(job.time_limit_seconds),
-            "tres-alloc": tres(job),
+            "tres-alloc": re.sub(r"mem=(\d+)M", _in_largest_unit, tres(job)),
             "MinMemory": f"{memory_size(job)}M",
         },
         **{"NodeList": fold(job.placement), "exit_code": f"{job.exit_code or 0}:0"},
@@ -78,6 +84,14 @@ def _squeue_template(job):
         **{"QOS": job.qos, "Account": job.account, "Name": job.name},
     }
     return text.FIELD_END.join(str(fields.get(field, "N/A")) for field in text.JOB_FIELDS)
+
+
+_squeue_template = by_record(_spell)
+
+
+def squeue_line(job):
+    """Of a job that has no plan."""
+    return _spell(job).format(1, "N/A", "N/A", "(null)")
 
 
 def _squeue(cluster):

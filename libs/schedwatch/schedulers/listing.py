@@ -17,8 +17,6 @@ RecordT = TypeVar("RecordT")
 Column = dict[str, Any]
 _Numbers = NDArray[np.int64]
 
-# So many entries are looked up together.
-_BATCH = 1200
 # Python gives no hash of -1, so that can stand for the key of a free slot, and for no slot.
 _NONE = -1
 # A search of a sorted array that ends with this always ends on an element.
@@ -34,6 +32,9 @@ class Listing(ABC, Generic[RawT, RowT, RecordT]):
     Entries are known by their hashes, as they would be most of the memory if they were kept. Those are in arrays,
     because a dict of them is so scattered that going through it takes longer than hashing the entries.
     """
+
+    # So many entries are looked up together. They should fit in the processor's cache.
+    _BATCH = 1200
 
     def __init__(self, what: str, columns: int) -> None:
         self._what = what
@@ -80,7 +81,7 @@ class Listing(ABC, Generic[RawT, RowT, RecordT]):
 
     def take(self, raws: list[RawT]) -> None:
         self._poll.raws += raws
-        if len(self._poll.raws) >= _BATCH:
+        if len(self._poll.raws) >= self._BATCH:
             self._look_up()
 
     def finish(self, refusals: Refusals) -> None:

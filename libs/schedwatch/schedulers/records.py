@@ -96,7 +96,15 @@ def decode_reply(decode: Callable[[Body], RawT], body: Body) -> RawT:
 
 def record_decoder(wire: type[RawT]) -> Callable[[msgspec.Raw], RawT]:
     decode = msgspec.json.Decoder(wire).decode
-    return lambda raw: decode(str(raw, "utf-8", "replace"))
+
+    def decode_record(raw: msgspec.Raw) -> RawT:
+        try:
+            return decode(raw)
+        except ValueError:
+            # It may be only that a name is not UTF-8.
+            return decode(str(raw, "utf-8", "replace"))
+
+    return decode_record
 
 
 def decode_each(what: str, raws: Iterable[msgspec.Raw], wire: type[RawT], refusals: Refusals) -> list[RawT]:

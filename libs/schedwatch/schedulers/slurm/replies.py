@@ -254,7 +254,7 @@ def read_configuration(body: Body, refusals: Refusals) -> Configuration:
 
 
 def _as_text(setting: Words | Number) -> str:
-    return ",".join(list_of(setting)) if isinstance(setting, str | list) else str(value_of(setting) or "")
+    return ",".join(list_of(setting)) if isinstance(setting, str | tuple) else str(value_of(setting) or "")
 
 
 class SlurmMeta(Wire):

@@ -10,14 +10,14 @@ class Wire(Struct, gc=False):
     pass
 
 
-class NoVal(Wire):
+class NoVal(Struct, frozen=True, gc=False):
     set: bool
     infinite: bool = False
     number: int = 0
 
 
 Number = int | NoVal | None
-Words = str | list[str]
+Words = str | tuple[str, ...]
 
 
 def value_of(number: Number) -> int | None:
@@ -44,7 +44,7 @@ def required(number: Number, field: str) -> int:
 
 
 def list_of(words: Words | None) -> list[str]:
-    return [words] if isinstance(words, str) else words or []
+    return [words] if isinstance(words, str) else list(words or ())
 
 
 def count_of(number: Number) -> int:

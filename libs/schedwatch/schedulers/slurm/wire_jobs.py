@@ -1,68 +1,36 @@
 """A job as slurmrestd shows it. A field without a default is one that we cannot do without."""
 
+from datetime import datetime
 from functools import lru_cache
+from operator import attrgetter
 
-import msgspec
+from msgspec import Struct
 
-from schedwatch.model.observation import Job
+from schedwatch.model.observation import Job, Needs
+from schedwatch.model.records import Resources
+from schedwatch.model.times import from_epoch
 from schedwatch.schedulers.slurm import records
 from schedwatch.schedulers.slurm.requests import DISK, SOCKETS, TOPOLOGY, Options, least_nodes, parse_request
-from schedwatch.schedulers.slurm.wire import (
-    NoVal,
-    Number,
-    Wire,
-    Words,
-    count_of,
-    limit_of,
-    list_of,
-    seconds_of,
-    value_of,
-)
-
-_request = lru_cache(maxsize=4096)(parse_request)
+from schedwatch.schedulers.slurm.wire import NoVal, Number, Words, count_of, limit_of, list_of, seconds_of, value_of
 
 
-class Signal(Wire):
+class Signal(Struct, frozen=True, gc=False):
     id: Number = None
 
 
-class ExitCode(Wire):
+class ExitCode(Struct, frozen=True, gc=False):
     # A wait status in a NoVal up to v0.0.39, then the other two.
     number: int = 0
     return_code: Number = None
     signal: Signal | None = None
 
 
-class WireJob(Wire, kw_only=True):
-    job_id: int
-    job_state: Words
-    partition: str
-    state_reason: str
-    submit_time: Number
-    eligible_time: Number
-    start_time: Number
-    end_time: Number
+class WireRequest(Struct, frozen=True, gc=False):
+    """What a job asks for. Many jobs have the same of all this."""
+
     tres_req_str: str | None
     node_count: Number
-    nodes: str | None = None
-    state_description: str | None = None
-    array_job_id: Number = None
-    array_task_id: Number = None
-    array_task_string: str | None = None
-    het_job_id: Number = None
-    het_job_offset: Number = None
-    name: str | None = None
-    user_name: str | None = None
-    user_id: int | None = None
-    account: str | None = None
-    qos: str | None = None
-    priority: Number = None
-    time_limit: Number = None
     time_minimum: Number = None
-    preempt_time: Number = None
-    restart_cnt: Number = None
-    dependency: str | None = None
-    scheduled_nodes: str | None = None
     max_nodes: Number = None
     cpus: Number = None
     tasks: Number = None
@@ -75,7 +43,7 @@ class WireJob(Wire, kw_only=True):
     contiguous: bool | None = None
     required_switches: Number = None
     minimum_tmp_disk_per_node: Number = None
-    memory_per_node: Number = msgspec.field(default_factory=lambda: NoVal(set=False))
+    memory_per_node: Number = NoVal(set=False)
     memory_per_cpu: Number = None
     memory_per_tres: str | None = None
     cpus_per_tres: str | None = None
@@ -93,9 +61,50 @@ class WireJob(Wire, kw_only=True):
     excluded_nodes: str | None = None
     features: str | None = None
     resv_name: str | None = None
+
+
+class WireJob(WireRequest, frozen=True, kw_only=True):
+    job_id: int
+    job_state: Words
+    partition: str
+    state_reason: str
+    submit_time: Number
+    eligible_time: Number
+    start_time: Number
+    end_time: Number
+    nodes: str | None = None
+    state_description: str | None = None
+    array_job_id: Number = None
+    array_task_id: Number = None
+    array_task_string: str | None = None
+    het_job_id: Number = None
+    het_job_offset: Number = None
+    name: str | None = None
+    user_name: str | None = None
+    user_id: int | None = None
+    account: str | None = None
+    qos: str | None = None
+    priority: Number = None
+    time_limit: Number = None
+    preempt_time: Number = None
+    restart_cnt: Number = None
+    dependency: str | None = None
+    scheduled_nodes: str | None = None
     exit_code: int | ExitCode | None = None
 
 
+_request_of = attrgetter(*WireRequest.__struct_fields__)
+_PLAN = ("scheduled_nodes", "start_time", "end_time")
+_without_plan = attrgetter(*(name for name in WireJob.__struct_fields__ if name not in ("priority", *_PLAN)))
+
+
+def key_of(wire: WireJob) -> int:
+    """Of all but the fields that move. The start and the end are a plan while it waits, and facts after that."""
+    waiting = records.JOB_STATES.get(_state_name(wire.job_state)) == "pending"
+    return hash((_without_plan(wire), waiting or (wire.start_time, wire.end_time)))
+
+
+@lru_cache(maxsize=256)
 def _exit_status(code: int | ExitCode | None) -> tuple[int, int]:
     if not isinstance(code, ExitCode):
         return records.wait_status(code or 0)
@@ -104,6 +113,7 @@ def _exit_status(code: int | ExitCode | None) -> tuple[int, int]:
     return value_of(code.return_code) or 0, (code.signal and value_of(code.signal.id)) or 0
 
 
+@lru_cache(maxsize=256)
 def _state_name(state: Words) -> str:
     if isinstance(state, str):
         return state
@@ -111,11 +121,12 @@ def _state_name(state: Words) -> str:
     return next((flag for flag in records.ENDING_STATES if flag in state), state[0] if state else "")
 
 
-def is_waiting(wire: WireJob) -> bool:
-    return records.JOB_STATES.get(_state_name(wire.job_state)) == "pending"
+@lru_cache(maxsize=256)
+def _time(seconds: Number) -> datetime | None:
+    return from_epoch(value_of(seconds))
 
 
-def _options(wire: WireJob, nodes: int, shows_exclusive: bool) -> Options:
+def _options(wire: WireRequest, nodes: int, shows_exclusive: bool) -> Options:
     unmodelled = {
         SOCKETS: any(map(count_of, (wire.tasks_per_socket, wire.cores_per_socket, wire.core_spec))),
         TOPOLOGY: wire.contiguous or count_of(wire.required_switches),
@@ -151,9 +162,9 @@ def _options(wire: WireJob, nodes: int, shows_exclusive: bool) -> Options:
     )
 
 
-def read_job(wire: WireJob, shows_exclusive: bool) -> Job:
-    task, state, het_id = limit_of(wire.array_task_id), _state_name(wire.job_state), value_of(wire.het_job_id)
-    waiting, nodes = records.JOB_STATES.get(state) == "pending", value_of(wire.node_count) or 1
+@lru_cache(maxsize=4096)
+def _request(wire: WireRequest, waiting: bool, shows_exclusive: bool) -> tuple[Resources, Needs]:
+    nodes = value_of(wire.node_count) or 1
     tres, megabytes = (not waiting and wire.tres_alloc_str) or wire.tres_req_str or "", None
     options = _options(wire, nodes, shows_exclusive or not waiting)
     if waiting:
@@ -164,7 +175,13 @@ def read_job(wire: WireJob, shows_exclusive: bool) -> Job:
         # Up to v0.0.38, --mem=0 is a null.
         megabytes = 0 if wire.memory_per_node is None else value_of(wire.memory_per_node)
         options = options._replace(memory_per=None if megabytes is None else "node")
-    request, needs = _request(tres, megabytes, options, waiting)
+    return parse_request(tres, megabytes, options, waiting)
+
+
+def read_job(wire: WireJob, shows_exclusive: bool) -> Job:
+    task, state, het_id = limit_of(wire.array_task_id), _state_name(wire.job_state), value_of(wire.het_job_id)
+    waiting = records.JOB_STATES.get(state) == "pending"
+    request, needs = _request(WireRequest(*_request_of(wire)), waiting, shows_exclusive)
     return records.build_job(
         job_id=str(wire.job_id),
         array_id=str(value_of(wire.array_job_id) or wire.job_id),
@@ -176,11 +193,11 @@ def read_job(wire: WireJob, shows_exclusive: bool) -> Job:
         user=wire.user_name or ("" if wire.user_id is None else str(wire.user_id)),
         account=wire.account or "",
         qos=wire.qos or "",
-        submitted=records.instant(value_of(wire.submit_time)),
-        eligible=records.instant(value_of(wire.eligible_time)),
-        start=records.instant(value_of(wire.start_time)),
-        end=records.instant(value_of(wire.end_time)),
-        preempted=records.instant(value_of(wire.preempt_time)),
+        submitted=_time(wire.submit_time),
+        eligible=_time(wire.eligible_time),
+        start=_time(wire.start_time),
+        end=_time(wire.end_time),
+        preempted=_time(wire.preempt_time),
         restarts=count_of(wire.restart_cnt),
         time_limit_seconds=seconds_of(wire.time_limit),
         request=request,

@@ -14,7 +14,7 @@ from schedwatch.schedulers.records import Refusals, record_decoder
 from schedwatch.schedulers.slurm import records, replies
 from schedwatch.schedulers.slurm.replies import WireNode
 from schedwatch.schedulers.slurm.wire import limit_of, value_of
-from schedwatch.schedulers.slurm.wire_jobs import WireJob, is_waiting, read_job
+from schedwatch.schedulers.slurm.wire_jobs import WireJob, key_of, read_job
 from schedwatch.schedulers.spool import Body
 
 WireT = TypeVar("WireT")
@@ -26,10 +26,13 @@ _decode_job, _decode_node, _encode = record_decoder(WireJob), record_decoder(Wir
 class WireListing(Listing[Raw, WireT, RecordT]):
     """A reply holds the whole list."""
 
+    _BATCH = 200
+
     def read(self, body: Body, refusals: Refusals) -> None:
         raws = replies.raw_records(body, self._what)
         self.begin()
-        self.take(raws)
+        for start in range(0, len(raws), self._BATCH):
+            self.take(raws[start : start + self._BATCH])
         self.finish(refusals)
 
     def _hash_each(self, raws: list[Raw], /) -> Iterable[int]:
@@ -51,7 +54,7 @@ class WireJobs(WireListing[WireJob, Job]):
 
     def _split(self, raw: Raw, /) -> tuple[int, WireJob]:
         row = _decode_job(raw)
-        return hash(_encode(_still(row))), row
+        return key_of(row), row
 
     def _convert(self, row: WireJob, /) -> Job:
         return read_job(row, self._shows_exclusive)
@@ -65,12 +68,6 @@ class WireJobs(WireListing[WireJob, Job]):
 
     def _names(self, jobs: Iterable[Job], /) -> Iterable[str]:
         return map(attrgetter("id"), jobs)
-
-
-def _still(wire: WireJob) -> WireJob:
-    if is_waiting(wire):
-        return replace(wire, priority=None, scheduled_nodes=None, start_time=None, end_time=None)
-    return replace(wire, priority=None)
 
 
 class WireNodes(WireListing[WireNode, Node]):
