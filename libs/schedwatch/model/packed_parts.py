@@ -1,12 +1,10 @@
 """The parts of a packed observation: its base, and a step from one poll to the next. Each is msgpack + zstd."""
 
-import os
-import time
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from itertools import repeat
 from sys import intern
-from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
 import zstandard
@@ -14,10 +12,11 @@ from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import asdict, fields, replace
 
 from schedwatch.model.changes import compare, revised
-from schedwatch.model.codec import UnreadableError, require_known
 from schedwatch.model.observation import Job, Moving, Node, Observation, ReasonEntry
 from schedwatch.model.records import Resources
-from schedwatch.model.tables import Column, Columns,
+from schedwatch.model.tables import (
+    Column,
+    Columns,
     Table,
     columns_of,
     read_column,
@@ -174,5 +173,3 @@ def _first_of(value: T) -> T:
 @lru_cache(maxsize=8192)
 def _seen(encoded: bytes, kind: str) -> list[Any]:
     return []
-
-

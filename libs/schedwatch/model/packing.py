@@ -7,32 +7,26 @@ unpacks only those that it lacks.
 
 import os
 import time
-from collections.abc import Iterable
-from functools import cache, lru_cache
-from itertools import repeat
-from sys import intern
-from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple
 
 import msgspec
 import zstandard
-from msgspec import UNSET, Struct, UnsetType
-from msgspec.structs import asdict, fields, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
-from schedwatch.model.changes import compare, revised
+from schedwatch.model.changes import revised
 from schedwatch.model.codec import UnreadableError, require_known
-from schedwatch.model.observation import Job, Moving, Node, Observation, ReasonEntry
-from schedwatch.model.records import Resources
-from schedwatch.model.tables import Column, Columns,
-    Table,
-    columns_of,
-    read_column,
-    read_table,
-    records_of,
-    write_column,
-    write_table,
+from schedwatch.model.observation import Moving, Observation
+from schedwatch.model.packed_parts import (
+    COLLECTIONS,
+    Collection,
+    after_steps,
+    inflate,
+    read_base,
+    squeeze,
+    write_base,
+    write_step,
 )
-
-from schedwatch.model.packed_parts import COLLECTIONS, Collection, after_steps, inflate, read_base, squeeze, write_base, write_step
 
 _VERSION = 2
 # Past this share of changed records, a new base costs less than carrying the changes along.
