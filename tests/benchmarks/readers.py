@@ -107,6 +107,7 @@ async def feed_pushed(folder, clusters, *, full):
         async with TestClient(TestServer(app), headers={"Authorization": "Bearer benchmark"}) as client:
             for line in feed_lines(clusters, full):
                 yield await poll(partial(client.post, "/feed/c", data=io.BytesIO(line), raise_for_status=True))
+    await state.store.aclose()
 
 
 READERS = {

@@ -3,7 +3,7 @@
 from schedwatch.feed.format import Line, ParsedLine, is_blank, is_cut_short, parse_line
 from schedwatch.feed.history import history_lines
 from schedwatch.feed.line_check import LineCheck
-from schedwatch.feed.lines import LineSplitter
+from schedwatch.feed.lines import LineSplitter, split_lines
 from schedwatch.feed.order import CLOCK_TOLERANCE, Place
 from schedwatch.feed.schema import line_schema
 from schedwatch.feed.state import FeedState

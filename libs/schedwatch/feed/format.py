@@ -1,5 +1,6 @@
 """One line of a feed."""
 
+import codecs
 import json
 import re
 from collections.abc import Sequence
@@ -55,10 +56,14 @@ class ParsedLine(NamedTuple):
     """A line of a feed, with what was noticed while it was parsed."""
 
     line: Line
-    # The same for a line that is sent again.
-    digest: int
+    text: bytes
     # What in it was not taken as it stood.
     notes: list[str]
+
+    @property
+    def digest(self) -> int:
+        """The same for a line that is sent again."""
+        return hash(self.text)
 
 
 _LINE_KEYS = frozenset(Line.__struct_fields__)
@@ -79,7 +84,7 @@ def is_cut_short(text: bytes) -> bool:
 
 def parse_line(text: bytes) -> ParsedLine:
     notes: list[str] = []
-    found = _decode(text.decode("utf-8-sig", "replace"), notes)
+    found = _decode(text.removeprefix(codecs.BOM_UTF8).decode(errors="replace"), notes)
     if not isinstance(found, dict):
         raise UnreadableError(f"it is not a JSON object; {_ONE_ON_EACH}, with no array around them")
     if isinstance(version := found.get("version"), int):
@@ -94,7 +99,7 @@ def parse_line(text: bytes) -> ParsedLine:
     if (at := bounded(line.at)) is None:
         raise UnreadableError(f"`at` is in the year {line.at.year}")
     line.at = at
-    return ParsedLine(line, hash(text.strip()), notes)
+    return ParsedLine(line, text.strip(), notes)
 
 
 def _decode(text: str, notes: list[str]) -> object:

@@ -1,3 +1,5 @@
+from itertools import chain, repeat
+from sys import intern
 from typing import Any
 
 from schedwatch.feed import records
@@ -10,29 +12,28 @@ class LineCheck:
 
     def __init__(self) -> None:
         # By digest, the notes on each good record of the last full line.
-        self._good: dict[records.Kind, dict[int, tuple[str, ...]]] = {}
+        self._good: dict[records.Kind, dict[int, tuple[str, ...] | None]] = {}
 
     def refusals(self, line: Line, notes: list[str]) -> list[str]:
         records.read_recorded(line)
         problems = []
         for collection, kind in records.KINDS.items():
-            known, good, given = self._good.get(kind, {}), {}, getattr(line, collection)
-            for position, digest in enumerate(map(digest_of, given)):
-                if (own := known.get(digest)) is None:
-                    key, noted = "", list[str]()
-                    try:
-                        key, patch = records.read_patch(kind, given[position], noted)
-                        old: Any = Job(id=key, state="pending") if kind is Job and not line.full else None
-                        records.merge(kind, old, patch, noted)  # type: ignore[type-var]
-                    except ValueError as error:
-                        problems.append(records.describe_refusal(kind, key, position + 1, error))
-                        notes += noted
-                        continue
-                    own = tuple(noted)
-                good[digest] = own
-                notes += own
+            given = getattr(line, collection)
+            digests = list(map(digest_of, given))
+            noted, refused = list(map(self._good.get(kind, {}).get, digests)), []
+            for position in [position for position, own in enumerate(noted) if own is None]:
+                key, own = "", list[str]()
+                try:
+                    key, patch = records.read_patch(kind, given[position], own)
+                    old: Any = Job(id=key, state="pending") if kind is Job and not line.full else None
+                    records.merge(kind, old, patch, own)  # type: ignore[type-var]
+                except ValueError as error:
+                    problems.append(records.describe_refusal(kind, key, position + 1, error))
+                    refused.append(digests[position])
+                noted[position] = tuple(map(intern, own))
+            notes += chain.from_iterable(filter(None, noted))
             if line.full:
-                self._good[kind] = good
+                self._good[kind] = dict(chain(zip(digests, noted, strict=True), zip(refused, repeat(None))))
         try:
             records.read_reservations(line.reservations or [], notes)
         except ValueError as error:

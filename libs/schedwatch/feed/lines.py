@@ -9,6 +9,15 @@ MAX_LINE_BYTES = 256 * 2**20
 _PACKED_STEP = 256
 
 
+def split_lines(text: bytes) -> list[bytes]:
+    """At each newline. For long lines this is many times faster than `bytes.split`."""
+    lines, start = [], 0
+    while (end := text.find(b"\n", start)) >= 0:
+        lines.append(text[start:end])
+        start = end + 1
+    return [*lines, text[start:]]
+
+
 class LineSplitter:
     """Splits a stream of bytes, plain or zstd, into lines."""
 
@@ -31,8 +40,7 @@ class LineSplitter:
         if self._packed is None:
             self._packed = chunk.startswith(zstandard.FRAME_HEADER)
         for text in self._unpack(chunk) if self._packed else (chunk,):
-            # Looking for a line end is many times faster than splitting.
-            first, *others = text.split(b"\n") if b"\n" in text else (text,)
+            first, *others = split_lines(text)
             # A writer that keeps its place in a file that was cut leaves a hole of zeros.
             self._partial += first if self._partial else first.lstrip(b"\0")
             if len(self._partial) > MAX_LINE_BYTES:

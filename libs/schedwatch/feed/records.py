@@ -40,7 +40,8 @@ _NULLABLE: dict[type, set[str]] = {
     kind: {each.name for each in fields(kind) if NoneType in get_args(each.type)} for kind in _STRUCTS
 }
 _TIMES = {kind: [name for name in kind.__struct_fields__ if name.endswith("_at")] for kind in _STRUCTS}
-_RESOURCE_FIELDS = {Node: ("capacity", "allocated", "foreign", "missing"), Queue: ("quota",), Job: ("request",)}
+_RESOURCE_FIELDS = frozenset({"capacity", "allocated", "foreign", "missing", "quota", "request"})
+_TIDIED = _RESOURCE_FIELDS | {"queue", "placement", "load", "planned_nodes", "needs", *_TIMES[Job], *_TIMES[Node]}
 # "Not set", in the spellings that are no valid time with a zone.
 _NO_TIME = re.compile(r"\s*$|000[01]-|1970-01-01|9999-")
 _ALWAYS, _FOR_EVER = datetime(1971, 1, 1, tzinfo=UTC), datetime(2999, 1, 1, tzinfo=UTC)
@@ -73,30 +74,26 @@ def merge(kind: type[RecordT], old: RecordT | None, patch: Patch, notes: list[st
     `exact` keeps resources as a recording has them.
     """
     new = _convert(kind, {"state": old.state} | patch if isinstance(old, Job) else patch, notes)
-    changes: Patch = {
-        name: _resources(exact, *getattr(new, name).items()) for name in _RESOURCE_FIELDS[kind] if name in patch
-    }
-    for name in _TIMES[kind]:
-        if name in patch and (at := bounded(getattr(new, name))) is not getattr(new, name):
-            changes[name] = at
-    if isinstance(new, Job):
-        # Jobs ask for the same few things. Sharing them keeps a whole cluster in the processor's cache.
-        if new.queue:
-            changes["queue"] = intern(new.queue)
-        if new.placement:
-            changes["placement"] = {
-                intern(node): _resources(exact, *share.items()) for node, share in new.placement.items()
-            }
-        if "needs" in patch:
-            for nodes in (new.needs.required_nodes, new.needs.allowed_nodes, new.needs.excluded_nodes):
+    changes: Patch = {} if old is None else {name: getattr(new, name) for name in patch}
+    for name in filter(_TIDIED.__contains__, patch):
+        value = getattr(new, name)
+        if name in _RESOURCE_FIELDS:
+            changes[name] = _resources(exact, *value.items())
+        elif name == "queue":
+            # Jobs ask for the same few things. Sharing them keeps a whole cluster in the processor's cache.
+            changes[name] = intern(value)
+        elif name == "placement":
+            changes[name] = {intern(node): _resources(exact, *share.items()) for node, share in value.items()}
+        elif name == "load":
+            changes[name] = value if value is None or math.isfinite(value) else _no_load(value, notes)
+        elif name == "planned_nodes":
+            hostlist.validate(value)
+        elif name == "needs":
+            for nodes in (value.required_nodes, value.allowed_nodes, value.excluded_nodes):
                 hostlist.validate(nodes)
-        if new.planned_nodes:
-            hostlist.validate(new.planned_nodes)
-    elif isinstance(new, Node) and new.load is not None and not math.isfinite(new.load):
-        changes["load"] = _no_load(new.load, notes)
-    if old is None:
-        return replace(new, **changes)
-    return replace(old, **{name: getattr(new, name) for name in patch} | changes)
+        else:
+            changes[name] = bounded(value)
+    return replace(old or new, **changes)
 
 
 def _convert(kind: type[StructT], patch: Patch, notes: list[str]) -> StructT:

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 import msgspec
 from msgspec import Struct
 
-from schedwatch.feed import ParsedLine, Place
+from schedwatch.feed import ParsedLine, Place, split_lines
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Observation
 from schedwatch.schedulers.feed.readers import Missed, Numbered
@@ -41,7 +41,7 @@ class _Pushes:
 
     async def lines(self) -> AsyncIterator[Numbered | Missed]:
         for push in self.taken:
-            for line in enumerate(push.split(b"\n"), 1):
+            for line in enumerate(split_lines(push), 1):
                 yield line
 
     async def close(self) -> None:

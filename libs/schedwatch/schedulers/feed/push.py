@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from aiohttp import web
 
-from schedwatch.feed import LineCheck, is_blank, parse_line
+from schedwatch.feed import LineCheck, is_blank, parse_line, split_lines
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.errors import ConfigError, OutageError
 from schedwatch.schedulers.feed.inbox import INBOX, NO, SEND_FULL, YES
@@ -40,12 +40,12 @@ def add_push_routes(
             too_large = _refuse(413, f"a push may have {MAX_PUSH_BYTES >> 20} MiB; send it in parts")
             if (request.content_length or 0) > MAX_PUSH_BYTES:
                 return too_large
-            body = bytearray()
+            chunks, size = [], 0
             async for chunk in request.content.iter_any():
-                body += chunk
-                if len(body) > MAX_PUSH_BYTES:
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > MAX_PUSH_BYTES:
                     return too_large
-            return await _queue(state_of(cluster), cluster, quiet[cluster], checks[cluster], bytes(body))
+            return await _queue(state_of(cluster), cluster, quiet[cluster], checks[cluster], b"".join(chunks))
         except (OutageError, ConfigError):
             return _refuse(503, "schedwatch cannot take it now; send it again")
 
@@ -67,7 +67,7 @@ async def _queue(
     accepted = bad_lines = 0
     refused: list[dict[str, object]] = []
     notes: list[str] = []
-    for number, text in enumerate(body.split(b"\n"), 1):
+    for number, text in enumerate(split_lines(body), 1):
         if is_blank(text):
             continue
         try:
