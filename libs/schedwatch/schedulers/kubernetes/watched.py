@@ -172,13 +172,13 @@ class Watched(Generic[T]):
 
     def _apply(self, changes: dict[str, Raw | None]) -> None:
         changed: dict[str, T] = {}
-        for key, raw in changes.items():
+        for position, (key, raw) in enumerate(changes.items(), 1):
             self._refused.pop(key, None)
             try:
                 if raw is not None:
                     changed[key] = self._convert(raw)
             except UNREADABLE as error:
-                self._refused[key] = _Refused(len(self.objects) + len(self._refused) + 1, ValueError(str(error)))
+                self._refused[key] = _Refused(position, ValueError(f"{error}, in {key}"))
         self.objects = revised(self.objects, changed, changes)
         if changes:
             self._listed = {}
