@@ -222,6 +222,7 @@ class FeedState:
             else:
                 count, remarks = len(known), (len(self.problems), self._respellings)
                 record = self._merge_record(kind, position + 1, given[position], line, when, before, late=False)
+                # One that is refused, repeats a key, is reported or has a queue respelled must be read each time.
                 if len(known) == count or remarks != (len(self.problems), self._respellings):
                     continue
                 # What is filled in for a job that has changed its state is not filled in the next time.
