@@ -18,6 +18,7 @@ from schedwatch.cli.commands import recordings, serve
 from schedwatch.cli.constants import CANNOT_SEE
 
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_M_ARENA_MAX = -8
 _LONG_RUNNING = (serve.run, serve.serve, recordings.record, recordings.replay)
 
 
@@ -85,7 +86,8 @@ def _run() -> int:
     # JSON is UTF-8 in every locale.
     encoding = "utf-8" if bound.arguments.get("json") else None
     sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")  # type: ignore[union-attr]
-    long_running = command in _LONG_RUNNING
+    if long_running := command in _LONG_RUNNING:
+        _share_one_heap()
     configure_logging(log_level or ("info" if long_running else "warning"), long_running=long_running)
     if "config" in bound.signature.parameters:
         from schedwatch.config import load_config
@@ -104,6 +106,14 @@ def _import_structlog() -> None:
             import structlog  # noqa: F401
         finally:
             del sys.modules["rich"]
+
+
+def _share_one_heap() -> None:
+    """glibc gives each thread a heap of its own, and what one frees there is of no use to the others."""
+    with suppress(ImportError, AttributeError, OSError):
+        import ctypes
+
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _report(error: Exception) -> None:
