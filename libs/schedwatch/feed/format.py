@@ -84,7 +84,7 @@ def is_cut_short(text: bytes) -> bool:
 
 def parse_line(text: bytes) -> ParsedLine:
     notes: list[str] = []
-    found = _decode(text.removeprefix(codecs.BOM_UTF8).decode(errors="replace"), notes)
+    found = _decode(text.removeprefix(codecs.BOM_UTF8), notes)
     if not isinstance(found, dict):
         raise UnreadableError(f"it is not a JSON object; {_ONE_ON_EACH}, with no array around them")
     if isinstance(version := found.get("version"), int):
@@ -102,12 +102,14 @@ def parse_line(text: bytes) -> ParsedLine:
     return ParsedLine(line, text.strip(), notes)
 
 
-def _decode(text: str, notes: list[str]) -> object:
+def _decode(given: bytes, notes: list[str]) -> object:
     try:
-        return _decode_line(text)
+        # Decoding copies the line, and only what is not ASCII can hold a byte that must be replaced.
+        return _decode_line(given if given.isascii() else given.decode(errors="replace"))
     except (ValueError, RecursionError) as error:
         problem = f"it is not one whole JSON object in UTF-8 ({error})"
     # Python's json writes what is not JSON: NaN, Infinity, and half a surrogate pair for a byte that is not text.
+    text = given.decode(errors="replace")
     constants: set[str] = set()
     try:
         lenient = json.dumps(json.loads(text, parse_constant=constants.add), ensure_ascii=False)
