@@ -1,9 +1,12 @@
 import json
 import shlex
+from datetime import UTC, datetime
 from functools import partial
 
 import pytest
 
+from schedwatch.schedulers.slurm.commands import Commands
+from schedwatch.schedulers.slurm.settings import SlurmSettings
 from tests.support import slack
 from tests.support.processes import error_line, get, schedwatch, wait_until
 from tests.support.slurm_lab import Lab, as_user
@@ -136,3 +139,39 @@ def test_the_dashboard_shows_a_user_no_more_jobs_than_squeue_does(setting, write
             if not public:
                 link = watcher.link().replace("/?", route + "?")
                 wait_until(lambda link=link: "merger-talks" in get(link)[1], "the job")
+
+
+async def test_a_cluster_at_work_is_asked_less_and_a_change_still_shows_at_the_next_poll(monkeypatch):
+    async def run(commands, *command, **options):
+        ran.append(command[0])
+        return await real_run(commands, *command, **options)
+
+    async def poll():
+        lab.start()
+        ran.clear()
+        return (await source.read("lab", datetime.now(UTC)))[0]
+
+    async def until_calm():
+        for _ in range(10):
+            await poll()
+            if ran == ["sinfo", "squeue"]:
+                return
+        raise AssertionError(f"it still runs {ran}")
+
+    real_run, ran = Commands.run, []
+    monkeypatch.setattr(Commands, "run", run)
+    with Lab() as lab:
+        lab.schedule(True)
+        monkeypatch.setenv("SLURM_CONF", lab.env["SLURM_CONF"])
+        source = SlurmSettings(name="lab", scheduler="slurm").open(None)
+        await until_calm()
+        lab.update("partitionname=gpu state=down")
+        assert (await poll()).queues["gpu"].state == "closed"
+        await until_calm()
+        lab.update("partitionname=short maxtime=7")
+        assert (await poll()).queues["short"].max_seconds == 420
+        await until_calm()
+        lab.run(*shlex.split("scontrol create reservation=class starttime=now duration=9 nodes=gpu1 users=root"))
+        wait_until(lambda: "resv" in lab.run("sinfo", "-h", "-p", "gpu", "-o", "%t"), "the reservation")
+        assert list((await poll()).reservations) == ["class"]
+        await source.close()

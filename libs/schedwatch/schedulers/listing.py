@@ -114,9 +114,11 @@ class Listing(ABC, Generic[RawT, RowT, RecordT]):
                 del self._unclear[slot]
         self._replace(removed, added)
 
-    def forget(self) -> None:
-        """The next poll makes every record anew."""
-        self._by_hash = self._by_key = _Index(_END[:0], _END[:0])
+    def forget(self, outdated: Callable[[RecordT], object] = bool) -> None:
+        """The next poll makes these anew, as something else that they depend on has changed."""
+        slots = [slot for slot, record in enumerate(self._slots) if record is not None and outdated(record)]
+        self._by_hash.drop(slots)
+        self._by_key.drop(slots)
 
     def take_replaced(self) -> dict[str, RecordT | None]:
         """By name, what there was before of each record that has come, changed or gone since the last call."""
@@ -221,6 +223,9 @@ class _Index:
     def find(self, hashes: _Numbers) -> _Numbers:
         places = self._hashes.searchsorted(hashes)
         return np.where(self._hashes[places] == hashes, self._slots[places], _NONE)
+
+    def drop(self, slots: list[int]) -> None:
+        self._slots[np.isin(self._slots, slots)] = _NONE
 
 
 class _Poll(Generic[RawT, RecordT]):

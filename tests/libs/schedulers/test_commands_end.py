@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -98,6 +99,22 @@ def test_endless_output_is_one_line_and_needs_no_disk(write):
 def test_an_exit_is_noticed_where_there_is_no_pidfd(monkeypatch):
     monkeypatch.delattr(os, "pidfd_open")
     assert asyncio.run(run("sleep 0.1; echo late")) == b"late\n"
+
+
+@pytest.mark.parametrize("has_setsid", [True, False])
+def test_a_command_has_a_session_of_its_own_and_the_usual_signals(monkeypatch, has_setsid):
+    if not has_setsid:
+        monkeypatch.setattr(os, "posix_spawnp", Mock(side_effect=NotImplementedError))
+    pid, stat, ignored = asyncio.run(run("echo $$; cat /proc/$$/stat; grep SigIgn /proc/$$/status")).splitlines()
+    assert (stat.split()[4:6], int(ignored.split()[1], 16) >> signal.SIGPIPE - 1 & 1) == ([pid, pid], 0)
+
+
+def test_a_command_gets_no_file_that_we_have_inherited(write, tmp_path):
+    script = write(f"ls -l /proc/$$/fd >>{tmp_path}/files", "list.sh")
+    config = write(f'[[cluster]]\nname = "a"\nscheduler = "slurm"\ncommand_prefix = "sh {script}"')
+    schedwatch("check", "-c", config, under=["sh", "-c", f'exec "$@" 7>{tmp_path}/inherited', "sh"])
+    files = (tmp_path / "files").read_text()
+    assert ("/dev/null" in files, "/inherited" in files) == (True, False)
 
 
 def with_plugin(write, url, script):

@@ -77,8 +77,8 @@ class Database:
             self.waiting -= 1
         return self.answer
 
-    async def poll(self, backlog=0, completed=0):
-        answer = await self.check.answer(self.probe, backlog, completed, SpareTime(TIMEOUT * 100))
+    async def poll(self, backlog=0, completed=0, calm=False):
+        answer = await self.check.answer(self.probe, backlog, completed, SpareTime(TIMEOUT * 100), calm=calm)
         await asyncio.sleep(TIMEOUT.total_seconds() / 2)
         return answer.state
 
@@ -87,6 +87,14 @@ async def test_a_healthy_database_is_asked_at_every_fourth_poll():
     database = Database()
     assert [await database.poll() for _ in range(12)] == [None] + ["up"] * 11
     assert database.asked == 3
+
+
+async def test_while_the_cluster_is_calm_it_is_asked_at_every_tenth_poll_and_at_once_when_that_ends():
+    database, asked = Database(), []
+    for calm in [True] * 16 + [False]:
+        await database.poll(calm=calm)
+        asked.append(database.asked)
+    assert asked == [1] * 10 + [2] * 6 + [3]
 
 
 async def test_a_probe_that_hangs_is_neither_waited_for_nor_repeated_nor_left_behind():

@@ -8,10 +8,14 @@ from msgspec.structs import replace
 
 from schedwatch.model.changes import compare
 from schedwatch.model.errors import PollError
+from schedwatch.model.privacy import PRIVACY, Privacy
+from schedwatch.runtime.connections import scratch_store
 from schedwatch.schedulers.slurm import text
 from schedwatch.schedulers.slurm.commands import Commands
 from schedwatch.schedulers.slurm.settings import SlurmSettings
 from schedwatch.schedulers.slurm.text_listings import RECORD_END
+from schedwatch.state import StoredSource
+from schedwatch.store import Change, fetch
 from tests.libs.schedulers.test_slurm_commands import NODE
 from tests.libs.schedulers.test_slurm_limits import association, qos
 from tests.libs.schedulers.test_slurm_records import JOB
@@ -235,3 +239,15 @@ async def test_while_anything_is_amiss_every_poll_reads_it_all(site, figures, an
     for _ in range(6):
         await site.work()
         assert site.ran >= EXTRAS
+
+
+@pytest.mark.parametrize(("setting", "polls"), [("jobs", 1), ("none", 10)])
+async def test_a_store_that_has_lost_whether_jobs_are_private_is_told_again(site, setting, polls):
+    state, site.answers["config"] = StoredSource(scratch_store(), "c"), f"PrivateData = {setting}"
+    site.source, key = SlurmSettings(name="c", scheduler="slurm").open(state), state.key(PRIVACY)
+    for _ in range(2):
+        await site.poll()
+    await state.store.commit(Change(put={key: b'{"private": %s}' % (b"false" if setting == "jobs" else b"true")}))
+    for _ in range(polls):
+        await site.poll()
+    assert (await fetch(state.store, key, Privacy)).private == (setting == "jobs")

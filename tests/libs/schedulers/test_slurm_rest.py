@@ -181,6 +181,8 @@ def test_later_polls_read_as_a_first_one_does_whatever_changes():
     def end_spoil_and_remove(jobs):
         jobs[0]["job_state"], jobs[1]["job_id"] = ["COMPLETED"], "x"
         del jobs[2]
+        for job in jobs[3::2]:
+            job["priority"]["number"], job["scheduled_nodes"] = 77, "cpu[1-2]"
 
     async def poll_each(server, stages):
         source, seen = SlurmSettings(name="lab", scheduler="slurm", url=server.url).open(None), []
@@ -195,7 +197,8 @@ def test_later_polls_read_as_a_first_one_does_whatever_changes():
     with Replies(plain) as server:
         seen = asyncio.run(poll_each(server, stages))
     assert [each.refused for each in seen] == [0, 0, 1, 1, 0]
-    assert [each.jobs for each in seen] == [captures.read(stage).jobs for stage in stages]
+    afresh = map(captures.read, stages)
+    assert [(each.jobs, each.moving) for each in seen] == [(each.jobs, each.moving) for each in afresh]
 
 
 def test_a_server_with_no_version_is_not_asked_for_all_of_them_at_every_poll():

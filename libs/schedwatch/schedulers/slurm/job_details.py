@@ -53,8 +53,8 @@ class JobDetails:
         )
         jobs.update()
         # An owner has changed what only these commands show, of a job that was clear.
-        if _contradicts(new.shown, old.shown) or _contradicts(new.excluded or {}, old.excluded or {}):
-            self._listing.forget()
+        if altered := _altered(new.shown, old.shown) | _altered(new.excluded or {}, old.excluded or {}):
+            self._listing.forget(lambda job: not altered.isdisjoint((_number(job), job.alias)))
 
     def _details(self) -> Details:
         return Details(self._shown.value or {}, self._excluded.value or {} if self._lacks_excluded else None)
@@ -67,7 +67,8 @@ class JobDetails:
         shown = dict(self._shown.value or {})
         if len(unclear) > _MOST_SHOWN_ONE_BY_ONE and len(jobs) <= _MOST_JOBS_SHOWN_AT_ONCE:
             output = await self._commands.run("scontrol", "-a", "-o", "show", "job")
-            return parse_shown(output, names, {*shown, *map(_number, unclear)})
+            waiting = {_number(job) for job in jobs.values() if job.state == "pending"}
+            return parse_shown(output, names, waiting.intersection(shown).union(map(_number, unclear)))
         if len(shown) > len(jobs) // 20:
             listed = set(map(_number, jobs.values()))
             shown = {number: each for number, each in shown.items() if number in listed}
@@ -87,5 +88,5 @@ def _number(job: Job) -> str:
     return job.array or job.alias or job.id
 
 
-def _contradicts(new: Mapping[str, object], old: Mapping[str, object]) -> bool:
-    return new is not old and any(old.get(number, each) != each for number, each in new.items())
+def _altered(new: Mapping[str, object], old: Mapping[str, object]) -> set[str]:
+    return set() if new is old else {number for number, each in new.items() if old.get(number, each) != each}
