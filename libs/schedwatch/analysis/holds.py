@@ -13,7 +13,8 @@ import numpy as np
 from schedwatch.analysis.blockers import Blocker
 from schedwatch.analysis.job_set import JobSet
 from schedwatch.analysis.line import Age, Rank, age, count_ahead, id_of, may_be_in_line, rank, tier_of
-from schedwatch.analysis.placement.batches import Size, judged
+from schedwatch.analysis.placement.answers import Size
+from schedwatch.analysis.placement.batches import judged
 from schedwatch.analysis.placement.candidates import Candidates
 from schedwatch.analysis.placement.columns import Mask, NodeColumns, Positions
 from schedwatch.analysis.placement.fit import Fit

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import cache, partial
+from operator import call
 from typing import NamedTuple
 
 import msgspec
@@ -10,13 +11,16 @@ from msgspec.structs import replace
 
 from schedwatch.analysis.job_set import JobSet
 from schedwatch.analysis.obstacles import BLOCKED, CROWDED, REFUSED_CODES, Obstacle, code_of, find_obstacle
-from schedwatch.analysis.placement.batches import Size, judged, size_of
-from schedwatch.analysis.placement.fit import Fit
+from schedwatch.analysis.placement.answers import Size
+from schedwatch.analysis.placement.batches import judged, size_of
+from schedwatch.analysis.placement.fit import Check, Fit
 from schedwatch.analysis.placement.fitter import Fitter, Reading, Readings
 from schedwatch.model.observation import Job, Observation
 from schedwatch.model.times import LATEST
 
 _encode = msgspec.msgpack.Encoder().encode
+# Each takes about 5 KB.
+_MOST_KEPT = 10_000
 _MAY_BE_BLOCKED = (*BLOCKED, Obstacle.UNCLEAR_REQUEST, Obstacle.UNKNOWN_NODES)
 
 
@@ -26,6 +30,7 @@ class Trial(NamedTuple):
     obstacle: Obstacle
     fit: Fit
     answers: object
+    tried: tuple[Fit, ...]
     # The strict readings by which there is room for it.
     with_room: tuple[Reading, ...] = ()
 
@@ -44,19 +49,27 @@ def _kind_and_size(job: Job) -> tuple[bytes, Size]:
     return _encode((_layout(job), job.qos, reason and (reason.code, reason.nodes or reason.maintenance))), size_of(job)
 
 
-def _layout_key(job: Job) -> bytes:
-    return _encode(_layout(job))
+class _Kept(NamedTuple):
+    """A trial, with what shows at the next poll whether it still holds, and what makes it quick to repeat if not."""
+
+    trial: Trial
+    checks: list[Check]
+    readings: Readings
 
 
 class Trials:
     """Jobs that differ only in size are tried together, so the cost follows the kinds of job and not their number."""
 
-    def __init__(self, observation: Observation, fitter: Fitter, waiting: JobSet, last_start: datetime) -> None:
-        """`last_start` is when the scheduler last started a job."""
+    def __init__(
+        self, observation: Observation, fitter: Fitter, waiting: JobSet, last_start: datetime, previous: "Trials | None"
+    ) -> None:
+        """`last_start` is when the scheduler last started a job. `previous` is of the last poll."""
         self._observation, self._fitter, self._waiting, self._last_start = observation, fitter, waiting, last_start
         self._any_magnetic = any(each.magnetic for each in (observation.reservations or {}).values())
-        self._kinds, self._layouts = waiting.worked_out(_kind_and_size), waiting.worked_out(_layout_key)
-        self._time_class = cache(fitter.time_class)
+        self._kinds, self._time_class = waiting.worked_out(_kind_and_size), cache(fitter.time_class)
+        # By kind and size.
+        self._kept: dict[tuple[object, Size], _Kept] = {}
+        self._kept_before = previous._kept if previous and fitter.continues else {}
 
     def of(self, jobs: Iterable[Job]) -> Iterator[tuple[Trial, list[Job]]]:
         """A job may be a changed copy."""
@@ -64,21 +77,36 @@ class Trials:
         fitter, last_start, listed, kinds = self._fitter, self._last_start, self._waiting.by_id, self._kinds
         time_class, owners, any_magnetic = self._time_class, fitter.tenants.owners, self._any_magnetic
         for job in jobs:
-            kind, size = kinds[job.id] if listed.get(job.id) is job else _kind_and_size(job)
-            key = (
-                kind,
+            lasting, size = kinds[job.id] if listed.get(job.id) is job else _kind_and_size(job)
+            needs = job.needs
+            kind = (
+                lasting,
                 time_class(job.time_limit_seconds),
-                (job.needs.user_exclusive or job.user in owners) and job.user,
+                needs.min_seconds and time_class(needs.min_seconds),
+                (needs.user_exclusive or job.user in owners) and job.user,
                 any_magnetic and fitter.magnetic_for(job),
                 (job.eligible_at or job.submitted_at or LATEST) < last_start,
             )
-            batch, sizes = groups.get(key) or groups.setdefault(key, ([], []))
+            batch, sizes = groups.get(kind) or groups.setdefault(kind, ([], []))
             batch.append(job)
             sizes.append(size)
-        for batch, sizes in groups.values():
-            first = batch[0]
-            layout = self._layouts[first.id] if listed.get(first.id) is first else _layout_key(first)
-            yield from judged(batch, sizes, partial(self._try, first, fitter.readings(first, layout)))
+        for key, (batch, sizes) in groups.items():
+            yield from judged(batch, sizes, partial(self._trial, key, batch[0], []))
+
+    def _trial(self, kind: object, job: Job, made: list[Readings], size: Size) -> Trial:
+        """`made` has the readings of its kind, once they have been needed."""
+        if kept := self._kept.get(key := (kind, size)):
+            return kept.trial
+        kept = self._kept_before.pop(key, None)
+        if not (kept and all(map(call, kept.checks))):
+            if not made:
+                made.append(kept.readings if kept else self._fitter.readings(job, _encode(_layout(job))))
+            trial = self._try(job, made[0], size)
+            if not made[0].last or len(self._kept) >= _MOST_KEPT:
+                return trial
+            kept = _Kept(trial, [check for fit in trial.tried for check in fit.checks()], made[0])
+        self._kept[key] = kept
+        return kept.trial
 
     def sizes(self, jobs: list[Job]) -> list[Size]:
         listed, kinds = self._waiting.by_id, self._kinds
@@ -98,8 +126,9 @@ class Trials:
         if job.other_queues and (blocked := [each.fit for each in trials if each.obstacle in _MAY_BE_BLOCKED]):
             trials = [_beside(blocked, each) if each.obstacle is Obstacle.NONE else each for each in trials]
         best = min(trials, key=lambda trial: trial.obstacle.order)
+        tried = tuple(fit for each in trials for fit in each.tried)
         with_room = tuple(reading for each in trials for reading in each.with_room)
-        return Trial(best.obstacle, best.fit, [each.answers for each in trials], with_room)
+        return Trial(best.obstacle, best.fit, [each.answers for each in trials], tried, with_room)
 
     def _try_by(self, job: Job, lenient: Reading, strict: Reading, size: Size) -> Trial:
         """Only the strict reading can show that it fits, and only the lenient one that it does not."""
@@ -112,15 +141,15 @@ class Trials:
         if obstacle in CROWDED and may_displace and code is None and not passed_over:
             obstacle = Obstacle.MAY_DISPLACE
         if obstacle is not Obstacle.NONE:
-            return Trial(obstacle, possible, possible.answers)
+            return Trial(obstacle, possible, possible.answers, (possible,))
         sure = strict.fit(size)
         obstacle, answers = find_obstacle(job, sure, nodes_complete=complete), (possible.answers, sure.answers)
         if obstacle is Obstacle.NONE:
-            return Trial(obstacle, sure, answers, (strict,))
+            return Trial(obstacle, sure, answers, (possible, sure), (strict,))
         # The scheduler has looked at it, and has found no room either.
         if (code == "no_resource" or passed_over) and obstacle is not Obstacle.TOO_LARGE:
-            return Trial(obstacle, sure, answers)
-        return Trial(Obstacle.UNCLEAR_REQUEST, possible, answers)
+            return Trial(obstacle, sure, answers, (possible, sure))
+        return Trial(Obstacle.UNCLEAR_REQUEST, possible, answers, (possible, sure))
 
 
 def _beside(blocked: list[Fit], trial: Trial) -> Trial:
@@ -129,6 +158,6 @@ def _beside(blocked: list[Fit], trial: Trial) -> Trial:
     nodes = candidates.open.copy()
     for other in blocked:
         nodes &= ~other.candidates.nodes
-    if trial.fit.fits_in(candidates.room_on(nodes)):
+    if trial.fit.fits_in(candidates.room_on(nodes), "beside"):
         return trial
-    return Trial(Obstacle.UNCLEAR_REQUEST, trial.fit, (trial.answers, Obstacle.UNCLEAR_REQUEST))
+    return Trial(Obstacle.UNCLEAR_REQUEST, trial.fit, (trial.answers, Obstacle.UNCLEAR_REQUEST), trial.tried)

@@ -62,7 +62,8 @@ class Verdicts:
         self.dependencies = Dependencies(observation)
         self.doubts = Doubts(observation, job_index, self.quotas, self.licenses, sees_all=sees_all)
         self._last_start = job_index.last_start() or EARLIEST
-        self._trials = Trials(observation, self.fitter, job_index.pending, self._last_start)
+        earlier = previous._trials if previous else None
+        self._trials: Trials = Trials(observation, self.fitter, job_index.pending, self._last_start, earlier)
         self._plans = Plans.of(observation, job_index.pending)
         self._epoch = observation.at.timestamp()
 

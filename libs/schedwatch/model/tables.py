@@ -5,7 +5,7 @@ That is a third the size of rows, and quicker to read. Records that shared a val
 
 from collections.abc import Iterable, Sequence
 from functools import cache
-from itertools import count, repeat
+from itertools import count, islice, repeat
 from operator import itemgetter, ne
 from typing import Any, TypeVar
 
@@ -51,7 +51,13 @@ def read_column(column: Column, kind: Any) -> Sequence[Any]:
 
 def columns_of(records: Iterable[RecordT], kind: type[RecordT]) -> Columns:
     """Without those that have their default in every row."""
-    named = zip(_fields(kind), zip(*map(astuple, records), strict=True), strict=False)
+    columns: list[list[Any]] = [[] for _ in _fields(kind)]
+    rows = map(astuple, records)
+    # A few at a time, while they are in the processor's cache.
+    while some := list(islice(rows, 500)):
+        for column, values in zip(columns, zip(*some, strict=True), strict=True):
+            column += values
+    named = zip(_fields(kind), columns, strict=True)
     return {field.name: values for (field, default), values in named if any(map(ne, values, repeat(default)))}
 
 

@@ -7,12 +7,10 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
+from schedwatch.analysis.placement.answers import Size
 from schedwatch.analysis.placement.columns import Column, Positions
 from schedwatch.model.observation import Job
-from schedwatch.model.records import Amount
 
-# A request's amounts, in the order of their names.
-Size = tuple[Amount, ...]
 # With no more jobs and sizes than these, it is quicker to judge each size.
 _FEW_JOBS, _FEW_SIZES = 32, 4
 

@@ -6,11 +6,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from schedwatch.analysis.placement.answers import Answer
 from schedwatch.analysis.placement.columns import Column, Mask, NodeColumns
 from schedwatch.analysis.placement.room import CpuCap, Room
 from schedwatch.analysis.placement.tenants import Tenants
+from schedwatch.analysis.pools import SLACK
 from schedwatch.model.hostlist import count
 from schedwatch.model.observation import Job, Queue, Reservation
+from schedwatch.model.records import Resources
 
 # The rooms that a request is tried in.
 #   ever, healthy, unreserved    all the candidates as if empty; those of them that are healthy; or not reserved
@@ -110,6 +113,8 @@ class Candidates:
 
     def forget(self) -> None:
         self._now.clear()
+        for room in filter(None, self._empty_rooms.values()):
+            room.settled.clear()
         for suitable in self._suitable.values():
             suitable.forget()
 
@@ -137,10 +142,16 @@ class Candidates:
             self._now["idle"] = (self.open & self.columns.idle).any()
         return bool(self._now["idle"])
 
-    def most_free_on_changed(self, resource: str) -> float:
-        if (key := ("changed", resource)) not in self._now:
-            self._now[key] = self.columns.most_free_on_changed(resource, self.nodes)
-        return float(self._now[key])
+    def still_gives(self, answer: Answer) -> bool:
+        """Whether an answer of the last poll holds at this one."""
+        if answer.on is not None:
+            return self.columns.changed.isdisjoint(answer.on)
+        for resource, amount in (answer.unless_changed_has or {}).items():
+            if (most := self._now.get(key := ("changed", resource))) is None:
+                most = self._now[key] = self.columns.most_free_on_changed(resource, self.nodes)
+            if most < amount * (1 - 2 * SLACK) - 2 * SLACK:
+                return True
+        return False
 
     def in_name_of(self, queue: Queue) -> "Candidates":
         """For a queue that has the same nodes. The two share all that has been worked out."""
@@ -250,7 +261,11 @@ class Suitable:
         allowed = room.allowed_cpus if resource == "cpu" else None
         return room[resource] if allowed is None else np.minimum(room[resource], allowed)
 
-    def total_free(self, resource: str) -> float:
-        if resource not in self._totals:
-            self._totals[resource] = float(self.free(resource).sum())
-        return self._totals[resource]
+    def has_free(self, total: Resources) -> bool:
+        """On all the serving nodes together."""
+        for resource, amount in total.items():
+            if resource not in self._totals:
+                self._totals[resource] = float(self.free(resource).sum())
+            if self._totals[resource] < amount - SLACK:
+                return False
+        return True

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from schedwatch.analysis.placement.answers import Answer
 from schedwatch.analysis.placement.columns import Column, Mask, Positions
 from schedwatch.analysis.placement.room import Room
 from schedwatch.analysis.pools import SLACK
@@ -26,16 +27,6 @@ class Offers(NamedTuple):
     have: dict[str, Column]
     ranks: Column
     able: Mask
-
-
-class Answer(NamedTuple):
-    """Whether a request fits in a room, and for how long that holds. With neither of those, only for this poll."""
-
-    fits: bool
-    # It fits for as long as these nodes do not change.
-    on: tuple[int, ...] | None = None
-    # It does not, unless a node changes that has or had this much free.
-    unless_changed_has: Resources | None = None
 
 
 class Demand:

@@ -1,66 +1,39 @@
 """One request, tried in the rooms of one queue."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf
-from operator import ge, le
 
 import numpy as np
 
-from schedwatch.analysis.placement.batches import Size
+from schedwatch.analysis.placement.answers import Answer
 from schedwatch.analysis.placement.candidates import EMPTY_ROOMS, Candidates, RoomName, Suitable
 from schedwatch.analysis.placement.columns import Column, Mask
-from schedwatch.analysis.placement.demand import Answer, Demand
+from schedwatch.analysis.placement.demand import Demand
 from schedwatch.analysis.placement.room import Room
 from schedwatch.analysis.pools import SLACK
 from schedwatch.model.observation import Needs
 from schedwatch.model.records import Resources
 
-# The first sizes to be tried are the extremes, which settle the most.
-_MOST_SETTLED, _MOST_ROOMS = 6, 16
-_UNKNOWN = None, -inf
-
-
-class Settled:
-    """What this poll shows of one kind of job. A size that fits in a room settles all smaller ones, and the reverse."""
-
-    def __init__(self) -> None:
-        self._known: dict[Room, tuple[list[tuple[Size, Answer]], list[tuple[Size, Answer]]]] = {}
-
-    def forget(self) -> None:
-        self._known.clear()
-
-    def answer(self, room: Room, size: Size, test: Callable[[Room], Answer]) -> Answer:
-        if room not in self._known and len(self._known) == _MOST_ROOMS:
-            self.forget()
-        fitting, too_large = self._known.get(room) or self._known.setdefault(room, ([], []))
-        for known, answer in fitting:
-            if all(map(le, size, known)):
-                return answer
-        for known, answer in too_large:
-            if all(map(ge, size, known)):
-                return answer
-        if len(alike := fitting if (answer := test(room)).fits else too_large) < _MOST_SETTLED:
-            alike.append((size, answer))
-        return answer
+# Says whether an answer of the last poll still holds.
+Check = Callable[[], bool]
 
 
 class Fit:
     """Every answer that it gives can only turn from yes to no as the request grows.
 
     So two requests whose `answers` are the same have that in common with every request between them.
-    It serves for as long as its candidates do, and tries a room again only if that may have changed the answer.
+    It serves for as long as its candidates do.
     """
 
-    def __init__(
-        self, size: Resources, needs: Needs, candidates: Candidates, settled: Settled, *, strict: bool
-    ) -> None:
+    def __init__(self, size: Resources, needs: Needs, candidates: Candidates, kind: object, *, strict: bool) -> None:
+        """Requests of one `kind` differ only in size."""
         self.size = {name: amount for name, amount in size.items() if amount}
         self.needs, self.candidates, self.strict = needs, candidates, strict
-        self._settled, self._amounts = settled, tuple(size.values())
+        self._kind, self._amounts = kind, tuple(size.values())
         self.answers: dict[object, object] = {"asks for": tuple(self.size)}
-        # Each with the last poll for which it is known to hold.
-        self._known: dict[RoomName, tuple[Answer | None, float]] = {}
+        self._lasting: dict[RoomName, bool | None] = {}
+        self._checks: dict[str, Check] = {}
 
     @cached_property
     def demand(self) -> Demand:
@@ -81,25 +54,30 @@ class Fit:
 
     def fits(self, name: RoomName) -> bool | None:
         """None if there is no such room."""
-        answer, until = self._known.get(name, _UNKNOWN)
-        if until < (poll := self.candidates.columns.poll):
-            if not (answer and until == poll - 1 and self._still_holds(answer)):
-                room = self.candidates.room(name) if self.candidates.has(name) else None
-                answer = self._settled.answer(room, self._amounts, self._test) if room else None
-                self.answers[name] = answer.fits if answer else None
-            self._known[name] = answer, inf if answer is None or name in EMPTY_ROOMS else poll
-        return answer.fits if answer else None
+        if name in self._lasting:
+            return self._lasting[name]
+        room = self.candidates.room(name) if self.candidates.has(name) else None
+        if room is None or name in EMPTY_ROOMS:
+            fits = self._lasting[name] = self._answer(room).fits if room else None
+        else:
+            fits = self.fits_in(room, name)
+        self.answers[name] = fits
+        return fits
 
-    def _still_holds(self, answer: Answer) -> bool:
-        if answer.on is not None:
-            return self.candidates.columns.changed.isdisjoint(answer.on)
-        for name, amount in (answer.unless_changed_has or {}).items():
-            if self.candidates.most_free_on_changed(name) < amount * (1 - 2 * SLACK) - 2 * SLACK:
-                return True
-        return False
+    def fits_in(self, room: Room, name: str = "") -> bool:
+        """If the room has a name, the answer is among the `checks`."""
+        answer = self._answer(room)
+        if name:
+            self._checks[name] = partial(self.candidates.still_gives, answer)
+        return answer.fits
 
-    def fits_in(self, room: Room) -> bool:
-        return self._settled.answer(room, self._amounts, self._test).fits
+    def checks(self) -> list[Check]:
+        """For each answer that it has given since it was last asked this, and that can change from poll to poll."""
+        checks, self._checks = list(self._checks.values()), {}
+        return checks
+
+    def _answer(self, room: Room) -> Answer:
+        return room.settled[self._kind].answer(self._amounts, partial(self._test, room))
 
     def _test(self, room: Room) -> Answer:
         # On a busy cluster this settles most requests, with no work on arrays.
@@ -139,10 +117,9 @@ class Fit:
         return self._suitable.shares[kind]
 
     def is_free_in_total(self) -> bool:
-        suitable = self._suitable
-        self.answers["total"] = enough = all(
-            suitable.total_free(name) >= total - SLACK for name, total in self.total.items()
-        )
+        has_total = partial(self._suitable.has_free, self.total)
+        self.answers["total"] = enough = has_total()
+        self._checks["total"] = has_total if enough else lambda: not has_total()
         return enough
 
     def able(self, nodes: Mask) -> Mask:

@@ -3,17 +3,17 @@
 from bisect import bisect_left
 from collections.abc import Iterable
 from math import inf
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
 from schedwatch.analysis.job_set import JobSet
-from schedwatch.analysis.placement.batches import Size
+from schedwatch.analysis.placement.answers import Size
 from schedwatch.analysis.placement.candidates import Candidates, Reservations
 from schedwatch.analysis.placement.columns import NodeColumns
-from schedwatch.analysis.placement.fit import Fit, Settled
+from schedwatch.analysis.placement.fit import Fit
 from schedwatch.analysis.placement.tenants import Tenants
 from schedwatch.analysis.pools import Pools
-from schedwatch.analysis.recent import Recent
 from schedwatch.model.hostlist import count
 from schedwatch.model.observation import Job, Needs, Observation, Queue
 
@@ -21,8 +21,6 @@ from schedwatch.model.observation import Job, Needs, Observation, Queue
 _MARGIN_SECONDS = 30
 # Candidates hold several columns each, so only this many times nodes are kept. Only jobs that name nodes need more.
 _KEPT_NODES, _LEAST_KEPT = 2_000_000, 32
-# For one kind of job.
-_MOST_FITS = 64
 
 
 class Reading:
@@ -34,23 +32,24 @@ class Reading:
         """`names` are those of a size's amounts, of which only some can be `judged`."""
         self._needs, self.candidates, self._strict = needs, candidates, strict
         self._names, self._judged = tuple(names), judged
-        self._settled, self._fits = Settled(), Recent[Size, Fit]()
-
-    def advance(self) -> None:
-        self._settled.forget()
-        self._fits.advance()
+        self._kind = object()
+        # Each is kept for as long as a trial rests on it.
+        self._fits = WeakValueDictionary[Size, Fit]()
 
     def fit(self, size: Size) -> Fit:
         if (fit := self._fits.get(size)) is None:
             judged = {name: amount for name, amount in zip(self._names, size, strict=True) if name in self._judged}
-            fit = Fit(judged, self._needs, self.candidates, self._settled, strict=self._strict)
-            if len(self._fits) < _MOST_FITS:
-                self._fits.keep(size, fit)
+            fit = self._fits[size] = Fit(judged, self._needs, self.candidates, self._kind, strict=self._strict)
         return fit
 
 
-# The lenient and the strict one, for each way in which a job may be placed. All its nodes come from one.
-Readings = list[tuple[Reading, Reading]]
+class Readings(list[tuple[Reading, Reading]]):
+    """The lenient and the strict one, for each way in which a job may be placed. All its nodes come from one."""
+
+    @property
+    def last(self) -> bool:
+        """Whether they serve for later polls too."""
+        return all(reading.candidates.lasts for pair in self for reading in pair)
 
 
 def run_seconds(job: Job) -> float:
@@ -89,45 +88,47 @@ class Fitter:
             and each.nodes
             and not (each.name in self._partial or each.flexible or each.maintenance)
         }
-        limits = (queue.max_seconds or 0 for queue in observation.queues.values())
-        self._steps = sorted({*self._starts, *self._time_left.values(), *limits})
+        self._queue_limits = sorted({queue.max_seconds or 0 for queue in observation.queues.values()})
         self._most_kept = max(_LEAST_KEPT, _KEPT_NODES // (len(self.columns.nodes) or 1))
-        self._candidates, self._readings = dict[object, Candidates](), Recent[object, Readings]()
+        self._candidates, self._readings = dict[object, Candidates](), WeakValueDictionary[object, Readings]()
         # Those that serve for this poll alone.
-        self._passing_candidates, self._passing_readings = dict[object, Candidates](), dict[object, Readings]()
-        if previous and previous._basis == self._basis and len(previous._candidates) < self._most_kept:
+        self._passing: dict[object, Candidates] = {}
+        # Whether what the last poll's Fits have shown is of any use.
+        self.continues = bool(
+            previous and previous._basis == self._basis and len(previous._candidates) < self._most_kept
+        )
+        if previous and self.continues:
             self._candidates, self._readings = previous._candidates, previous._readings
             for candidates in self._candidates.values():
                 candidates.forget()
-            for readings in self._readings.advance():
-                for lenient, strict in readings:
-                    lenient.advance()
-                    strict.advance()
 
     @property
     def _basis(self) -> object:
         """All that candidates depend on, but for the pools and for what the nodes have free."""
         return self._reservations, self.tenants.exclusive, self._observation.nodes_complete
 
-    def time_class(self, seconds: int | None) -> int | None:
+    def time_class(self, seconds: int | None) -> tuple[int, int, tuple[str, ...]] | None:
         """Time limits vary widely, and matter only against a reservation or a queue's limit."""
-        return None if seconds is None else bisect_left(self._steps, seconds)
+        if seconds is None:
+            return None
+        ends_within = tuple([name for name, left in self._time_left.items() if seconds <= left])
+        return bisect_left(self._queue_limits, seconds), bisect_left(self._starts, seconds), ends_within
 
     def readings(self, job: Job, layout: bytes) -> Readings:
         """Jobs have the same `layout` if they differ in nothing but size, where more is never easier to place."""
-        key = layout, self._timing(job), self._sharing_user(job), (self._magnetic and self.magnetic_for(job)) or ()
-        if found := self._readings.get(key) or self._passing_readings.get(key):
+        key = layout, self._timing(job), self._sharing_user(job), self.magnetic_for(job)
+        if found := self._readings.get(key):
             return found
         options = job.needs.features
         queues = [self._observation.queues.get(name) or Queue(name=name, state="unknown") for name in job.queues]
-        found = [
+        found = Readings(
             (self._reading(job, queue, features, strict=False), self._reading(job, queue, features, strict=True))
             for queue in queues
             for features in ([(option,) for option in options] if job.needs.same_features and options else [options])
-        ]
-        if all(reading.candidates.lasts for pair in found for reading in pair):
-            return self._readings.keep(key, found)
-        return self._passing_readings.setdefault(key, found)
+        )
+        if found.last:
+            self._readings[key] = found
+        return found
 
     def _timing(self, job: Job) -> tuple[int, bool]:
         """How many reservations would begin before it ended, and whether it would end within its own."""
@@ -170,7 +171,7 @@ class Fitter:
             frozenset(self.columns.short_of & judged),
             *(needs.exclusive, needs.user_exclusive, needs.exclusive_label, needs.all_memory),
         )
-        if not (candidates := self._candidates.get(key) or self._passing_candidates.get(key)):
+        if not (candidates := self._candidates.get(key) or self._passing.get(key)):
             others = [each for each in self._reservations[:in_the_way] if each.name != needs.reservation]
             passable = [] if strict else [each for each in others if each.name in (*self._partial, *magnetic)]
             own = (self._observation.reservations or {})[needs.reservation] if inside else None
@@ -182,10 +183,9 @@ class Fitter:
 
     def _keep(self, key: object, candidates: Candidates) -> None:
         candidates.lasts &= len(self._candidates) < self._most_kept
-        if len(self._passing_candidates) == self._most_kept:
-            self._passing_candidates.clear()
-            self._passing_readings.clear()
-        (self._candidates if candidates.lasts else self._passing_candidates)[key] = candidates
+        if len(self._passing) == self._most_kept:
+            self._passing.clear()
+        (self._candidates if candidates.lasts else self._passing)[key] = candidates
 
     def _sharing_user(self, job: Job) -> str:
         """Its owner, if that decides which nodes it may share."""

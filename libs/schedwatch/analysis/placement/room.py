@@ -1,11 +1,13 @@
 """What a set of nodes has to give."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from schedwatch.analysis.placement.answers import Settled
 from schedwatch.analysis.placement.columns import Column, Mask, NodeColumns
 
 
@@ -39,6 +41,8 @@ class Room:
             self.count = np.concatenate((self.count, in_pool[pools]))
             self._is_now = np.concatenate((now[single], no_pool))
             self.required = np.concatenate((self.required, no_pool))
+        # By kind of job.
+        self.settled: dict[object, Settled] = defaultdict(Settled)
         self._amounts: dict[str, Column] = {}
         self._bounds: dict[str, tuple[float, float]] = {}
 
