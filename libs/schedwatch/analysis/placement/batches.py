@@ -11,8 +11,8 @@ from schedwatch.analysis.placement.answers import Size
 from schedwatch.analysis.placement.columns import Column, Positions
 from schedwatch.model.observation import Job
 
-# With no more jobs and sizes than these, it is quicker to judge each size.
-_FEW_JOBS, _FEW_SIZES = 32, 4
+# With no more jobs than this, it is quicker to judge each size.
+_FEW_JOBS = 16
 
 
 class Judged(Protocol):
@@ -34,11 +34,12 @@ def size_of(job: Job) -> Size:
 
 def judged(jobs: list[Job], sizes: list[Size], judge: Callable[[Size], JudgedT]) -> Iterator[tuple[JudgedT, list[Job]]]:
     """If the least and the most that they ask for are judged alike, that holds for all. If not, they are halved."""
-    if len(jobs) == 1:
-        yield judge(sizes[0]), jobs
-    elif len(jobs) <= _FEW_JOBS and len(distinct := dict.fromkeys(sizes)) <= _FEW_SIZES:
-        for size in distinct:
-            yield judge(size), [job for job, own in zip(jobs, sizes, strict=True) if own == size]
+    if len(jobs) <= _FEW_JOBS:
+        by_size: dict[Size, list[Job]] = {}
+        for size, job in zip(sizes, jobs, strict=True):
+            by_size.setdefault(size, []).append(job)
+        for size, alike in by_size.items():
+            yield judge(size), alike
     else:
         amounts = np.fromiter(chain.from_iterable(sizes), np.float64).reshape(len(jobs), len(sizes[0])).T.copy()
         for found, members in _by_halving(amounts, cache(judge)):
