@@ -221,8 +221,11 @@ class _Index:
         self._hashes, self._slots = np.concatenate([hashes[order], _END]), np.concatenate([slots[order], _END])
 
     def find(self, hashes: _Numbers) -> _Numbers:
-        places = self._hashes.searchsorted(hashes)
-        return np.where(self._hashes[places] == hashes, self._slots[places], _NONE)
+        # Searching in order is twice as quick.
+        ordered, slots = hashes[order := hashes.argsort()], np.empty_like(hashes)
+        places = self._hashes.searchsorted(ordered)
+        slots[order] = np.where(self._hashes[places] == ordered, self._slots[places], _NONE)
+        return slots
 
     def drop(self, slots: list[int]) -> None:
         self._slots[np.isin(self._slots, slots)] = _NONE
