@@ -1,4 +1,4 @@
-"""The benchmarks' stand-ins for Slurm's commands spell each kind of job as a real Slurm does."""
+"""The benchmarks' stand-ins for Slurm's commands spell each kind of job as a real Slurm does, up to 24.11."""
 
 import pytest
 

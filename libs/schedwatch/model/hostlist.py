@@ -2,7 +2,7 @@
 
 Only the last number of a name is folded. ClusterShell's NodeSet folds them all, which takes
 quadratic time on names like `ip-10-0-1-23`, and it gives `@`, `!` and `&` a meaning. Its RangeSet
-takes four times as long as `fold_numbers`.
+is much slower than `fold_numbers`.
 
 A few bytes can stand for a million names. For a list that a job's owner wrote, use `validate`,
 `count` and `select`, which never spell them out.

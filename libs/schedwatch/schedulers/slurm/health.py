@@ -94,6 +94,8 @@ class HealthCheck:
             self._refused_shown = refused
             if counters.cycles is not None:
                 self._last = counters._replace(by_user=Counter)
+        elif health.scheduling == "off":
+            self._scheduling, self.is_calm = "off", False
         answer = Answer("absent" if health.accounting == "absent" else None)
         if self._accounting and probe and not answer.state:
             completed, calm = counters.completed if counters else None, at_work and self.is_calm
