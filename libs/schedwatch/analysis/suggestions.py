@@ -119,7 +119,8 @@ def _sizes(job: Job) -> Iterator[Change]:
         changed = _with(job, needs=layout, cpu=ranks * cpus)
         return changed, replace(suggestion, cpus=ceil(ranks * cpus))
 
-    if plain:
+    # CPUs that the scheduler has set for each rank would only be set again.
+    if plain and "cpu" not in needs.per_rank:
         yield range(1, ceil(cpus_per_rank)), lambda cpus: resized(Suggestion("cpus_per_rank", cpus), cpus=cpus)
     if plain and not on_each:
         # With fewer ranks than its range of nodes, the scheduler would change the range too.

@@ -4,6 +4,8 @@ from functools import lru_cache
 from math import ceil
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from schedwatch.model.hostlist import count, validate
 from schedwatch.model.observation import MemoryUnit, Needs, Unread
 from schedwatch.model.records import Resources
@@ -105,9 +107,11 @@ def parse_request(tres: str, megabytes: int | None, options: Options, waiting: b
     if waiting and options.tasks_per_node:
         options = options._replace(nodes=max(options.nodes, ceil(options.tasks / options.tasks_per_node)))
     request = parse_allocation(tres, options)
-    gpus, least_on_a_node = request.get("gpu", 0), options.min_cpus
+    gpus, least_on_a_node, added_for_each = request.get("gpu", 0), options.min_cpus, 0
     if waiting and "cpu" in request:
         # Slurm adds CPUs to a job that asks for too much memory for each, and leaves its TRES as they were.
+        if options.cpus > request["cpu"] and options.cpus % options.tasks == 0:
+            added_for_each = options.cpus // options.tasks
         least = 0 if options.tasks_per_node else least_on_a_node * options.nodes
         request["cpu"] = checked(
             max(options.cpus or request["cpu"], least, gpus * _per_gpu(options.cpus_per_gres)), "cpu"
@@ -124,6 +128,8 @@ def parse_request(tres: str, megabytes: int | None, options: Options, waiting: b
     needs = _needs(
         options._replace(cpus=0), min(options.tasks, int(cpus)), all_memory=megabytes == 0, more_cpus=more_cpus
     )
+    if added_for_each and not needs.cpus_per_gpu:
+        needs = replace(needs, per_rank=needs.per_rank | {"cpu": checked(added_for_each, "cpu")})
     if waiting and megabytes and needs.memory_per:
         times = {"node": needs.nodes, "cpu": cpus, "gpu": gpus}[needs.memory_per]
         request["memory"] = checked(megabytes * MEBIBYTE * times, "memory")
@@ -153,7 +159,7 @@ def _needs(options: Options, ranks: int, *, all_memory: bool, more_cpus: bool) -
     on_sockets = {name: amount * _sockets(options) for name, amount in parse_gres(options.gres_per_socket).items()}
     per_node, per_rank = on_sockets | parse_gres(options.gres_per_node), dict(parse_gres(options.gres_per_task))
     if cpus_per_gpu := _per_gpu(options.cpus_per_gres):
-        per_rank["cpu"] = max(1, options.min_cpus // (options.tasks_per_node or 1))
+        per_rank["cpu"] = 1 if more_cpus else max(1, options.min_cpus // (options.tasks_per_node or 1))
     if more_cpus:
         per_node["cpu"] = options.min_cpus
     if options.tasks_per_node > options.tasks and options.gres_per_job:
