@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -62,7 +63,7 @@ class Candidates:
         *,
         strict: bool,
     ) -> None:
-        needs, self.columns, self.queue, self._strict = job.needs, columns, queue, strict
+        needs, self.columns, self.queue, self.strict = job.needs, columns, queue, strict
         self.reservations, passable, self.own_reservation = reservations
         self.in_queue = columns.of_queue(queue.name)
         self.required, self.required_count = columns.named(needs.required_nodes), count(needs.required_nodes)
@@ -180,7 +181,7 @@ class Candidates:
         if empty is not None:
             empty = empty & self._possible
             now = now & ~empty
-        return Room(self.columns, now, empty, self.required, self.cap, strict=self._strict)
+        return Room(self.columns, now, empty, self.required, self.cap, strict=self.strict)
 
     def _addition(self, name: RoomName) -> Mask:
         columns = self.columns
@@ -248,7 +249,10 @@ class Suitable:
         }
         # Those that are in use as usual, whether they have room or not.
         self.serving = nodes & candidates.columns.up & candidates.unheld
-        self._candidates = candidates
+        # To keep the candidates themselves would make a cycle.
+        self._make_room = partial(
+            Room, candidates.columns, self.serving, None, candidates.required, candidates.cap, strict=candidates.strict
+        )
         self.forget()
 
     def forget(self) -> None:
@@ -257,7 +261,7 @@ class Suitable:
 
     def free(self, resource: str) -> Column:
         """On each of the serving nodes."""
-        room = self._room = self._room or self._candidates.room_on(self.serving)
+        room = self._room = self._room or self._make_room()
         allowed = room.allowed_cpus if resource == "cpu" else None
         return room[resource] if allowed is None else np.minimum(room[resource], allowed)
 

@@ -1,8 +1,9 @@
 """A cluster's nodes as columns, so that a question about all of them is a few array operations."""
 
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from itertools import chain
+from weakref import proxy
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,18 +51,22 @@ class NodeColumns:
         self._uncertain: dict[str, Column] = {}
         self._with_blocked = {position for position, node in enumerate(self.nodes) if node.blocked}
         self._with_uncertain = {position for position, node in enumerate(self.nodes) if node.uncertain}
-        # It counts the polls. These are the nodes whose use has changed at the last.
-        self.poll, self.changed = 0, frozenset[int]()
+        # The nodes whose use has changed at the last poll.
+        self.changed = frozenset[int]()
         self._pool_number = {pool: number for number, pool in enumerate(pools.all)}
-        self.missing, self.overhead = cache(self._missing), cache(self._overhead)
-        self.positions = lru_cache(maxsize=_KEPT_HOSTLISTS)(self._positions)
-        self.named, self.of_queue = lru_cache(maxsize=16)(self._named), lru_cache(maxsize=64)(self._of_queue)
+        # A cache of a bound method would make a cycle, and all the columns would then wait for the garbage collector.
+        weak_self = proxy(self)
+        self.missing = cache(partial(NodeColumns._missing, weak_self))
+        self.overhead = cache(partial(NodeColumns._overhead, weak_self))
+        self.positions = lru_cache(maxsize=_KEPT_HOSTLISTS)(partial(NodeColumns._positions, weak_self))
+        self.named = lru_cache(maxsize=16)(partial(NodeColumns._named, weak_self))
+        self.of_queue = lru_cache(maxsize=64)(partial(NodeColumns._of_queue, weak_self))
 
     def advance(self) -> None:
         """To the observation that its pools have advanced to."""
         for node in self._pools.changed:
             self.nodes[self.position[node.name]] = node
-        self.poll, self.changed = self.poll + 1, frozenset([self.position[node.name] for node in self._pools.used_anew])
+        self.changed = frozenset([self.position[node.name] for node in self._pools.used_anew])
         self._free_before, self._free, self._uncertain = self._free, {}, {}
         for position in self.changed:
             node = self.nodes[position]

@@ -21,6 +21,8 @@ from schedwatch.model.observation import Job, Needs, Observation, Queue
 _MARGIN_SECONDS = 30
 # Candidates hold several columns each, so only this many times nodes are kept. Only jobs that name nodes need more.
 _KEPT_NODES, _LEAST_KEPT = 2_000_000, 32
+# Those of jobs that have gone would otherwise pile up for as long as no node changes its state.
+_MOST_UNUSED = 100
 
 
 class Reading:
@@ -94,9 +96,7 @@ class Fitter:
         # Those that serve for this poll alone.
         self._passing: dict[object, Candidates] = {}
         # Whether what the last poll's Fits have shown is of any use.
-        self.continues = bool(
-            previous and previous._basis == self._basis and len(previous._candidates) < self._most_kept
-        )
+        self.continues = bool(previous and previous._basis == self._basis and not previous._keeps_too_many())
         if previous and self.continues:
             self._candidates, self._readings = previous._candidates, previous._readings
             for candidates in self._candidates.values():
@@ -106,6 +106,11 @@ class Fitter:
     def _basis(self) -> object:
         """All that candidates depend on, but for the pools and for what the nodes have free."""
         return self._reservations, self.tenants.exclusive, self._observation.nodes_complete
+
+    def _keeps_too_many(self) -> bool:
+        if (kept := len(self._candidates)) >= self._most_kept:
+            return True
+        return kept > _MOST_UNUSED and kept - 2 * sum(map(len, self._readings.values())) > _MOST_UNUSED
 
     def time_class(self, seconds: int | None) -> tuple[int, int, tuple[str, ...]] | None:
         """Time limits vary widely, and matter only against a reservation or a queue's limit."""
