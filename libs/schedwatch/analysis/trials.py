@@ -46,7 +46,7 @@ def _layout(job: Job) -> tuple[object, ...]:
 def _kind_and_size(job: Job) -> tuple[bytes, Size]:
     """Its kind is all that a trial reads of it, but for its size and for what changes with time."""
     reason = job.reason
-    return _encode((_layout(job), job.qos, reason and (reason.code, reason.nodes or reason.maintenance))), size_of(job)
+    return _encode((_layout(job), job.qos, reason and (reason.code, reason.nodes, reason.maintenance))), size_of(job)
 
 
 class _Kept(NamedTuple):

@@ -328,7 +328,7 @@ class Hints(Record, frozen=True, kw_only=True):
 class Moving(Record, frozen=True, kw_only=True):
     """The fields that move at every poll, as columns beside their records, so that they make no record new.
 
-    A reader gives each of them either here or in its records. `Observation.job` and `Observation.node` have both.
+    A reader gives each value either here or in its record. `Observation.job` and `Observation.node` have both.
     """
 
     # By a waiting job's id. A planned start is in epoch seconds.
@@ -396,9 +396,9 @@ class Observation(Struct, frozen=True, kw_only=True, gc=False):
             return job
         return replace(
             job,
-            priority=moving.priority.get(job.id, 0),
-            planned_at=from_epoch(moving.planned_at.get(job.id)),
-            planned_nodes=moving.planned_nodes.get(job.id, ""),
+            priority=moving.priority.get(job.id, job.priority),
+            planned_at=from_epoch(moving.planned_at.get(job.id)) or job.planned_at,
+            planned_nodes=moving.planned_nodes.get(job.id, job.planned_nodes),
         )
 
     def node(self, node: Node) -> Node:
