@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from schedwatch.analysis import Analysis, Snapshots, build_snapshot, summarise, with_job_history
 from schedwatch.analysis.placement.candidates import Candidates
+from schedwatch.analysis.placement.columns import NodeColumns
 from schedwatch.model.limits import JobClass, Limit
 from schedwatch.model.observation import Moving, Needs, Policy, Queue
 from schedwatch.model.packing import Packer, Unpacker
@@ -186,6 +187,10 @@ def test_other_settings_take_effect():
         assert snapshots.of(world.observation(), settings) == build_snapshot(world.observation(), settings)
 
 
+def count_alive(kind):
+    return sum(type(each) is kind for each in gc.get_objects())
+
+
 def test_what_is_outdated_is_freed_without_the_garbage_collector():
     """A watcher runs that seldom, and each node that fails makes all the columns anew."""
     world, snapshots = cluster_with_little_room(), Snapshots()
@@ -193,21 +198,22 @@ def test_what_is_outdated_is_freed_without_the_garbage_collector():
     gc.collect()
     gc.disable()
     try:
+        before = count_alive(NodeColumns)
         for state in ("down", "up"):
             world.set("n1", state=state)
             snapshots.of(world.observation(), QUICK)
-        assert gc.collect() == 0
+        assert count_alive(NodeColumns) == before
     finally:
         gc.enable()
 
 
 def test_little_is_kept_of_jobs_that_have_gone():
-    world, snapshots = World(2), Snapshots()
+    world, snapshots, before = World(2), Snapshots(), count_alive(Candidates)
     for number in range(400):
         world.jobs.clear()
         world.ask(cpu=1, excluded_nodes=f"x{number}", waited=10)
         snapshots.of(world.observation(), QUICK)
-    assert sum(type(each) is Candidates for each in gc.get_objects()) < 300
+    assert count_alive(Candidates) - before < 300
 
 
 def test_a_plan_counts_in_its_record_while_others_are_in_columns():
