@@ -56,6 +56,14 @@ def ask(config: Config, question: Callable[[Query], Awaitable[T]], *, create_sto
     return run_to_end(answer())
 
 
+def kept_to_the_end(read: Callable[[], T]) -> T:
+    """The command ends soon. To walk its million records for cycles, or to free them one by one, would be wasted."""
+    gc.disable()
+    cycle: list[object] = [result := read()]
+    cycle.append(cycle)
+    return result
+
+
 def read_clusters(
     config_file: Path | None, only: str | None, read: _Read = Query.clusters
 ) -> tuple[Query, list[Cluster]]:
@@ -64,11 +72,7 @@ def read_clusters(
     async def question(query: Query) -> tuple[Query, list[Cluster]]:
         return query, await read(query, only)
 
-    # The command ends soon. To walk its million records for cycles, or to free them one by one, would be wasted.
-    gc.disable()
-    query, clusters = ask(readable_config(config_file), question)
-    cycle: list[object] = [clusters]
-    cycle.append(cycle)
+    query, clusters = kept_to_the_end(lambda: ask(readable_config(config_file), question))
     if not only and (local := local_stand_in(query.config, clusters)):
         local_query, (found,) = ask(local, question)
         if found.observed:

@@ -20,7 +20,7 @@ def check(url: p.Url = None, /, *, cluster: p.Cluster = None, json: p.Json = Fal
     Args:
         url: Default: the configured clusters, or the scheduler on PATH.
     """
-    from schedwatch.cli.asking import print_check
+    from schedwatch.cli.asking import kept_to_the_end, print_check
     from schedwatch.cli.output import print_json, warn
     from schedwatch.model.severity import RANK
     from schedwatch.query import check_observation, poll_once
@@ -28,7 +28,8 @@ def check(url: p.Url = None, /, *, cluster: p.Cluster = None, json: p.Json = Fal
     from schedwatch.schedulers import cluster_at
 
     clusters = [run_to_end(cluster_at(url))] if url else config.select(cluster)
-    results = [check_observation(observation, config) for observation in run_to_end(poll_once(clusters))]
+    observations = kept_to_the_end(lambda: run_to_end(poll_once(clusters)))
+    results = [check_observation(observation, config) for observation in observations]
     for result in results:
         if result.error:
             warn(f"{result.cluster} cannot be read: {result.error}")
