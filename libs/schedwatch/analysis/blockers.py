@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from itertools import filterfalse, groupby, islice, repeat
+from itertools import chain, filterfalse, groupby, islice, repeat
 from operator import itemgetter
 
 import numpy as np
@@ -57,6 +57,21 @@ def _oldest_first(job: Job) -> tuple[datetime, int, str]:
     return job.submitted_at or LATEST, len(job.id), job.id
 
 
+def _blocked(jobs: Iterable[Job], observation: Observation, trials: Trials) -> Iterator[Blocker]:
+    for trial, batch in trials.of(jobs):
+        # A job that needs a failed node cannot be planned, and keeps nothing.
+        if trial.obstacle in BLOCKED and trial.fit.fits("healthy") is not False:
+            yield from ((rank(job, observation), job, trial.fit.suitable) for job in batch)
+
+
+def planned_anywhere(observation: Observation, waiting: JobSet, plans: Plans, trials: Trials) -> list[Blocker]:
+    """Those that have a planned start, on nodes that are not shown: the first for each set of nodes."""
+    jobs = (waiting.by_id[key] for key in plans.starts.keys() - plans.nodes.keys() if key in waiting.by_id)
+    in_line = (job for job in jobs if _line_of(job) and is_in_line(job, observation.at))
+    last_first = sorted(_blocked(in_line, observation, trials), key=itemgetter(0), reverse=True)
+    return list({id(blocker[2]): blocker for blocker in last_first}.values())
+
+
 def find_blockers(
     observation: Observation, waiting: JobSet, plans: Plans, trials: Trials, columns: NodeColumns
 ) -> "Wanted":
@@ -65,13 +80,8 @@ def find_blockers(
     lines = {line: _in_order(jobs, highest, plans, now) for line, jobs in waiting.grouped(_line_of).items()}
     wanted, count = Wanted([], columns), _FIRST_TRIED
     while lines:
-        blockers = list(wanted.blockers)
         taken = {line: list(islice(jobs, count)) for line, jobs in lines.items()}
-        for trial, batch in trials.of(job for jobs in taken.values() for job in jobs):
-            # A job that needs a failed node cannot be planned, and keeps nothing.
-            if trial.obstacle in BLOCKED and trial.fit.fits("healthy") is not False:
-                blockers += [(rank(job, observation), job, trial.fit.suitable) for job in batch]
-        wanted = Wanted(blockers, columns)
+        wanted = Wanted([*wanted.blockers, *_blocked(chain(*taken.values()), observation, trials)], columns)
         lines = {
             line: lines[line]
             for line, jobs in taken.items()

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import compress
 from typing import NamedTuple, get_args
 
-from schedwatch.analysis.blockers import Wanted, find_blockers
+from schedwatch.analysis.blockers import Wanted, find_blockers, planned_anywhere
 from schedwatch.analysis.dependencies import Dependencies
 from schedwatch.analysis.doubts import Doubts
 from schedwatch.analysis.holds import Holds, Left
@@ -97,7 +97,8 @@ class Verdicts:
 
     @cached_property
     def holds(self) -> Holds:
-        waiting, blockers = self.job_index.pending, self._wanted.blockers
+        waiting = self.job_index.pending
+        blockers = self._wanted.blockers + planned_anywhere(self.observation, waiting, self._plans, self._trials)
         return Holds(self.observation, self.fitter.columns, waiting, self._plans, blockers, sees_all=self._sees_all)
 
     def _without_room(self, trial: Trial, batch: list[Job]) -> dict[str, Verdict]:

@@ -118,3 +118,10 @@ def test_verdicts_are_the_same_if_hardly_any_candidates_are_kept(monkeypatch):
     monkeypatch.setattr("schedwatch.analysis.placement.fitter._KEPT_NODES", 0)
     monkeypatch.setattr("schedwatch.analysis.placement.fitter._LEAST_KEPT", 1)
     assert causes() == kept == ["full", "backfill", "queue_closed", "never_fits"]
+
+
+def test_reasons_that_name_the_same_nodes_may_differ_in_maintenance():
+    world = World.of({"cpu": 8})
+    jobs = [world.ask(cpu=1, reason=Reason("reservation", nodes="n1", maintenance=each)) for each in (False, True)]
+    found = world.analysis().causes(jobs)
+    assert [found[job.id].cause for job in jobs] == ["reserved", "maintenance"]

@@ -117,3 +117,9 @@ def test_a_job_that_one_queue_refuses_keeps_nodes_in_another():
     world = behind_a_large_job({}, {"reason": "match_fail", "queue": "small", "other_queues": ("batch",)})
     world.add_node("s1", ("small",), cpu=1)
     assert world.tell(cpu=1) == FOR_IT
+
+
+def test_a_planned_start_keeps_nodes_that_a_job_further_ahead_wants_too():
+    world = behind_a_large_job(BACKFILLS, {"planned_at": minute(60)})
+    world.ask(cpu=16, nodes=2, id="4", priority=6, reason="no_resource")
+    assert world.tell(cpu=1) == FOR_ITS_PLAN

@@ -168,12 +168,17 @@ async def test_a_name_cannot_pass_for_a_line_of_an_earlier_poll(site):
     assert list((await site.poll()).jobs) == ["2"]
 
 
-async def test_excluded_nodes_that_an_owner_changes_are_followed_on_old_releases(site):
+async def test_excluded_nodes_that_an_owner_changes_are_followed_on_old_releases(site, monkeypatch):
     site.jobs, site.answers["--version"], site.answers["squeue"] = [job(1)], "slurm 22.05.8", "1,n7"
     assert (await site.poll()).jobs["1"].needs.excluded_nodes == "n7"
     site.jobs, site.answers["squeue"] = [job(1), job(2)], "1,n8\n2,"
     await site.poll()
     assert (await site.poll()).jobs["1"].needs.excluded_nodes == "n8"
+    # With no new job, once the last reading is old.
+    site.answers["squeue"] = "1,n9\n2,"
+    monkeypatch.setattr("schedwatch.schedulers.slow_facts._FRESH_SECONDS", 0)
+    await site.poll()
+    assert (await site.poll()).jobs["1"].needs.excluded_nodes == "n9"
 
 
 @pytest.mark.parametrize(
@@ -200,6 +205,7 @@ async def test_a_cluster_at_work_is_asked_only_for_nodes_and_jobs_at_most_polls(
         pytest.param([BUSY | {"StateComplete": "idle", "CPUsState": "0/8/0/8"}], [], id="an idle node"),
         pytest.param([BUSY], [job(2, Reason="ReqNodeNotAvail, Reserved for maintenance")], id="a new reason"),
         pytest.param([BUSY], [job(2, Reservation="class")], id="a job for a reservation"),
+        pytest.param([BUSY], [job(2, Partition="short")], id="the first job to wait in a queue"),
     ],
 )
 async def test_any_sign_has_the_rest_read_at_once(site, nodes, jobs):

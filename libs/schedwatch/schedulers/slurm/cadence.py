@@ -20,6 +20,7 @@ class Cadence:
         self._skipped = 0
         self._partitions: dict[str, str] = {}
         self._waits: set[object] = set()
+        self._for_room: set[str] = set()
 
     def start_afresh(self) -> None:
         """After a poll that failed, or that found anything amiss."""
@@ -39,6 +40,9 @@ class Cadence:
             self._partitions = {name: known[name] for name in nodes.of_queue if name in known}
         # Room that waiting jobs do not take would be held against the scheduler, unless a rule explains it.
         unused_room = not for_room.isdisjoint(nodes.idle.keys() | (jobs.stopped_in - jobs.started_in))
+        # So would room on nodes that are partly free, in a queue whose jobs have just begun to wait.
+        unused_room |= bool(for_room - self._for_room - jobs.started_in)
+        self._for_room = for_room
         recent = self._read_at and timedelta() <= at - self._read_at < _OLDEST and self._skipped < _MOST_SKIPPED
         if recent and jobs.started_in and not (changed or unused_room):
             self._skipped += 1

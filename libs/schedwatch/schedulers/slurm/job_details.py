@@ -41,8 +41,10 @@ class JobDetails:
         changed = bool(to_show) and await self._shown.refresh(
             partial(self._show, to_show, jobs.odd_names.values()), spare, early=True
         )
-        if any("excluded_nodes" in unread for unread in unclear):
-            changed |= await self._excluded.refresh(self._list_excluded, spare, early=True)
+        # Also with no new job: an owner may change the nodes that a waiting one excludes.
+        if self._lacks_excluded and jobs.waiting.jobs:
+            is_new = any("excluded_nodes" in unread for unread in unclear)
+            changed |= await self._excluded.refresh(self._list_excluded, spare, early=is_new)
         if not changed:
             return
         old, new = self._listing.details, self._details()

@@ -166,6 +166,8 @@ def _needs(options: Options, ranks: int, *, all_memory: bool, more_cpus: bool) -
         unmodelled = "more tasks on a node than it has"
     if options.exclusive == "node" and "shard" in per_node:
         unmodelled = "shards on whole nodes"
+    if options.exclusive == "mcs" and not options.label:
+        unmodelled = "sharing by an MCS label that it lacks"
     # From 23.02, a list of more nodes than the job needs is a choice.
     choice = bool(required) and count(required) > options.nodes
     return Needs(
