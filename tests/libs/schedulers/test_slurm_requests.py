@@ -7,7 +7,6 @@ from schedwatch.schedulers.slurm import text
 from schedwatch.schedulers.slurm.constraints import parse_constraint
 from schedwatch.schedulers.slurm.details import Details, Shown, parse_excluded, parse_shown
 from schedwatch.schedulers.slurm.reasons import parse_reason
-from schedwatch.schedulers.slurm.requests import Options, parse_request
 from schedwatch.schedulers.slurm.tres import taken_by_shards
 from tests.libs.schedulers.test_slurm_records import JOB
 
@@ -85,7 +84,7 @@ def test_cpus_that_slurm_adds_count():
         ({"OverSubscribe": "NO", "Exclusive": "NODE"}, {"exclusive": True}),
         ({"OverSubscribe": "USER"}, {"user_exclusive": True}),
         ({"OverSubscribe": "NO", "Exclusive": "MCS", "MCSLabel": "blue"}, {"exclusive_label": "blue"}),
-        ({"OverSubscribe": "MCS", "MCSLabel": "(null)"}, {}),
+        ({"OverSubscribe": "MCS", "MCSLabel": "(null)"}, {"unmodelled": "sharing by an MCS label that it lacks"}),
         ({"ReqNodes": "n1"}, {"required_nodes": "n1"}),
         ({"ReqNodes": "n[1-4]"}, {"allowed_nodes": "n[1-4]"}),
         ({"ExcNodes": "n2"}, {"excluded_nodes": "n2"}),
@@ -191,10 +190,3 @@ def test_reasons_that_are_joined_or_are_sentences(raw, code):
 @pytest.mark.parametrize(("listed", "nodes"), [("n[1-2],g1", "n[1-2],g1"), ("", ""), ("n[1-2,4", "")])
 def test_a_reason_names_the_nodes_that_it_calls_unavailable(listed, nodes):
     assert parse_reason(f"ReqNodeNotAvail, UnavailableNodes:{listed}").nodes == nodes
-
-
-def test_sharing_by_a_label_that_the_job_lacks_is_not_modelled():
-    def unmodelled(label):
-        return parse_request("cpu=1", None, Options(exclusive="mcs", label=label), True)[1].unmodelled
-
-    assert (unmodelled("lab"), unmodelled("")) == ("", "sharing by an MCS label that it lacks")
