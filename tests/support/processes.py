@@ -50,6 +50,11 @@ def schedwatch(*arguments, env=None, stdin=None, timeout=120, under=()):
     return subprocess.run(command, env=environment(env), input=stdin, capture_output=True, text=True, timeout=timeout)
 
 
+def with_room_for(size):
+    """For `under`: no file can be larger. Python would leave compiled modules cut short, and break later runs."""
+    return "env", "PYTHONDONTWRITEBYTECODE=1", "prlimit", f"--fsize={size}"
+
+
 def error_line(result):
     """The one line that a failed command may print."""
     assert result.returncode == 3, result

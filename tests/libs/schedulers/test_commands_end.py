@@ -11,7 +11,7 @@ import pytest
 from schedwatch.model.errors import PollError
 from schedwatch.schedulers.process import run_command
 from tests.support import kube
-from tests.support.processes import error_line, schedwatch, wait_until
+from tests.support.processes import error_line, schedwatch, wait_until, with_room_for
 
 
 def alive(pid):
@@ -92,7 +92,7 @@ def test_large_output_and_large_complaints_are_read_side_by_side():
 def test_endless_output_is_one_line_and_needs_no_disk(write):
     script = write('case "$*" in *sinfo*) cat /dev/zero;; esac', "endless.sh")
     config = write(f'[[cluster]]\nname = "a"\nscheduler = "slurm"\ncommand_prefix = "sh {script}"')
-    line = error_line(schedwatch("check", "-c", config, under=["prlimit", "--fsize=4096"]))
+    line = error_line(schedwatch("check", "-c", config, under=with_room_for(4096)))
     assert "the output of sinfo is cut short or is not Slurm's" in line
 
 

@@ -10,13 +10,9 @@ import pytest
 from schedwatch.replay.output import FeedOutput
 from tests.support import captures, feeds
 from tests.support.http import Replies
-from tests.support.processes import SCHEDWATCH, environment, error_line, schedwatch, wait_until
+from tests.support.processes import SCHEDWATCH, environment, error_line, schedwatch, wait_until, with_room_for
 
 ON_A_FULL_DISK = ("sh", "-c", 'exec "$@" > /dev/full', "-")
-
-
-def with_room_for(size):
-    return "prlimit", f"--fsize={size}"
 
 
 def accounting(count):
