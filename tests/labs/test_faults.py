@@ -200,7 +200,8 @@ def test_a_silence_of_nodes_covers_the_stall_that_they_explain(lab, watch, pager
 def test_a_requested_reboot_hides_no_stall_and_one_that_fails_is_told(lab, watch):
     running = lab.start("-p gpu -N 2 -n 64")
     waiting = lab.submit("-p gpu")
-    opening = watch.told("pend_stall", "1 job in gpu")
+    # On a busy machine the first job may have been told of too, while it waited a second to start.
+    opening = watch.told("pend_stall", "1 job in gpu", "The queue is full", severity="info")
     lab.run("scontrol", "reboot", "gpu[1-2]")
     time.sleep(2.5)
     assert (watch.latest("text", "pend_stall"), watch.severities("worker_health")) == (opening, set())

@@ -20,7 +20,7 @@ from typing import Generic, NamedTuple, TypeVar
 MAX_NAMES = 1_000_000
 RESERVED_CHARACTERS = frozenset(",[]")
 
-_CACHE_BYTES = 16 * 2**20
+_CACHE_BYTES = 4 * 2**20
 _DIGITS, _MOST_DIGITS = "0123456789", 9
 _UP_TO_LAST_DIGIT = re.compile(r".*[0-9]|", re.DOTALL)
 _ITEM = re.compile(r"(?:[^,\[\]]+|\[[^\[\]]*\])+")

@@ -6,7 +6,7 @@ That is a third the size of rows, and quicker to read. Records that shared a val
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import count, islice, repeat
-from operator import itemgetter, ne
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -51,14 +51,17 @@ def read_column(column: Column, kind: Any) -> Sequence[Any]:
 
 def columns_of(records: Iterable[RecordT], kind: type[RecordT]) -> Columns:
     """Without those that have their default in every row."""
-    columns: list[list[Any]] = [[] for _ in _fields(kind)]
-    rows = map(astuple, records)
+    columns: dict[str, list[Any]] = {}
+    rows, done = map(astuple, records), 0
     # A few at a time, while they are in the processor's cache.
     while some := list(islice(rows, 500)):
-        for column, values in zip(columns, zip(*some, strict=True), strict=True):
-            column += values
-    named = zip(_fields(kind), columns, strict=True)
-    return {field.name: values for (field, default), values in named if any(map(ne, values, repeat(default)))}
+        for (field, default), values in zip(_fields(kind), zip(*some, strict=True), strict=True):
+            if field.name in columns:
+                columns[field.name] += values
+            elif values.count(default) < len(values):
+                columns[field.name] = [default] * done + list(values)
+        done += len(some)
+    return dict(columns)
 
 
 def records_of(columns: Columns, kind: type[RecordT]) -> list[RecordT]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from schedwatch.analysis import with_job_history
 from schedwatch.model.changes import compare, revised
 from schedwatch.model.codec import NewerVersionError, UnreadableError
-from schedwatch.model.observation import Moving
+from schedwatch.model.observation import Job, Moving, Observation
 from schedwatch.model.packing import Packer, Unpacker, pack_observation, unpack, unpack_observation
 from schedwatch.model.settings import SnapshotSettings
 from tests.benchmarks.churn import Churn
@@ -41,6 +41,12 @@ def test_a_receiver_keeps_its_unchanged_records_and_the_messages_stay_small():
         assert last is None or all(job is last.jobs[key] for key, job in got.jobs.items() if job == last.jobs.get(key))
         last = got
     assert max(sizes) < 3 * len(pack_observation(observation))
+
+
+def test_a_field_that_only_a_late_record_has_is_kept():
+    jobs = {str(number): Job(id=str(number), state="pending", restarts=int(number == 1100)) for number in range(1200)}
+    observation = Observation(cluster="c", at=START, jobs=jobs)
+    assert unpack(pack_observation(observation)) == observation
 
 
 def test_other_programs_find_the_fields_that_move_in_their_records():

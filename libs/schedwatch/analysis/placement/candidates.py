@@ -81,7 +81,7 @@ class Candidates:
         # Whole nodes are more than the queue may have, where it caps them. Nodes kept for one user may count as whole.
         whole = needs.exclusive or (strict and needs.user_exclusive)
         too_large = columns.capacity("cpu") > self.cap.most if whole and self.cap else columns.none
-        self._possible = self.nodes & ~too_large
+        self._possible = self.nodes & ~too_large if too_large.any() else self.nodes
 
         self.maintenance, self.reserved = columns.maintenance.copy(), columns.reserved.copy()
         for reservation in filter(None, (*passable, self.own_reservation)):
@@ -97,10 +97,17 @@ class Candidates:
         self.owned = self.nodes & tenants.nodes_of(tenants.shutting_out(job))
 
         # Whatever their state, those on which the present jobs are such as it would share with.
-        self._shareable = self._possible & (tenants.acceptable_to(job) | self.owned)
+        self._shareable = self._possible
+        if needs.user_exclusive or needs.exclusive_label:
+            self._shareable = self._possible & (tenants.acceptable_to(job) | self.owned)
         self._needs, self._needs_cpus = needs, "cpu" in columns.offered and "cpu" in job.request
         self.unheld = ~(self.maintenance | self.reserved | self.owned)
         self._usable = columns.up & self.unheld
+        # As a rule nothing is kept from it. These then take no memory of their own.
+        self.excluded, self.maintenance, self.reserved, self.unhealthy, self.owned = (
+            each if each.any() else columns.none
+            for each in (self.excluded, self.maintenance, self.reserved, self.unhealthy, self.owned)
+        )
         # These depend on which jobs run where, and not only on what each node has free.
         self.lasts = not (self.cap or needs.user_exclusive or needs.exclusive_label)
 
