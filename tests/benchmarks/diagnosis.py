@@ -88,7 +88,7 @@ def draw_cluster(full, layouts):
         },
         policy=Policy(unit="core", backfills=True) if layouts else Policy(),
     )
-    # As a service gets it, with nothing shared between records.
+    # As a service gets it.
     return unpack_observation(pack_observation(observation))
 
 
