@@ -17,7 +17,8 @@ resolve_after = "1s"
 cooldown = "0s"
 worker_health.after = "2s"
 worker_health.completing_after = "2s"
-pend_stall.after = "1s"
+# Slurm takes up to a second to start a job, and rounds its time of submission down.
+pend_stall.after = "3s"
 """
 RECEIVERS = """
 [[receiver]]
@@ -200,7 +201,6 @@ def test_a_silence_of_nodes_covers_the_stall_that_they_explain(lab, watch, pager
 def test_a_requested_reboot_hides_no_stall_and_one_that_fails_is_told(lab, watch):
     running = lab.start("-p gpu -N 2 -n 64")
     waiting = lab.submit("-p gpu")
-    # On a busy machine the first job may have been told of too, while it waited a second to start.
     opening = watch.told("pend_stall", "1 job in gpu", "The queue is full", severity="info")
     lab.run("scontrol", "reboot", "gpu[1-2]")
     time.sleep(2.5)

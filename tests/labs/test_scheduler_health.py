@@ -174,9 +174,14 @@ def test_a_locked_job_table_is_told_by_the_probe_or_else_by_its_growing_backlog(
     client = ["mariadb", "--no-defaults", f"--socket={lab.folder}/slurm/run/mariadb.sock", "slurm"]
     with subprocess.Popen(client, stdin=subprocess.PIPE, bufsize=0) as session:
         session.stdin.write(b"LOCK TABLES lab_job_table WRITE;\n")
-        for _ in range(4):
+
+        def more_work_is_told():
             lab.submit("--array=1-3", "true", user="root")
             watched.polls(2)
+            return watched.notices("text")
+
+        # The backlog must rise at several polls, and Slurm may start a few arrays at once.
+        wait_until(more_work_is_told, "the backlog to be told")
         watched.told("slurmdbd or its database hangs", ["rest"])
         watched.told("warning: accounting is falling behind", ["text"])
         assert lab.run("sacctmgr", "-n", "-P", "show", "cluster", "format=Cluster") == "lab"
