@@ -1,6 +1,6 @@
 """A cache for what is needed again at each poll."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -14,9 +14,6 @@ class Recent(Generic[K, T]):
         self._now: dict[K, T] = {}
         self._before: dict[K, T] = {}
 
-    def __len__(self) -> int:
-        return len(self._now) + len(self._before)
-
     def get(self, key: K) -> T | None:
         if (value := self._now.get(key)) is None and (value := self._before.pop(key, None)) is not None:
             self._now[key] = value
@@ -26,7 +23,6 @@ class Recent(Generic[K, T]):
         self._now[key] = value
         return value
 
-    def advance(self) -> Iterator[T]:
-        """To the next poll. Gives what it keeps."""
+    def advance(self) -> None:
+        """To the next poll."""
         self._before, self._now = self._now, {}
-        return iter(self._before.values())

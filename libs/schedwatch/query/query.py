@@ -10,7 +10,7 @@ from schedwatch.analysis import Evidence, assess_visibility, with_job_history
 from schedwatch.config import Config
 from schedwatch.model.errors import OutageError
 from schedwatch.model.observation import Job, Observation
-from schedwatch.model.packed_search import may_mention
+from schedwatch.model.packing import may_mention
 from schedwatch.model.privacy import Privacy
 from schedwatch.model.settings import SnapshotSettings
 from schedwatch.query.analysis_cache import AnalysisCache

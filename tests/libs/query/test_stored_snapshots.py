@@ -11,8 +11,7 @@ from schedwatch.bus import LocalBus
 from schedwatch.detection import Detector
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.job_finder import JobFinder
-from schedwatch.model.packed_search import may_mention
-from schedwatch.model.packing import Packer, pack_observation
+from schedwatch.model.packing import Packer, may_mention, pack_observation
 from schedwatch.query import Lookup, Query
 from schedwatch.query.job_ids import find_jobs, id_stem
 from schedwatch.runtime import scratch_store
