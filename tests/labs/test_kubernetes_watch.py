@@ -13,6 +13,7 @@ from schedwatch.schedulers.source import observe
 from tests.labs.test_kubernetes import DEPLOY
 from tests.support import kube
 from tests.support.kube_lab import KubeLab, now
+from tests.support.processes import freeze
 from tests.support.world import configure
 
 
@@ -84,7 +85,7 @@ async def test_a_restart_after_a_compaction_fails_polls_and_then_lists(lab, monk
 async def test_a_control_plane_that_hangs_is_no_quiet_cluster(lab, monkeypatch, part):
     """Without its store, the API server still serves watches from its cache."""
     async with watching(lab, monkeypatch, timeout="2s") as poll:
-        getattr(lab, part).process.send_signal(signal.SIGSTOP)
+        freeze(getattr(lab, part).process.pid)
         try:
             assert "no answer" in (await poll())[0].error
         finally:

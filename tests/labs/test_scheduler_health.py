@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.http import Webhook
-from tests.support.processes import Daemon, environment, schedwatch, wait_until
+from tests.support.processes import Daemon, environment, freeze, schedwatch, wait_until
 from tests.support.slurm_lab import Lab, as_user
 from tests.support.watching import LISTEN, receiver
 
@@ -122,7 +122,7 @@ def watched(shared):
 @contextmanager
 def frozen(lab, daemon):
     pid = pid_of(lab, daemon)
-    os.kill(pid, signal.SIGSTOP)
+    freeze(pid)
     try:
         yield
     finally:
@@ -218,16 +218,6 @@ def test_a_controller_that_cannot_save_jobs_is_told_as_refusing_them(watched):
     watched.resolved()
 
 
-def test_scheduling_that_is_switched_off_is_told_at_once(watched):
-    lab = watched.lab
-    lab.schedule(False)
-    assert "sched_interval=-1,bf_interval=-1" in text_of(watched.told("warning: scheduling is off", ["text"]))
-    lab.submit(user="root")
-    watched.told("critical: scheduling is off, so no job starts; 1 job waits", ["text"])
-    lab.schedule(True)
-    watched.resolved(["text"])
-
-
 def test_resting_backfill_is_quiet_and_stopped_loops_are_told(watched):
     """With CompleteWait, Slurm starts nothing while a job that has ended is still on its node."""
     lab, stubborn = watched.lab, watched.lab.folder / "stubborn"
@@ -239,7 +229,8 @@ def test_resting_backfill_is_quiet_and_stopped_loops_are_told(watched):
     )
     wait_until(stubborn.exists, "the job to ignore signals")
     try:
-        watched.polls(12)
+        # Longer than backfill may leave work undone.
+        watched.polls(24)
         assert [notice["summary"] for notice in watched.notices("text")] == []
         lab.run("scancel", job)
         watched.told("has stopped", ["text"])
@@ -248,4 +239,15 @@ def test_resting_backfill_is_quiet_and_stopped_loops_are_told(watched):
     finally:
         stubborn.unlink()
         lab.schedule(True, "\nCompleteWait=0")
+    watched.resolved(["text"])
+
+
+def test_scheduling_that_is_switched_off_is_told_at_once(watched):
+    """This comes last, as a backfill that was off sleeps for up to 30 s before it reads its settings again."""
+    lab = watched.lab
+    lab.schedule(False)
+    assert "sched_interval=-1,bf_interval=-1" in text_of(watched.told("warning: scheduling is off", ["text"]))
+    lab.submit(user="root")
+    watched.told("critical: scheduling is off, so no job starts; 1 job waits", ["text"])
+    lab.schedule(True)
     watched.resolved(["text"])

@@ -27,6 +27,13 @@ def wait_until(condition, what, seconds=40, pause=0.05):
     return result
 
 
+def freeze(pid):
+    """On a busy machine, some threads work on for a while after the signal."""
+    os.kill(pid, signal.SIGSTOP)
+    threads = Path(f"/proc/{pid}/task")
+    wait_until(lambda: all("State:\tT" in each.read_text() for each in threads.glob("*/status")), f"{pid} to stop")
+
+
 def accepts(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
