@@ -42,7 +42,7 @@ def own_keys(kind, base=None):
 NAMED_IN = [
     ("configuration.md", own_keys(SiteSettings) | own_keys(ClusterSettings) | own_keys(ScenarioSettings)),
     *(
-        ("feed.md" if name == "feed" else "schedulers.md", own_keys(kind, ClusterSettings))
+        ("feed.md" if name == "feed" else f"schedulers/{name}.md", own_keys(kind, ClusterSettings))
         for name, kind in SCHEDULERS.items()
     ),
     *(("receivers.md", own_keys(kind) | {name}) for name, kind in RECEIVERS.items()),

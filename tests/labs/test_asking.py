@@ -17,7 +17,7 @@ from schedwatch.analysis.line import Lines
 from schedwatch.analysis.requeues import is_paused_after_requeue, requeue_of
 from schedwatch.model.order import SET_BY_HAND
 from schedwatch.query.polling import poll_once
-from schedwatch.schedulers.slurm.commands import Commands
+from schedwatch.schedulers.slurm.commands import SlurmCommands
 from schedwatch.schedulers.slurm.priority import read_priority_factors
 from tests.support.processes import environment, error_line, schedwatch, wait_until
 from tests.support.slurm_lab import Lab, as_user
@@ -203,7 +203,7 @@ def test_the_line_is_in_slurms_order_and_names_the_factor(lab, monkeypatch):
     monkeypatch.setenv("SPRIO_FORMAT", "%u")
     monkeypatch.setenv("SPRIO_SIBLING", "1")
     observation = seen(lab)[0]
-    factors = asyncio.run(read_priority_factors(Commands(()).run, observation))
+    factors = asyncio.run(read_priority_factors(SlurmCommands(()).run, observation))
     assert [factors[job] for job in (by_hand, array, nice)] == [
         {SET_BY_HAND: 5000},
         {"resources": 800},
@@ -221,7 +221,7 @@ def test_priorities_without_factors_are_no_error(monkeypatch):
         basic.submit("-H")
         for name, value in basic.env.items():
             monkeypatch.setenv(name, value)
-        assert asyncio.run(read_priority_factors(Commands(()).run, seen(basic)[0])) == {}
+        assert asyncio.run(read_priority_factors(SlurmCommands(()).run, seen(basic)[0])) == {}
 
 
 def test_the_pause_after_a_requeue_is_told_from_a_chosen_start(lab):

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from schedwatch.schedulers.slurm.commands import Commands
+from schedwatch.schedulers.slurm.commands import SlurmCommands
 from schedwatch.schedulers.slurm.settings import SlurmSettings
 from tests.support import slack
 from tests.support.processes import error_line, get, schedwatch, wait_until
@@ -158,8 +158,8 @@ async def test_a_cluster_at_work_is_asked_less_and_a_change_still_shows_at_the_n
                 return
         raise AssertionError(f"it still runs {ran}")
 
-    real_run, ran = Commands.run, []
-    monkeypatch.setattr(Commands, "run", run)
+    real_run, ran = SlurmCommands.run, []
+    monkeypatch.setattr(SlurmCommands, "run", run)
     with Lab() as lab:
         lab.schedule(True)
         monkeypatch.setenv("SLURM_CONF", lab.env["SLURM_CONF"])

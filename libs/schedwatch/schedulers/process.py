@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from io import BytesIO
+from typing import NamedTuple
 
 import structlog
 
@@ -181,16 +182,29 @@ def failure_of(label: str, status: int, stderr: bytes, advice: str) -> PollError
     return PollError(f"{label} failed: {clip(last_line, 200)}; {advice}")
 
 
-async def run_command(
+class Outcome(NamedTuple):
+    """Of a command that has ended. `stderr` is only the last of it."""
+
+    status: int
+    output: bytes
+    stderr: bytes
+
+    def checked(self, label: str, if_failed: str) -> bytes:
+        """The output, if it has succeeded."""
+        if self.status:
+            raise failure_of(label, self.status, self.stderr, if_failed)
+        return self.output
+
+
+async def run_to_end(
     argv: Sequence[str],
     *,
     label: str,
     if_missing: str,
-    if_failed: str,
     environment: Environment | None = None,
     take: Callable[[bytes], object] | None = None,
-) -> bytes:
-    """Its output, unless `take` is given that chunk by chunk.
+) -> Outcome:
+    """Its output is kept, unless `take` is given that chunk by chunk.
 
     It comes through a pipe: on a full disk, a command that writes to a file can exit 0 with half of it.
     """
@@ -220,6 +234,4 @@ async def run_command(
             os.close(stdout.reading)
             os.close(stderr.reading)
         log.debug("ran command", command=label, seconds=round(time.monotonic() - started, 3))
-    if status:
-        raise failure_of(label, status, bytes(complaints), if_failed)
-    return output.getvalue()
+    return Outcome(status, output.getvalue(), bytes(complaints))

@@ -1,6 +1,8 @@
 """What a scheduler's package provides: its settings, and a source that they open."""
 
 import asyncio
+import shlex
+import shutil
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, ClassVar, Protocol, Self
@@ -81,6 +83,32 @@ class ClusterSettings(Settings, frozen=True, kw_only=True):
     def open_for(self, jobs: Collection[str]) -> Source:
         """For a single poll about these jobs, of which it may read more than is affordable for all."""
         return self.open(None)
+
+
+class CommandSettings(ClusterSettings, frozen=True, kw_only=True):
+    """The keys of a scheduler that is read through its commands."""
+
+    # If all of these are on PATH, so is the scheduler.
+    telling_commands: ClassVar[tuple[str, ...]]
+
+    command_prefix: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        shlex.split(self.command_prefix)
+
+    @property
+    def prefix(self) -> list[str]:
+        return shlex.split(self.command_prefix)
+
+    @classmethod
+    def is_on_path(cls) -> bool:
+        return all(map(shutil.which, cls.telling_commands))
+
+    @classmethod
+    def local(cls, scheduler: str) -> Self:
+        """The cluster that the commands on PATH show."""
+        return cls(name="local", scheduler=scheduler)
 
 
 async def observe(source: Source, cluster: ClusterSettings) -> list[Observation]:

@@ -9,12 +9,17 @@ from typing import TextIO
 from schedwatch.model.errors import ConfigError, PollError
 from schedwatch.schedulers.feed.settings import FeedSettings
 from schedwatch.schedulers.kubernetes.settings import KubernetesSettings
+from schedwatch.schedulers.lsf.settings import LsfSettings
+from schedwatch.schedulers.pbs.settings import PbsSettings
 from schedwatch.schedulers.slurm.settings import SlurmSettings
-from schedwatch.schedulers.source import ClusterSettings, require_http_url
+from schedwatch.schedulers.source import ClusterSettings, CommandSettings, require_http_url
 from schedwatch.schedulers.yunikorn.settings import YuniKornSettings
 
+# Slurm is first, as its packages include look-alikes of the commands of PBS and LSF.
 SCHEDULERS: dict[str, type[ClusterSettings]] = {
     "slurm": SlurmSettings,
+    "pbs": PbsSettings,
+    "lsf": LsfSettings,
     "yunikorn": YuniKornSettings,
     "kubernetes": KubernetesSettings,
     "feed": FeedSettings,
@@ -35,7 +40,11 @@ def importers() -> dict[str, Importer]:
 
 def local_cluster() -> ClusterSettings:
     """The cluster to watch if none is configured: the one whose commands are on PATH."""
-    return SlurmSettings.unconfigured("")
+    for name, kind in SCHEDULERS.items():
+        if issubclass(kind, CommandSettings) and kind.is_on_path():
+            return kind.local(name)
+    # Its poll fails, and says what to install.
+    return SlurmSettings.local("slurm")
 
 
 async def cluster_at(url: str) -> ClusterSettings:
@@ -50,4 +59,4 @@ async def cluster_at(url: str) -> ClusterSettings:
                 if cluster := await kind.recognise(url):
                     return cluster
     # slurmrestd says nothing without a token, so it is what remains.
-    return SlurmSettings.unconfigured(url)
+    return SlurmSettings.at_url(url)

@@ -17,7 +17,7 @@ from schedwatch.model.times import EARLIEST, LATEST
 from schedwatch.schedulers.http import HttpClient
 from schedwatch.schedulers.records import Refusals
 from schedwatch.schedulers.slurm import replies, text
-from schedwatch.schedulers.slurm.commands import Commands
+from schedwatch.schedulers.slurm.commands import SlurmCommands
 from schedwatch.schedulers.slurm.settings import SlurmSettings
 from schedwatch.schedulers.slurm.text_listings import RECORD_END
 from schedwatch.schedulers.slurm.wire_jobs import WireJob
@@ -151,7 +151,7 @@ async def test_any_value_in_any_field_of_slurms_text(state, monkeypatch):
         for record in listed[command]:
             take(f"{text.FIELD_END.join(record.values())}{RECORD_END}\n".encode(errors="surrogatepass"))
 
-    monkeypatch.setattr(Commands, "run", run)
+    monkeypatch.setattr(SlurmCommands, "run", run)
     job, source = JOB | {"State": state}, SlurmSettings(name="c", scheduler="slurm").open(None)
     for value in (*map(str, NUMBERS), *WORDS, "9" * 30 + "-00:00:00", "9" * 400):
         pairs = [*((job | {key: value}, NODE) for key in job), *((job, NODE | {key: value}) for key in NODE)]

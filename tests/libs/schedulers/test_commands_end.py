@@ -9,7 +9,7 @@ from unittest.mock import Mock
 import pytest
 
 from schedwatch.model.errors import PollError
-from schedwatch.schedulers.process import run_command
+from schedwatch.schedulers.process import run_to_end
 from tests.support import kube
 from tests.support.processes import error_line, schedwatch, wait_until, with_room_for
 
@@ -34,8 +34,8 @@ def child(tmp_path):
         os.kill(pid(), signal.SIGKILL)
 
 
-def run(script):
-    return run_command(["sh", "-c", script], label="squeue", if_missing="", if_failed="look")
+async def run(script):
+    return (await run_to_end(["sh", "-c", script], label="squeue", if_missing="")).checked("squeue", "look")
 
 
 def assert_ends(pid):

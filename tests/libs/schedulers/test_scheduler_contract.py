@@ -18,9 +18,14 @@ from schedwatch.schedulers.table import SCHEDULERS
 from tests.support import captures, feeds, kube, yunikorn
 from tests.support.http import Replies
 from tests.support.processes import schedwatch, wait_until
+from tests.support.stand_ins import StandIns
 from tests.support.world import configure
 
 TIME = "2026-09-11T06:00:00Z"
+COMMAND_CAPTURES = {
+    "pbs": captures.DATA / "openpbs/23.06.06/node_offline",
+    "lsf": captures.DATA / "volclava/2.2.0-beta/node_offline",
+}
 
 
 @dataclass
@@ -30,10 +35,14 @@ class Staged:
     toml: str
     server: object = None
     file: Path | None = None
+    commands: StandIns | None = None
 
     def answer_with(self, body):
         if self.server:
             self.server.answer = lambda _: (200, body)
+        elif self.commands:
+            for command in self.commands.commands:
+                self.commands.answer(command, body)
         else:
             self.file.write_bytes(body)
 
@@ -56,6 +65,10 @@ def stage(scheduler, folder):
         yield Staged(
             f'[[cluster]]\nname = "feed"\nscheduler = "feed"\npath = "{file}"\nsilent_after = "1h"\n', file=file
         )
+        return
+    if scheduler in ("pbs", "lsf"):
+        commands = StandIns(folder / scheduler).play(COMMAND_CAPTURES[scheduler])
+        yield Staged(commands.cluster_toml(scheduler), commands=commands)
         return
     if scheduler == "kubernetes":
         waiting = kube.pod(
@@ -165,5 +178,7 @@ def test_no_scheduler_is_named_outside_its_own_package():
     ]
     assert len(sources) > 50
     assert [
-        str(file) for file in sources if re.search(r"slurm|squeue|yunikorn|kube", file.read_text(), re.IGNORECASE)
+        str(file)
+        for file in sources
+        if re.search(r"slurm|squeue|pbs|qstat|lsf|bjobs|yunikorn|kube|kueue", file.read_text(), re.IGNORECASE)
     ] == []

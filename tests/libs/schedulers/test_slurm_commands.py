@@ -80,7 +80,7 @@ async def test_nodes_with_an_empty_state_are_no_all_clear(site):
 async def test_only_a_prefix_aims_the_commands_at_another_cluster(site, monkeypatch):
     monkeypatch.setenv("SLURM_CLUSTERS", "inherited")
     prefixed = SlurmSettings(name="c", scheduler="slurm", command_prefix="env SLURM_CLUSTERS=beta")
-    for settings, cluster in ((None, None), (prefixed, "beta"), (SlurmSettings.unconfigured(""), "inherited")):
+    for settings, cluster in ((None, None), (prefixed, "beta"), (SlurmSettings.local("slurm"), "inherited")):
         site.open(settings)
         await site.poll()
         assert {aim.get("SLURM_CLUSTERS") for aim in site.ran.values()} == {cluster}

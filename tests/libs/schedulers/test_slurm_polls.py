@@ -11,7 +11,7 @@ from schedwatch.model.errors import PollError
 from schedwatch.model.privacy import PRIVACY, Privacy
 from schedwatch.runtime.connections import scratch_store
 from schedwatch.schedulers.slurm import text
-from schedwatch.schedulers.slurm.commands import Commands
+from schedwatch.schedulers.slurm.commands import SlurmCommands
 from schedwatch.schedulers.slurm.settings import SlurmSettings
 from schedwatch.schedulers.slurm.text_listings import RECORD_END
 from schedwatch.state import StoredSource
@@ -38,7 +38,7 @@ class Site:
             "partition": "PartitionName=gpu State=UP MaxTime=10:00",
         }
         self.source = self.open()
-        monkeypatch.setattr(Commands, "run", lambda _, *command, take=None: self._run(command, take))
+        monkeypatch.setattr(SlurmCommands, "run", lambda _, *command, take=None: self._run(command, take))
 
     def open(self):
         return SlurmSettings(name="c", scheduler="slurm").open(None)

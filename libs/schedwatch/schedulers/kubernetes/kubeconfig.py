@@ -8,7 +8,7 @@ from kubernetes_asyncio.config.exec_provider import ExecProvider
 from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
 from schedwatch.model.errors import PollError
-from schedwatch.schedulers.process import run_command
+from schedwatch.schedulers.process import run_to_end
 
 _ADVICE = "check that `kubectl get nodes` works with this kubeconfig"
 
@@ -19,13 +19,13 @@ class _Loader(KubeConfigLoader):
         plugin = ExecProvider(user["exec"])
         request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": {"interactive": False}}
         label = f"the credential plugin {plugin.args[0]}"
-        output = await run_command(
+        outcome = await run_to_end(
             plugin.args,
             label=label,
             if_missing=_ADVICE,
-            if_failed=_ADVICE,
             environment=plugin.env | {"KUBERNETES_EXEC_INFO": json.dumps(request)},
         )
+        output = outcome.checked(label, _ADVICE)
         try:
             status = json.loads(output)["status"]
             if status.get("token"):

@@ -11,7 +11,7 @@ from schedwatch.schedulers.records import Refusals
 from schedwatch.schedulers.slow_facts import SlowFact, SpareTime
 from schedwatch.schedulers.slurm import text
 from schedwatch.schedulers.slurm.cadence import Cadence
-from schedwatch.schedulers.slurm.commands import Commands
+from schedwatch.schedulers.slurm.commands import SlurmCommands
 from schedwatch.schedulers.slurm.counters import Counters, parse_counters
 from schedwatch.schedulers.slurm.diagnostics import parse_diagnostics
 from schedwatch.schedulers.slurm.health import HealthCheck, Stopwatch
@@ -36,7 +36,7 @@ class CommandSource:
     """A cluster that is read through its commands."""
 
     def __init__(self, prefix: Sequence[str], rules: Rules, health: HealthCheck) -> None:
-        self._commands, self._rules, self._health = Commands(prefix), rules, health
+        self._commands, self._rules, self._health = SlurmCommands(prefix), rules, health
         # What a command takes that asks the controller nothing: the cost of a prefix such as ssh.
         self._launch_seconds = 0.0
         self._release = SlowFact[str]("release")

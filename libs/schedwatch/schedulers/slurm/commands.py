@@ -1,14 +1,13 @@
 """Runs Slurm's commands."""
 
-import os
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.limits import License
 from schedwatch.model.observation import Observation
-from schedwatch.schedulers.process import run_command
+from schedwatch.schedulers.commands import Commands
 from schedwatch.schedulers.records import Refusals
 from schedwatch.schedulers.slurm import text
 from schedwatch.schedulers.slurm.accounting import PROBED_JOB, Answer, failed_with
@@ -23,7 +22,6 @@ from schedwatch.schedulers.slurm.text_listings import TextListing
 # With FederationParameters=fed_display, the commands would list the other clusters too.
 _LOCAL = {f"{command}_LOCAL": "1" for command in ("SQUEUE", "SINFO", "SCONTROL")}
 _SETTINGS = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", **_LOCAL}
-# A login's profile may set these, and they would filter or reshape the output.
 _FILTERS = (
     *(f"SQUEUE_{name}" for name in ("ACCOUNT", "ARRAY", "FEDERATION", "FORMAT", "FORMAT2", "LICENSES")),
     *(f"SQUEUE_{name}" for name in ("NAMES", "PARTITION", "PRIORITY", "QOS", "SIB", "SIBLING", "SORT")),
@@ -33,32 +31,10 @@ _FILTERS = (
 _LONGEST_LINE = 2**24
 
 
-class Commands:
-    """Runs Slurm's commands, in an environment that fixes their output."""
-
-    def __init__(self, prefix: Sequence[str]) -> None:
-        # Set by `env` and not by us, because a prefix such as ssh passes on no environment.
-        # No argument needs quoting, so any prefix will do.
-        settings = [*(f"-u{name}" for name in _FILTERS), *(f"{key}={value}" for key, value in _SETTINGS.items())]
-        self._prefix = [*prefix, "env", *settings] if prefix else []
-        # Only a prefix may aim the commands at another cluster: what we inherit would aim them all.
-        inherited = {key: value for key, value in os.environ.items() if key not in (*_FILTERS, "SLURM_CLUSTERS")}
-        environment = inherited if prefix else inherited | _SETTINGS
-        self._environment = {os.fsencode(key): os.fsencode(value) for key, value in environment.items()}
-
-    async def run(self, *command: str, take: Callable[[bytes], object] | None = None) -> bytes:
-        missing = "install Slurm's client commands, or give a slurmrestd URL or a command_prefix"
-        return await run_command(
-            [*self._prefix, *command],
-            label=command[0],
-            environment=self._environment,
-            take=take,
-            if_missing="correct this cluster's command_prefix" if self._prefix else missing,
-            if_failed="check that `scontrol ping` works for this user",
-        )
-
-    async def output(self, *command: str) -> str:
-        return (await self.run(*command)).decode(errors="replace")
+class SlurmCommands(Commands):
+    SETTINGS, FILTERS, NOT_INHERITED = _SETTINGS, _FILTERS, ("SLURM_CLUSTERS",)
+    IF_MISSING = "install Slurm's client commands, or give a slurmrestd URL or a command_prefix"
+    IF_FAILED = "check that `scontrol ping` works for this user"
 
     async def list_into(self, listing: TextListing[Any], refusals: Refusals, *command: str) -> None:
         listing.begin()

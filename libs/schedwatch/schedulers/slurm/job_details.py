@@ -10,7 +10,7 @@ from schedwatch.model.job_finder import JobFinder
 from schedwatch.model.observation import Job, Observation
 from schedwatch.model.times import LATEST
 from schedwatch.schedulers.slow_facts import SlowFact, SpareTime
-from schedwatch.schedulers.slurm.commands import Commands
+from schedwatch.schedulers.slurm.commands import SlurmCommands
 from schedwatch.schedulers.slurm.details import Details, Shown, parse_excluded, parse_shown
 from schedwatch.schedulers.slurm.jobs import Jobs
 from schedwatch.schedulers.slurm.text_listings import JobLines
@@ -23,7 +23,7 @@ _MOST_JOBS_SHOWN_AT_ONCE, _MOST_SHOWN_ONE_BY_ONE = 5000, 5
 class JobDetails:
     """Keeps the listing's details up to date."""
 
-    def __init__(self, commands: Commands, listing: JobLines, asked: Collection[str]) -> None:
+    def __init__(self, commands: SlurmCommands, listing: JobLines, asked: Collection[str]) -> None:
         self._commands, self._listing, self._asked = commands, listing, asked
         self._shown = SlowFact[dict[str, Shown]]("job details")
         self._excluded = SlowFact[dict[str, str]]("excluded nodes")

@@ -19,7 +19,7 @@ from schedwatch.schedulers.records import Refusals
 from schedwatch.schedulers.slow_facts import SlowFact, SpareTime
 from schedwatch.schedulers.slurm import replies
 from schedwatch.schedulers.slurm.accounting import PROBED_JOB, Answer, failed_with
-from schedwatch.schedulers.slurm.commands import Commands
+from schedwatch.schedulers.slurm.commands import SlurmCommands
 from schedwatch.schedulers.slurm.configuration import Configuration
 from schedwatch.schedulers.slurm.counters import Counters, read_counters
 from schedwatch.schedulers.slurm.health import HealthCheck, Stopwatch
@@ -67,7 +67,7 @@ class RestSource:
         self._nodes, self._jobs = WireNodes(), WireJobs()
         self._observer = Observer(self._nodes, self._jobs, rules)
         self._older_jobs_served = _LAST_WITH_EXCLUSIVE in versions
-        self._local = SlowFact[Commands]("local commands")
+        self._local = SlowFact[SlurmCommands]("local commands")
         self._overheads = SlowFact[dict[str, Overhead]]("node overheads")
         self._health, self._counters = health, Counters()
         self._partitions = Background[OptionalReply[list[Queue]]]()
@@ -166,11 +166,11 @@ class RestSource:
         if self._cluster_name is None:
             self._cluster_name = replies.read_cluster_name(body)
 
-    async def _find_commands(self) -> Commands | None:
+    async def _find_commands(self) -> SlurmCommands | None:
         """They show what slurmrestd does not. They may be installed, and belong to no cluster or to another."""
         if not shutil.which("scontrol"):
             return None
-        commands = Commands(())
+        commands = SlurmCommands(())
         with suppress(PollError):
             local = await commands.configuration()
             if self._cluster_name:

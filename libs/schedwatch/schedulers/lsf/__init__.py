@@ -1,0 +1,1 @@
+"""Reads LSF through its commands."""

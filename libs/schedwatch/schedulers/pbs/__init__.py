@@ -1,0 +1,1 @@
+"""Reads PBS through its commands."""
