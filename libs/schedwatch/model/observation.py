@@ -1,11 +1,13 @@
 """A cluster as one poll finds it, in terms that fit every scheduler."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from schedwatch.model.hostlist import expand
 from schedwatch.model.limits import License, Limit
 from schedwatch.model.reasons import Cause, Reason
 from schedwatch.model.records import Amount, Instant, Record, Resources, Signed, Whole
@@ -40,6 +42,8 @@ QueueState = Literal["open", "draining", "closed", "unknown"]
 MemoryUnit = Literal["node", "cpu", "gpu"]
 Unread = Literal["max_nodes", "memory_per", "memory", "exclusive", "excluded_nodes"]
 Failure = Literal["node_failure", "out_of_memory"]
+
+_MOST_ARGUMENTS = 20
 
 
 class Node(Record, frozen=True):
@@ -318,6 +322,15 @@ class Hints(Record, frozen=True, kw_only=True):
     node: str = "schedwatch nodes {}"
     drain: str = "schedwatch nodes {}"
     release: str = "schedwatch why {}"
+    # Those three take each name as an argument of its own.
+    spaced: bool = False
+
+    def of_nodes(self, nodes: str) -> Sequence[str]:
+        """A host list, as their arguments."""
+        return expand(nodes)[:_MOST_ARGUMENTS] if self.spaced else (nodes,)
+
+    def of_jobs(self, ids: Sequence[str]) -> Sequence[str]:
+        return ids if self.spaced else (",".join(ids),)
 
     def for_cause(self, cause: Cause) -> str:
         """Empty if the cause is not an operator's to fix. `{}` stands for the queue."""

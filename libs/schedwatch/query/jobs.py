@@ -9,7 +9,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from schedwatch.alerting import next_step
 from schedwatch.analysis import Analysis, advise, describe_cause, describe_holding, is_held_by_system
-from schedwatch.model.arrays import fold_tasks, id_order
+from schedwatch.model.arrays import fold_ids, fold_tasks, id_order
 from schedwatch.model.diagnosis import Diagnosis, NodesOut, Suggestion
 from schedwatch.model.evidence import Fact
 from schedwatch.model.hostlist import fold
@@ -153,13 +153,13 @@ def _pending_job(analysis: Analysis, job: Job, members: list[Job], cause: Cause)
     return found.with_detail(job)
 
 
-def _command_for(found: Diagnosis, hints: Hints, job: str, queue: str) -> tuple[str, str]:
-    """An operator's next command, if there is one, and its argument."""
+def _command_for(found: Diagnosis, hints: Hints, jobs: list[Job], queue: str) -> tuple[str, Sequence[str]]:
+    """An operator's next command, if there is one, and its arguments."""
     if found.cause == "system_hold":
-        return hints.release, job
+        return hints.release, hints.of_jobs(fold_ids(jobs))
     if isinstance(main := found.evidence[0], NodesOut) and main.state in LOOKS_UP:
-        return hints.node, main.nodes
-    return hints.for_cause(found.cause), queue
+        return hints.node, hints.of_nodes(main.nodes)
+    return hints.for_cause(found.cause), (queue,)
 
 
 def explain_job(analysis: Analysis, members: list[Job]) -> Waiting | NotWaiting:
@@ -177,7 +177,7 @@ def explain_job(analysis: Analysis, members: list[Job]) -> Waiting | NotWaiting:
     why = describe_cause(found, clock) + (f" In use by: {holding}." if holding else "")
     doubts, suggestions = list(found.not_considered), analysis.suggest(job, found)
     diagnosis = JobDiagnosis(found.cause, why, found.proven, found.nodes, doubts, found.evidence, suggestions)
-    command, about = _command_for(found, observation.hints, facts[0], job.queue)
+    command, about = _command_for(found, observation.hints, members, job.queue)
     return Waiting(
         *facts,
         waited_seconds=analysis.waited_seconds(job),
@@ -189,5 +189,5 @@ def explain_job(analysis: Analysis, members: list[Job]) -> Waiting | NotWaiting:
         reason_log=[
             LoggedReason(log.reason, log.first_at, log.last_at, log.count) for log in observation.reason_log(job)
         ],
-        next=advise(found) + (f" {next_step(command, about, label='See')}" if command else ""),
+        next=advise(found) + (f" {next_step(command, *about, label='See')}" if command else ""),
     ).with_detail(observation.job(job))

@@ -232,8 +232,8 @@ def _next(hints: Hints, main: Exits, in_service: str) -> str:
     if not main.nodes or max(len(main.nodes), len(in_service)) > _LONGEST_HOST_LIST:
         return next_step(hints.exits)
     if main.kind == "black_hole" and in_service:
-        return next_step(hints.drain, in_service)
-    return next_step(hints.node, main.nodes)
+        return next_step(hints.drain, *hints.of_nodes(in_service))
+    return next_step(hints.node, *hints.of_nodes(main.nodes))
 
 
 SCENARIO = ClusterScenario(

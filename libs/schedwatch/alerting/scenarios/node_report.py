@@ -132,7 +132,7 @@ class NodeReport:
         """The scheduler's list of failed nodes lacks those that look up, or are up for now."""
         nodes = [name for name, group in self.out.items() if not group.known] or self.out
         unlisted = all(self.condition_of(name) in (*LOOKS_UP, "flapping") for name in nodes)
-        return next_step(hints.node, fold(sorted(nodes)[:20])) if unlisted else next_step(hints.nodes)
+        return next_step(hints.node, *hints.of_nodes(fold(sorted(nodes)[:20]))) if unlisted else next_step(hints.nodes)
 
 
 def _describe(group: NodeGroup, members: set[str]) -> str:

@@ -129,7 +129,8 @@ def _headline(queue: QueueSummary, tasks: int, waited: int, alarming: list[Stall
 def _suspect(inputs: ScenarioInput[PendStallSettings], queue: QueueSummary, causes: set[Cause]) -> Suspect | None:
     """Only if it would explain all that is worth a warning."""
     if causes and causes <= _OF_NODES and queue.blamed_nodes:
-        release = next_step(inputs.snapshot.hints.release, ",".join(queue.held_jobs), label="Once that is mended")
+        hints = inputs.snapshot.hints
+        release = next_step(hints.release, *hints.of_jobs(queue.held_jobs), label="Once that is mended")
         return Suspect(scenario="worker_health", nodes=queue.blamed_nodes, then=release if queue.held_jobs else "")
     if causes == {"queue_closed"}:
         return Suspect(scenario="scheduler_health", scope=queue.name, cause="queue_closed")
@@ -159,11 +160,12 @@ def _looking_up(inputs: ScenarioInput[PendStallSettings], queue: QueueSummary) -
 
 
 def _next(inputs: ScenarioInput[PendStallSettings], queue: QueueSummary, stall: Stall) -> str:
+    hints = inputs.snapshot.hints
     if queue.held_jobs:
-        return next_step(inputs.snapshot.hints.release, ",".join(queue.held_jobs))
+        return next_step(hints.release, *hints.of_jobs(queue.held_jobs))
     if stall.cause == "nodes_unhealthy" and (nodes := _looking_up(inputs, queue)):
-        return next_step(inputs.snapshot.hints.node, nodes)
-    if command := inputs.snapshot.hints.for_cause(stall.cause):
+        return next_step(hints.node, *hints.of_nodes(nodes))
+    if command := hints.for_cause(stall.cause):
         return next_step(command, queue.name)
     return next_step("schedwatch why {}", queue.longest[0].id)
 
