@@ -77,7 +77,7 @@ class Api:
             await self.close()
             access = await load_access(self._kubeconfig, self._context)
             assert access
-            self._http, self._headers = HttpClient(access.url, access.tls), access.headers
+            self._http, self._headers = access.http, access.headers
             self._reload_at = time.monotonic() + _RELOAD_SECONDS
         if self._token:
             self._headers = {"Authorization": f"Bearer {self._token.reveal()}"}

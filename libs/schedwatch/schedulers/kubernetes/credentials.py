@@ -11,15 +11,15 @@ from typing import Any
 from schedwatch.model.errors import PollError
 from schedwatch.model.scrubbing import remember
 from schedwatch.model.words import clip
+from schedwatch.schedulers.http import HttpClient
 from schedwatch.schedulers.tls import trusting
 
 
 @dataclass(frozen=True, repr=False)
 class Access:
-    """An API server's address, with the credentials for it."""
+    """The way to an API server, with the credentials for it."""
 
-    url: str
-    tls: ssl.SSLContext
+    http: HttpClient
     headers: dict[str, str]
 
 
@@ -60,4 +60,4 @@ async def load_access(kubeconfig: Path | None, context: str, *, only_for: str = 
         raise PollError(f"cannot load {where} ({cause}); check that `kubectl get nodes` works with it") from None
     for value in bearer:
         remember(f"{where} {context}", value)
-    return Access(loaded.host, tls, {"Authorization": bearer[0]} if bearer else {})
+    return Access(HttpClient(loaded.host, tls), {"Authorization": bearer[0]} if bearer else {})
