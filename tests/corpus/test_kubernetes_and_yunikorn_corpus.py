@@ -3,8 +3,8 @@ import json
 import msgspec
 import pytest
 
-from schedwatch.schedulers.kubernetes.records import build_node
-from schedwatch.schedulers.kubernetes.source import read_node, read_pod
+from schedwatch.schedulers.kubernetes.pods import read_pod
+from schedwatch.schedulers.kubernetes.records import build_node, read_node
 from schedwatch.schedulers.yunikorn import objects
 from tests.support import yunikorn
 from tests.support.captures import corpus
@@ -39,6 +39,7 @@ def items(file):
 
 SAMPLES = {file.stem: file for file in (corpus() / "samples/kubernetes").rglob("*.json")}
 WAITS = {
+    "pod-pending-scheduled": "setup",
     "pod-scheduling-gated": "held",
     "pod-missing-pvc": "bad_resreq",
     "pod-pending-nodeselector": "match_fail",

@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from collections import defaultdict
 from urllib.parse import parse_qs, urlsplit
 
 import msgspec
@@ -76,8 +77,10 @@ def _is_selected(item, query):
 class ApiServer(Server):
     """To change the cluster, put another list in `objects`."""
 
-    def __init__(self, nodes=(), pods=()):
-        self.objects = {"/api/v1/nodes": list(nodes), "/api/v1/pods": list(pods)}
+    def __init__(self, nodes=(), pods=(), others=None):
+        self.objects = {"/api/v1/nodes": list(nodes), "/api/v1/pods": list(pods)} | (others or {})
+        # By path, answers that take the place of a list.
+        self.fixed = {}
         # So many requests for a later page are told that their token has expired.
         self.expiries = 0
         # Takes the lines that a watch should give, and gives the answer.
@@ -86,15 +89,16 @@ class ApiServer(Server):
         self.cached_version = None
         self.version, self._lock = 1, threading.Lock()
         # By path: the list that was last stored, its objects with their versions, and each change.
-        self._shown, self._stored = {}, {path: {} for path in self.objects}
-        self._listed, self._history = {}, {path: [] for path in self.objects}
+        self._shown, self._stored = {}, defaultdict(dict)
+        self._listed, self._history = {}, defaultdict(list)
         super().__init__()
 
     @property
     def lists(self):
         """The paths of the lists that were begun, without those that only ask for the version."""
         paths = [request.path for request in self.requests]
-        return [path.partition("?")[0] for path in paths if not re.search(r"watch=|continue=|limit=1\b", path)]
+        begun = (path.partition("?")[0] for path in paths if not re.search(r"watch=|continue=|limit=1\b", path))
+        return [path for path in begun if path in self.objects]
 
     def store(self):
         with self._lock:
@@ -118,6 +122,8 @@ class ApiServer(Server):
         url = urlsplit(request.path)
         if url.path == "/version":
             return 200, {"gitVersion": "v1.34.0"}
+        if url.path in self.fixed:
+            return self.fixed[url.path]
         if url.path not in self.objects:
             return 404, {"kind": "Status"}
         self.store()

@@ -7,6 +7,25 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [list, watch]
+  # Jobs that have no pods, and the warnings that say why pods are not created or do not start.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  # GPUs that are given out through claims.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, resourceclaims]
+    verbs: [list, watch]
+  # The one sign of an autoscaler that a provider runs out of sight.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-autoscaler-status]
+    verbs: [list]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads, clusterqueues, localqueues, resourceflavors, cohorts, admissionchecks]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -79,6 +79,7 @@ def check_scheduler(state: ClusterState, trends: Trends, at: datetime) -> dict[s
     starts_nothing = isinstance(scheduling, Fault) and scheduling.cause == SCHEDULING_OFF
     return {
         "scheduling": scheduling,
+        "admission": _admission(state),
         "accounting": _accounting(state),
         "accounting_queue": _accounting_queue(state, trends.accounting_queue),
         "server_threads": _server_threads(state),
@@ -121,6 +122,14 @@ def _scheduling(state: ClusterState, backfill: Result) -> Result:
         return Fault(SCHEDULING_OFF, "critical" if waiting else "warning", summary, _off_by(state), command)
     summary = f"the main scheduling loop {how}, so only backfill starts jobs{jobs_wait(waiting)}"
     return Fault("main_loop", "warning" if waiting else "info", summary, _off_by(state), command)
+
+
+def _admission(state: ClusterState) -> Result:
+    if state.health.admission != "down":
+        return state.health.admission and "fine"
+    waiting, details = _waiting(state), (f"Sign: {words.clip(state.health.admission_error, 200)}.",)
+    summary = f"the controller that admits jobs has stopped{jobs_wait(waiting)}"
+    return Fault("admission_stopped", "critical" if waiting else "warning", summary, details)
 
 
 def _backfill(state: ClusterState, trends: Trends, at: datetime) -> Result:

@@ -130,6 +130,8 @@ class Analysis:
     @cached_property
     def hidden_jobs(self) -> HiddenJobs | None:
         allocated = self.usage["cpu"].allocated if "cpu" in self.usage else 0
+        if why := self.observation.unseen_jobs:
+            return HiddenJobs(allocated_cpu=allocated, explained_cpu=allocated, why=why)
         counted = self.observation.counted_jobs
         enough = min(allocated / 2, allocated - _LEAST_UNEXPLAINED_CPU + 0.01)
         # Nearly always enough, and far cheaper than what follows.

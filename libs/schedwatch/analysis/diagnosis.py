@@ -1,7 +1,8 @@
 """Why one job waits, with the evidence."""
 
 from schedwatch.analysis import evidence
-from schedwatch.analysis.obstacles import Obstacle, code_of
+from schedwatch.analysis.line import is_in_line, rank
+from schedwatch.analysis.obstacles import CROWDED, Obstacle, code_of
 from schedwatch.analysis.placement.columns import Mask
 from schedwatch.analysis.placement.fit import Fit
 from schedwatch.analysis.placement.fitter import run_seconds
@@ -29,6 +30,10 @@ def diagnose(verdicts: Verdicts, job: Job, *, in_full: bool = False) -> Diagnosi
     if in_full and isinstance(main, facts.Shortage | facts.Pieces):
         holders = evidence.holders(fit, evidence.in_use(fit), main.resource, verdicts.job_index.placed)
         found += [facts.InUse(holders=holders)] if holders.total else []
+    if isinstance(main, facts.Shortage | facts.Pieces) and fit.candidates.queue.grown_by:
+        found.append(facts.ScaleUp(by=fit.candidates.queue.grown_by))
+    if verdict.obstacle in (*CROWDED, Obstacle.TOO_LARGE) and (quota := verdicts.flavors.blocking(job)):
+        found.append(quota)
     if verdict.cause == "cannot_tell":
         found.append(facts.SchedulerWord(reason=job.reason))
     told = isinstance(main, Requeue | facts.SystemHold)
@@ -55,10 +60,17 @@ def _evidence(verdicts: Verdicts, job: Job, verdict: Verdict, fit: Fit) -> list[
         case Obstacle.TOO_LARGE:
             never = evidence.too_large(fit)
             return [never, *evidence.withheld_for_good(fit, never)]
+        case Obstacle.SCALE_UP:
+            lacking = evidence.too_large(fit) if candidates.has_nodes else None
+            return [facts.ScaleUp(by=candidates.queue.grown_by, lacking=lacking)]
+        case Obstacle.BEHIND:
+            return [_behind(verdicts, job)]
         case Obstacle.OVER_QUEUE_LIMIT:
             return [evidence.over_queue_limit(job, candidates.queue)]
         case Obstacle.QUEUE_CLOSED:
-            return [facts.QueueUnusable(queue=candidates.queue.name, why="closed")]
+            if job.needs.closed_queue:
+                return [facts.QueueUnusable(queue=job.needs.closed_queue, why="closed")]
+            return [facts.QueueUnusable(queue=candidates.queue.name, why="closed", reason=candidates.queue.reason)]
         case Obstacle.NO_NODES:
             return [facts.QueueUnusable(queue=candidates.queue.name, why="no_nodes")]
         case Obstacle.NOTHING_TO_JUDGE if candidates.has_nodes:
@@ -95,6 +107,14 @@ def _evidence(verdicts: Verdicts, job: Job, verdict: Verdict, fit: Fit) -> list[
     return [facts.Room(nodes=nodes, standing="fits" if verdict.obstacle is Obstacle.NONE else "planned_later")]
 
 
+def _behind(verdicts: Verdicts, job: Job) -> Fact:
+    observation, waiting = verdicts.observation, verdicts.job_index.pending_in.get(job.queue, {}).values()
+    # Those that have been let through the queue need no more of its quota.
+    in_line = (each for each in waiting if each.needs.flavors and is_in_line(each, observation.at))
+    first = min(in_line, key=lambda each: rank(each, observation), default=job)
+    return facts.SchedulerWord(reason=job.reason) if first.id == job.id else facts.Behind(queue=job.queue, job=first.id)
+
+
 def _by_rule(verdicts: Verdicts, job: Job, verdict: Verdict) -> Fact:
     """The figures behind a rule, if they have been read."""
     code = code_of(job)
@@ -115,7 +135,7 @@ def _by_rule(verdicts: Verdicts, job: Job, verdict: Verdict) -> Fact:
 
 def _limit_or_licence(verdicts: Verdicts, job: Job, verdict: Verdict) -> Fact | None:
     """Only one that goes with the cause."""
-    limit, licence = verdicts.quotas.blocking(job), verdicts.licenses.blocking(job)
+    limit, licence = verdicts.flavors.blocking(job) or verdicts.quotas.blocking(job), verdicts.licenses.blocking(job)
     if verdict.cause == "bad_request":
         return next((each for each in (limit, licence) if each and each.waiting_helps is False), None)
     return limit if verdict.cause == "quota" else licence

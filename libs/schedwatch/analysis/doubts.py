@@ -50,9 +50,8 @@ class Doubts:
     def differ_by_job(self, job: Job, fit: Fit) -> bool:
         """Whether limits, licences or `of_job` can matter to any job of its batch."""
         needs, threads = job.needs, fit.candidates.columns.has_threads
-        return bool(
-            self._observation.limits or job.other_queues or needs.licenses or (threads and needs.memory_per == "cpu")
-        )
+        by_figures = self._observation.limits or needs.licenses or needs.flavors
+        return bool(by_figures or job.other_queues or (threads and needs.memory_per == "cpu"))
 
     def of_job(self, job: Job, fit: Fit) -> list[str]:
         doubts, queue = [], fit.candidates.queue

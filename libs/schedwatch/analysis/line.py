@@ -17,7 +17,7 @@ from schedwatch.model.order import SET_BY_HAND, PlaceInLine
 from schedwatch.model.times import LATEST
 
 # The scheduler does not try to start a job that has one of these reasons.
-_OUT_OF_LINE = frozenset({"held", "system_hold", "dependency", "deferred", "throttled", "bad_resreq"})
+_OUT_OF_LINE = frozenset({"held", "system_hold", "dependency", "deferred", "throttled", "bad_resreq", "setup"})
 
 
 # When it was submitted, its id as ids are sorted, and its id.

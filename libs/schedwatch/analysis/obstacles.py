@@ -20,6 +20,8 @@ BELIEVED: dict[ReasonCode | None, Cause] = {
     "time_window": "time_window",
     "reservation": "reserved",
     "system_hold": "system_hold",
+    "admission": "admission",
+    "setup": "setup",
     "held": "chosen",
     "dependency": "chosen",
     "deferred": "chosen",
@@ -27,6 +29,7 @@ BELIEVED: dict[ReasonCode | None, Cause] = {
 }
 CLOSED_CODES = ("queue_closed", "queue_draining")
 REFUSED_CODES = ("bad_resreq", "match_fail")
+_MAY_BE_NODES = ("match_fail", "admission")
 
 
 class Obstacle(Enum):
@@ -38,26 +41,28 @@ class Obstacle(Enum):
     PLANNED_LATER = 2, "backfill"
     UNREAD_RULE = 3, "cannot_tell"
     KEPT = 4, "backfill"
+    BEHIND = 5, "backfill"
     # There may be room.
-    UNCLEAR_REQUEST = 5, "cannot_tell"
-    UNKNOWN_NODES = 6, "cannot_tell"
+    UNCLEAR_REQUEST = 6, "cannot_tell"
+    UNKNOWN_NODES = 7, "cannot_tell"
     # The nodes are busy, but the scheduler, which has not yet given a reason, may put it beside or in place of others.
-    MAY_DISPLACE = 7, "cannot_tell"
-    POWERED_OFF = 8, "powered_off"
-    UNHEALTHY = 9, "nodes_unhealthy"
-    OWNED = 10, "full"
-    FRAGMENTED = 11, "fragmented"
-    FULL = 12, "full"
-    RESERVED = 13, "reserved"
-    OWN_RESERVATION = 14, "reserved"
-    MAINTENANCE = 15, "maintenance"
+    MAY_DISPLACE = 8, "cannot_tell"
+    POWERED_OFF = 9, "powered_off"
+    SCALE_UP = 10, "scale_up"
+    UNHEALTHY = 11, "nodes_unhealthy"
+    OWNED = 12, "full"
+    FRAGMENTED = 13, "fragmented"
+    FULL = 14, "full"
+    RESERVED = 15, "reserved"
+    OWN_RESERVATION = 16, "reserved"
+    MAINTENANCE = 17, "maintenance"
     # A limit, a hold or the like, which has a cause of its own.
-    RULE = 16, "cannot_tell"
-    NOTHING_TO_JUDGE = 17, "cannot_tell"
-    QUEUE_CLOSED = 18, "queue_closed"
-    NO_NODES = 19, "no_nodes"
-    OVER_QUEUE_LIMIT = 20, "never_fits"
-    TOO_LARGE = 21, "never_fits"
+    RULE = 18, "cannot_tell"
+    NOTHING_TO_JUDGE = 19, "cannot_tell"
+    QUEUE_CLOSED = 20, "queue_closed"
+    NO_NODES = 21, "no_nodes"
+    OVER_QUEUE_LIMIT = 22, "never_fits"
+    TOO_LARGE = 23, "never_fits"
 
     def __init__(self, order: int, cause: Cause) -> None:
         self.order, self.cause = order, cause
@@ -76,7 +81,9 @@ def find_obstacle(job: Job, fit: Fit, *, nodes_complete: bool) -> Obstacle:
     """Of the job it must read only what all the jobs of a batch have in common."""
     candidates, code = fit.candidates, code_of(job)
     # What is free now is asked only where it matters: the other answers last from poll to poll.
-    if candidates.has_nodes and not fit.fits("ever") and not fit.fits("open"):
+    too_large = candidates.has_nodes and not fit.fits("ever") and not fit.fits("open")
+    may_grow = candidates.queue.grown_by and not job.needs.required_nodes
+    if too_large and not may_grow:
         return Obstacle.TOO_LARGE
     awaits_reservation = job.needs.reservation and not candidates.own_reservation
     over_limit = is_over_limit(job, candidates.queue)
@@ -88,13 +95,20 @@ def find_obstacle(job: Job, fit: Fit, *, nodes_complete: bool) -> Obstacle:
         return Obstacle.MAINTENANCE
     if code != "bad_resreq" and _is_closed(job, candidates.queue):
         return Obstacle.QUEUE_CLOSED
+    if may_grow and (too_large or not candidates.has_nodes):
+        return Obstacle.RULE if code in BELIEVED and code != "match_fail" else Obstacle.SCALE_UP
     if code != "bad_resreq" and nodes_complete and not candidates.has_nodes:
         return Obstacle.NO_NODES
-    could_be_nodes = (code == "match_fail" or code not in BELIEVED) and not awaits_reservation
+    could_be_nodes = (code in _MAY_BE_NODES or code not in BELIEVED) and not awaits_reservation
     if could_be_nodes and fit.fits("healthy") is False and not fit.fits("open"):
         return Obstacle.UNHEALTHY
     if (awaits_reservation and code not in BELIEVED) or (job.needs.reservation and code == "reservation"):
         return Obstacle.OWN_RESERVATION
+    if code == "priority" and candidates.queue.strict_order:
+        return Obstacle.BEHIND
+    # Quotas that add up to the whole cluster are used up whenever it is full. More quota would then not help.
+    if code == "limit_global" and job.needs.flavors and not may_grow and not fit.fits("open"):
+        return obstacle if (obstacle := _why_no_room(fit)) in CROWDED else Obstacle.RULE
     if code in BELIEVED:
         return Obstacle.RULE
     if not fit.size or not candidates.has_nodes:
@@ -121,6 +135,8 @@ def _why_no_room(fit: Fit) -> Obstacle:
 
 
 def _is_closed(job: Job, queue: Queue) -> bool:
+    if job.needs.closed_queue:
+        return True
     said_closed = code_of(job) in CLOSED_CODES
     if queue.state == "unknown":
         return said_closed and not job.other_queues

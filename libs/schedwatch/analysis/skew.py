@@ -8,7 +8,7 @@ from schedwatch.analysis.analysis import Analysis
 from schedwatch.analysis.pools import Pool, bucket_edges, buckets
 from schedwatch.model.hashing import digest
 from schedwatch.model.hostlist import abridge, fold
-from schedwatch.model.observation import Job
+from schedwatch.model.observation import Job, Node
 from schedwatch.model.reasons import Cause
 from schedwatch.model.snapshot import Skew
 
@@ -27,8 +27,11 @@ def find_skew(analysis: Analysis, queue: str) -> Skew | None:
     if waiting:
         for resource, row in buckets(pools).items():
             if min(row[0], sum(row[-_HOT_BUCKETS:])) >= _ALLOCATION_SHARE * count:
-                skew = _skew(resource, *_hot_and_cold(pools, resource), count, _ALLOCATION_SHARE)
-                if skew and _work_waits(analysis, chain.from_iterable(waiting)):
+                hot, cold = _hot_and_cold(pools, resource)
+                skew, names = _skew(resource, hot, cold, count, _ALLOCATION_SHARE), set(cold)
+                kinds = [pool.kind for pool in pools if any(node.name in names for node in pool.nodes)]
+                jobs = (job for job in chain.from_iterable(waiting) if any(_suits(kind, job) for kind in kinds))
+                if skew and _work_waits(analysis, jobs):
                     return skew
     return _skew("load", *_overloaded_and_idle(pools, analysis.observation.moving.load), count, _LOAD_SHARE)
 
@@ -63,6 +66,12 @@ def _overloaded_and_idle(pools: list[Pool], loads: Mapping[str, float]) -> tuple
         ]
 
     return (hot, measured(le, _IDLE)) if (hot := measured(ge, _OVERLOADED)) else ([], [])
+
+
+def _suits(node: Node, job: Job) -> bool:
+    """Whether it has the job's features and its kinds of GPU."""
+    has_features = not job.needs.features or any(set(each) <= set(node.features) for each in job.needs.features)
+    return has_features and all(node.capacity.get(name) for name in job.request if name.startswith("gpu:"))
 
 
 def _work_waits(analysis: Analysis, jobs: Iterable[Job]) -> bool:

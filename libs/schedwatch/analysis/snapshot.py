@@ -14,6 +14,7 @@ from schedwatch.model.observation import OUT_OF_SERVICE, UNHEALTHY, Job, Observa
 from schedwatch.model.records import Resources
 from schedwatch.model.settings import SnapshotSettings, settling_time
 from schedwatch.model.snapshot import ClusterState, QueueSummary, Snapshot
+from schedwatch.model.words import clip
 
 # The queues share this many named jobs and explained causes, so that a snapshot stays small.
 _DETAIL, _MOST_DETAIL_PER_QUEUE = 20, 3
@@ -90,6 +91,7 @@ def summarise_queue(analysis: Analysis, name: str, detail: int) -> QueueSummary:
         name=name,
         state=queue.state,
         refuses_jobs=queue.refuses_jobs or queue.state == "draining",
+        reason=clip(queue.reason, 200),
         limits={key: value for key, value in limits.items() if value is not None},
         quota=queue.quota,
         nodes_of=queue.nodes_of,

@@ -14,7 +14,7 @@ from schedwatch.model.records import Amount
 
 _MIB, _GIB, _YEAR = 2**20, 2**30, 365 * 86400
 _MOST_QUEUES = 3
-_NOT_HELPED = ("not_started", "cannot_tell", "chosen", "requeued", "powered_off")
+_NOT_HELPED = ("not_started", "cannot_tell", "chosen", "requeued", "powered_off", "scale_up")
 
 # The amounts to try, from the least, and the job and the suggestion that each gives.
 Change = tuple[Sequence[int], Callable[[int], tuple[Job, Suggestion]]]

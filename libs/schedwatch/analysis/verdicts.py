@@ -9,12 +9,13 @@ from typing import NamedTuple, get_args
 from schedwatch.analysis.blockers import Wanted, find_blockers, planned_anywhere
 from schedwatch.analysis.dependencies import Dependencies
 from schedwatch.analysis.doubts import Doubts
+from schedwatch.analysis.flavors import Flavors
 from schedwatch.analysis.holds import Holds, Left
 from schedwatch.analysis.job_index import JobIndex
 from schedwatch.analysis.licenses import Licenses
 from schedwatch.analysis.limits import Quotas
 from schedwatch.analysis.line import count_ahead
-from schedwatch.analysis.obstacles import BELIEVED, Obstacle, code_of
+from schedwatch.analysis.obstacles import BELIEVED, CROWDED, Obstacle, code_of
 from schedwatch.analysis.placement.batches import size_of
 from schedwatch.analysis.placement.fit import Fit
 from schedwatch.analysis.placement.fitter import Fitter
@@ -48,6 +49,13 @@ _BY_RULE = {cause: Verdict(cause, Obstacle.RULE) for cause in get_args(Cause)}
 _PROVEN = Verdict("not_started", Obstacle.NONE, proven=True)
 
 
+def _gives_way_to_quota(trial: Trial) -> bool:
+    """No node is added or mended for the sake of a job that its quota keeps out."""
+    if trial.obstacle in CROWDED:
+        return bool(trial.fit.candidates.queue.grown_by)
+    return trial.obstacle in (Obstacle.SCALE_UP, Obstacle.UNHEALTHY, Obstacle.POWERED_OFF, Obstacle.UNKNOWN_NODES)
+
+
 class Verdicts:
     """Takes each job through the nodes, then the jobs ahead of it, then limits and licences, and last the doubts."""
 
@@ -59,6 +67,7 @@ class Verdicts:
         self.fitter: Fitter = Fitter(observation, pools, job_index.placed, previous.fitter if previous else None)
         self.quotas: Quotas = Quotas(observation, job_index, sees_all, previous.quotas if previous else None, pools)
         self.licenses = Licenses(observation, job_index, sees_all)
+        self.flavors = Flavors(observation)
         self.dependencies = Dependencies(observation)
         self.doubts = Doubts(observation, job_index, self.quotas, self.licenses, sees_all=sees_all)
         self._last_start = job_index.last_start() or EARLIEST
@@ -93,6 +102,8 @@ class Verdicts:
 
     @cached_property
     def _wanted(self) -> Wanted:
+        if not self.observation.policy.keeps_room:
+            return Wanted([], self.fitter.columns)
         return find_blockers(self.observation, self.job_index.pending, self._plans, self._trials, self.fitter.columns)
 
     @cached_property
@@ -106,6 +117,8 @@ class Verdicts:
             return {job.id: self._by_reason(job) for job in batch}
         if trial.obstacle is Obstacle.UNCLEAR_REQUEST:
             return {job.id: self._by_figures(job) or self._unless_planned(job, _PLAIN[trial.obstacle]) for job in batch}
+        if batch[0].needs.flavors and _gives_way_to_quota(trial):
+            return {job.id: self._by_figures(job) or _PLAIN[trial.obstacle] for job in batch}
         return dict.fromkeys([job.id for job in batch], _PLAIN[trial.obstacle])
 
     def _unless_surely_behind(self, trial: Trial, batch: list[Job], found: dict[str, Verdict]) -> list[Job]:
@@ -174,7 +187,9 @@ class Verdicts:
         return (cause in ("quota", "license") and self._by_figures(job)) or _BY_RULE[cause]
 
     def _by_figures(self, job: Job) -> Verdict | None:
-        """If a limit or a licence holds it back."""
+        """If a limit, a quota or a licence holds it back."""
+        if job.needs.flavors and (quota := self.flavors.blocking(job)):
+            return _BY_RULE["quota" if quota.waiting_helps else "bad_request"]
         if (standing := self.quotas.standing(job)) != "within":
             return _BY_RULE["bad_request" if standing == "beyond" else "quota"]
         if job.needs.licenses and (short := self.licenses.blocking(job)):

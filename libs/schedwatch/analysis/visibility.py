@@ -79,7 +79,9 @@ def assess_visibility(
         summary = f"the state of {unknown:,} of {words.plural(powered, 'node')} is unknown"
         why = evidence.refusal or "The scheduler or its feed gives no state for them, so a failure would not show."
         return Visibility("partial", "nodes_unknown", since, "critical", summary, why)
-    if hidden := evidence.hidden_jobs:
+    if (hidden := evidence.hidden_jobs) and hidden.why:
+        return Visibility("partial", "jobs_hidden", since, "warning", "some jobs cannot be seen", hidden.why)
+    if hidden:
         held, explained = words.amount("cpu", hidden.allocated_cpu), words.number(hidden.explained_cpu)
         sign = f"Nodes hold {held}, and the visible jobs explain {explained}."
         if hidden.counted:

@@ -50,6 +50,7 @@ class OverQueueLimit(Fact, frozen=True, kw_only=True, tag="over_queue_limit"):
 class QueueUnusable(Fact, frozen=True, kw_only=True, tag="queue_unusable"):
     queue: str
     why: Literal["closed", "no_nodes", "nodes_not_known"]
+    reason: str = ""
 
 
 class NodesOut(Fact, frozen=True, kw_only=True, tag="nodes_out"):
@@ -95,6 +96,21 @@ class Kept(Fact, frozen=True, kw_only=True, tag="kept"):
     user: str = ""
     planned_at: datetime | None = None
     passed_over: bool = False
+
+
+class Behind(Fact, frozen=True, kw_only=True, tag="behind"):
+    """Its queue starts jobs strictly in order, and this one is first."""
+
+    queue: str
+    job: str
+
+
+class ScaleUp(Fact, frozen=True, kw_only=True, tag="scale_up"):
+    """Something could provide a node for the job, and has not."""
+
+    by: str
+    # Why none of the present nodes can ever take it, if that is so.
+    lacking: TooLarge | TooFewNodes | None = None
 
 
 class Owned(Fact, frozen=True, kw_only=True, tag="owned"):

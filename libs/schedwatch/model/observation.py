@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from schedwatch.model.hostlist import expand
 from schedwatch.model.limits import License, Limit
+from schedwatch.model.quotas import Quota
 from schedwatch.model.reasons import Cause, Reason
 from schedwatch.model.records import Amount, Instant, Record, Resources, Signed, Whole
 from schedwatch.model.scheduler_health import SchedulerHealth
@@ -107,6 +108,12 @@ class Queue(Record, frozen=True, kw_only=True):
     oversubscribe: bool | None = False
     # The jobs of a higher tier go first, whatever their priority.
     tier: Signed = 0
+    # No job passes the first in line.
+    strict_order: bool = False
+    # What may give it nodes that it does not have now, such as an autoscaler.
+    grown_by: str = ""
+    # Why it is not open, if the scheduler says.
+    reason: str = ""
 
     def admits(self, job: "Job") -> bool:
         """By its lists alone. An account may also be let in as a part of one that is listed."""
@@ -153,6 +160,10 @@ class Needs(Record, frozen=True, kw_only=True):
     min_seconds: Whole | None = None
     reservation: str = ""
     licenses: Resources = {}
+    # It needs its queue's quota in one flavor of each entry.
+    flavors: tuple[tuple[str, ...], ...] = ()
+    # Another queue that it must pass through, and that is closed.
+    closed_queue: str = ""
     # A further condition that this model cannot express, in words.
     unmodelled: str = ""
     # The fields above that the scheduler did not show clearly.
@@ -171,7 +182,7 @@ class Dependency(Record, frozen=True, kw_only=True):
 
 
 class Job(Record, frozen=True):
-    """A job or a pod, or all the pending tasks of one array."""
+    """A job, a pod or a group of pods, or all the pending tasks of one array."""
 
     id: str
     state: JobState
@@ -213,6 +224,8 @@ class Job(Record, frozen=True):
     exit_code: Signed | None = None
     signal: Signed | None = None
     failure: Failure | None = None
+    # The ids of the pods that this record stands for.
+    members: tuple[str, ...] = ()
 
     @property
     def queues(self) -> tuple[str, ...]:
@@ -267,6 +280,8 @@ class Policy(Record, frozen=True, kw_only=True):
     counts_memory: bool = True
     # It shows on which nodes it plans to start the first jobs in line, and lets others start until then.
     backfills: bool = False
+    # If not, it gives room to any job that fits, whatever waits ahead of that one.
+    keeps_room: bool = True
     # It may end or suspend running jobs to start another.
     preempts: bool = False
     # It may keep a job to its fewest nodes, though the job would let it spread.
@@ -373,6 +388,7 @@ class Observation(Struct, frozen=True, kw_only=True, gc=False):
     reservations: dict[str, Reservation] | None = None
     limits: tuple[Limit, ...] | None = None
     licenses: dict[str, License] | None = None
+    quotas: tuple[Quota, ...] = ()
     # By job, the named parts that add up to its priority. Only some waiting jobs have them.
     priority_factors: dict[str, dict[str, Signed]] = {}
     diagnostics: dict[str, Amount] = {}
@@ -395,6 +411,8 @@ class Observation(Struct, frozen=True, kw_only=True, gc=False):
     private: bool = False
     # How many jobs the scheduler counts as waiting or running, if that is far more than it lists.
     counted_jobs: Whole = 0
+    # Which jobs are known to be missing, and what to do about it.
+    unseen_jobs: str = ""
 
     # Carried forward by ingest. `look` numbers the good polls; recordings store it by that name.
     look: int = 0

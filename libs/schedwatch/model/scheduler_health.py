@@ -26,6 +26,9 @@ class SchedulerHealth(Record, frozen=True, kw_only=True):
     # The main loop that starts jobs, and a second one that lets small jobs go ahead.
     scheduling: PartState | None = None
     backfill: PartState | None = None
+    # A controller that lets jobs in before they are scheduled, and the sign that it is down.
+    admission: PartState | None = None
+    admission_error: str = ""
     # The settings by which either is off.
     off_by: str = ""
     # The scheduler's checks of itself that fail, in its words.

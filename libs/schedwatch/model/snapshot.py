@@ -134,6 +134,7 @@ class QueueSummary(Part, frozen=True, kw_only=True):
     name: str
     state: QueueState
     refuses_jobs: bool = False
+    reason: str = ""
     limits: dict[str, int] = {}
     quota: Resources = {}
     # Set if it runs on the nodes of another queue, which then has the figures about nodes.
@@ -197,6 +198,8 @@ class HiddenJobs(Part, frozen=True, kw_only=True):
     # How many jobs the scheduler counts, and how many it lists.
     counted: int = 0
     listed: int = 0
+    # The reader's own word, where it knows that jobs are missing.
+    why: str = ""
 
 
 class ClusterState(Part, frozen=True, kw_only=True):

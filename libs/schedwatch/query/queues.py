@@ -7,6 +7,7 @@ from msgspec.structs import asdict, replace
 
 from schedwatch.analysis import Analysis, summarise_queue
 from schedwatch.model.observation import Queue
+from schedwatch.model.quotas import Quota
 from schedwatch.model.snapshot import QueueSummary
 from schedwatch.query.answer import Detailed
 
@@ -23,6 +24,7 @@ class QueueList(Struct):
 
 class QueueWithSettings(ListedQueue, frozen=True, kw_only=True):
     settings: Queue | None
+    quotas: list[Quota]
 
 
 class QueueAnswer(Detailed[list[str]]):
@@ -48,4 +50,5 @@ def list_queues(queues: Iterable[QueueSummary], only: Collection[str]) -> QueueL
 def one_queue(analysis: Analysis, name: str) -> QueueAnswer:
     listed, settings = _listed(summarise_queue(analysis, name, detail=20)), analysis.observation.queues.get(name)
     nodes = [node.name for pool in analysis.pools.of_queue(name) for node in pool.nodes]
-    return QueueAnswer(QueueWithSettings(**asdict(listed), settings=settings)).with_detail(nodes)
+    quotas = [quota for quota in analysis.observation.quotas if quota.queue == name]
+    return QueueAnswer(QueueWithSettings(**asdict(listed), settings=settings, quotas=quotas)).with_detail(nodes)

@@ -29,7 +29,7 @@ _COMMON = frozenset({"root", "default", "schedwatch", "cpu", "gpu", "memory", "p
 # A label is what records know each other by, or one of schedwatch's own phrases. The keys of a dict are labels too.
 _LABELS = (
     *("cluster", "queue", "queues", "other_queues", "nodes_of", "qos", "allowed_qos", "features"),
-    *("hardware", "unwatched", "unseen_rules", "condition"),
+    *("hardware", "unwatched", "unseen_rules", "condition", "flavor", "flavors", "cohort", "closed_queue", "grown_by"),
 )
 _HOSTLISTS = (
     "required_nodes",
@@ -81,7 +81,9 @@ class Anonymizer:
             (Reservation, "users"): partial(self._admitted, "user"),
             (Reservation, "accounts"): partial(self._admitted, "account"),
             **dict.fromkeys(["reservation", (Reservation, "name")], reservation),
-            **dict.fromkeys([(Job, "id"), (Job, "array"), (Job, "alias"), (Dependency, "job")], self._id),
+            **dict.fromkeys(
+                [(Job, "id"), (Job, "array"), (Job, "alias"), (Job, "members"), (Dependency, "job")], self._id
+            ),
             (Job, "name"): partial(self._name, "job"),
             (Limit, "name"): self._label,
             (Limit, "resource"): self._limited,
@@ -90,7 +92,8 @@ class Anonymizer:
             # These quote records that could not be read, so the names in them have not been seen.
             "refusal": lambda _: "(left out of an anonymized recording)",
             **dict.fromkeys(
-                ["gaps", "accounting_error", "failed_checks"], lambda text: self._text(text.partition(": ")[0])
+                ["gaps", "accounting_error", "admission_error", "failed_checks"],
+                lambda text: self._text(text.partition(": ")[0]),
             ),
         }
         self._keys: dict[str, Change] = {
@@ -114,7 +117,7 @@ class Anonymizer:
             self._name("account", job.account)
             self._name("reservation", job.needs.reservation)
             self._name("job", job.name)
-            for job_id in (job.id, job.array, job.alias, *(each.job for each in job.dependencies)):
+            for job_id in (job.id, job.array, job.alias, *job.members, *(each.job for each in job.dependencies)):
                 self._id(job_id)
         for limit in observation.limits or ():
             self._name("user", limit.user)

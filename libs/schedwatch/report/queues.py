@@ -3,6 +3,7 @@
 from schedwatch.model import words
 from schedwatch.model.hostlist import abridge
 from schedwatch.model.observation import Queue
+from schedwatch.model.quotas import Quota
 from schedwatch.query import QueueAnswer, QueueList
 from schedwatch.report.blocks import Block, Facts, Heading, Table
 from schedwatch.report.status import in_use, node_counts
@@ -32,10 +33,20 @@ def _limits(queue: Queue) -> str:
     return ", ".join([f"time {time}", *(f"{what} {'unlimited' if most is None else most}" for what, most in counts)])
 
 
+def _quota(quota: Quota) -> tuple[str, str]:
+    shares = []
+    for name, nominal in quota.nominal.items():
+        used = quota.used.get(name, 0)
+        borrowed = f" ({words.quantity(name, used - nominal)} borrowed)" if used > nominal and quota.cohort else ""
+        shares += [words.share(name, used, nominal) + borrowed] if used or nominal else []
+    return f"Quota in flavor {quota.flavor}", ", ".join(shares) or "none"
+
+
 def _one(answer: QueueAnswer) -> list[Block]:
     queue, settings, names = answer.queue, answer.queue.settings, answer.detail
     counts = node_counts(queue.nodes) or f"those of {queue.nodes_of}"
     facts = [
+        ("Why", queue.reason),
         ("Nodes", f"{abridge(names)} ({counts})" if names else "none"),
         ("In use", in_use(queue.resources)),
         ("Out of service", words.amounts(queue.lost)),
@@ -44,7 +55,8 @@ def _one(answer: QueueAnswer) -> list[Block]:
     if settings and settings.state != "unknown":
         facts += [
             ("Limits", _limits(settings)),
-            ("Quota", words.amounts(settings.quota)),
+            *(map(_quota, queue.quotas) if queue.quotas else [("Quota", words.amounts(settings.quota))]),
+            ("Cohort", queue.quotas[0].cohort if queue.quotas else ""),
             ("QOS", settings.qos),
             ("Allowed QOS", ", ".join(settings.allowed_qos)),
             ("Allowed accounts", ", ".join(settings.allowed_accounts)),

@@ -26,11 +26,12 @@ def in_use(resources: Mapping[str, Usage]) -> str:
 
 
 def _job_counts(state: ClusterState) -> str:
-    if state.hidden_jobs:
+    if state.hidden_jobs and not state.hidden_jobs.why:
         return "jobs are hidden from this user"
     pending = state.pending
     waiting = f"{'at least ' if pending.tasks_at_least else ''}{pending.tasks:,} pending"
-    return f"{state.running:,} running, {waiting}, {pending.stalled:,} stalled"
+    unseen = ", and others that cannot be seen" if state.hidden_jobs else ""
+    return f"{state.running:,} running, {waiting}, {pending.stalled:,} stalled{unseen}"
 
 
 def in_brief(state: ClusterState) -> str:

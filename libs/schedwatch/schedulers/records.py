@@ -21,7 +21,7 @@ LARGEST = 2**62
 UNREADABLE = (ValueError, ArithmeticError, RecursionError)
 
 # What schedulers call the records that become jobs.
-_JOB_RECORDS = frozenset({"job", "pods", "application", "request"})
+_JOB_RECORDS = frozenset({"job", "pods", "application", "request", "jobs", "workloads"})
 # Half a surrogate pair is the group. The other two forms are matched only so that they are stepped over.
 _ESCAPE = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w))")
 _NOT_FINITE = re.compile(rb"(?:NaN|Infinity)(?=\s*[,}\]])")

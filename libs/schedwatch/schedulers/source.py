@@ -132,7 +132,10 @@ async def observe(source: Source, cluster: ClusterSettings) -> list[Observation]
 def _scrubbed(observation: Observation) -> Observation:
     """These are the fields that quote a server, a command or a feed."""
     error, refusal, gaps = observation.error, observation.refusal, observation.gaps
-    health = replace(observation.health, accounting_error=scrub(observation.health.accounting_error))
+    health = observation.health
+    health = replace(
+        health, accounting_error=scrub(health.accounting_error), admission_error=scrub(health.admission_error)
+    )
     return replace(
         observation, error=error and scrub(error), refusal=scrub(refusal), gaps=tuple(map(scrub, gaps)), health=health
     )

@@ -33,7 +33,7 @@ async def watching():
             return (await observe(source, settings))[0]
 
         await poll()
-        assert (len(server.requests), sorted(server.lists)) == (2, [NODES, PODS])
+        assert sorted(server.lists) == [NODES, PODS]
         yield server, poll
         await source.close()
 

@@ -79,7 +79,7 @@ def _judge_scheduler(inputs: Inputs, memory: Memory, state: ClusterState, findin
         findings.present.append(_scheduler_situation(inputs, state, told, since))
     elif faults:
         findings.below_threshold.add("")
-    elif memory.failed or (state.gaps and not state.diagnostics):
+    elif memory.failed or (state.gaps and not state.diagnostics and not state.health.admission):
         findings.unknown.add("")
 
 
@@ -151,6 +151,8 @@ def _queue_situation(inputs: Inputs, queue: QueueSummary, closure: Closure, seve
     effects = ({"refuses": "takes no new jobs"} if refuses else {}) | ({"stopped": "starts no jobs"} if stopped else {})
     effect = " and ".join(effects.values()).replace("and starts no jobs", "and starts none")
     lines = ["Users who submit to it are turned away." if refuses else "It still takes jobs, which then wait."]
+    if queue.reason:
+        lines.insert(0, f"Cause: {queue.reason}")
     if not closure.witnessed:
         lines.append("It was already closed when schedwatch first looked.")
         if severity != "info":

@@ -1,7 +1,8 @@
 """A diagnosis as sentences: the cause, further facts, and what to do."""
 
-from schedwatch.analysis.explain import limits, nodes, order
+from schedwatch.analysis.explain import flavors, limits, nodes, order
 from schedwatch.analysis.explain.holders import describe_holders
+from schedwatch.analysis.flavors import QuotaShort
 from schedwatch.analysis.licenses import LicenseShort
 from schedwatch.analysis.limits import LimitReached
 from schedwatch.model import diagnosis as facts
@@ -27,6 +28,9 @@ _ADVICE: dict[Cause, str] = {
     "license": "Wait for a licence to come free.",
     "time_window": "Wait for the window to open.",
     "powered_off": "Wait for the nodes to be started.",
+    "scale_up": "See whether there is a pool for such a request, and why it has not grown.",
+    "admission": "Wait to be admitted, or look at what holds that up.",
+    "setup": "Look at its events: a volume, an image or the network is not ready on its node.",
     "requeued": "Wait for it to start again.",
     "cannot_tell": "Ask the scheduler itself about this job.",
     "maintenance": "Wait for the maintenance to end.",
@@ -53,8 +57,12 @@ def advise(diagnosis: Diagnosis) -> str:
     match diagnosis.evidence[0]:
         case LimitReached() as limit:
             return limits.advise_on_limit(limit)
+        case QuotaShort() as quota:
+            return flavors.advise_on_quota(quota)
         case LicenseShort() as licence:
             return limits.advise_on_license(licence)
+        case facts.SystemHold(nodes=""):
+            return "An operator must release it, once the fault is mended."
         case DependencyChain() as chain:
             return order.advise_on_chain(chain)
     return _ADVICE[diagnosis.cause]
@@ -101,6 +109,10 @@ def _sentence(fact: Fact, clock: words.Clock) -> str:
             return nodes.reserved(fact, clock)
         case facts.Kept():
             return nodes.kept(fact, clock)
+        case facts.Behind():
+            return nodes.behind(fact)
+        case facts.ScaleUp():
+            return nodes.scale_up(fact)
         case facts.Owned():
             return nodes.owned(fact, clock)
         case facts.Room():
@@ -115,6 +127,8 @@ def _sentence(fact: Fact, clock: words.Clock) -> str:
             return "Cannot tell: nothing that it asks for is reported by the nodes."
         case LimitReached():
             return limits.describe_limit(fact)
+        case QuotaShort():
+            return flavors.describe_quota(fact)
         case LicenseShort():
             return limits.describe_license(fact)
         case DependencyChain():

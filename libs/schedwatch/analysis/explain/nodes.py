@@ -29,21 +29,37 @@ def some(nodes: str) -> str:
 def too_few_nodes(fact: facts.TooFewNodes) -> str:
     if fact.required:
         return f"It can never fit: it asks for {words.clip(fact.required)}, which its queue lacks."
+    return f"It can never fit: {_too_few(fact)}."
+
+
+def _too_few(fact: facts.TooFewNodes) -> str:
     features = words.clip(" or ".join(" and ".join(all_of) for all_of in fact.features))
     having = " and ".join(filter(None, (features, words.amounts(fact.each))))
     wanted = words.plural(fact.needed, "node") + (f" with {having}" if having else "")
-    return f"It can never fit: it needs {wanted}, and its queue has {fact.found or 'none'} that it may use."
+    return f"it needs {wanted}, and its queue has {fact.found or 'none'} that it may use"
 
 
 def too_large(fact: facts.TooLarge) -> str:
+    return f"It can never fit: {_too_large(fact)}."
+
+
+def scale_up(fact: facts.ScaleUp) -> str:
+    waits = f"It is for {words.clip(fact.by)} to provide a node, and none has come."
+    if fact.lacking is None:
+        return waits
+    lacking = _too_large(fact.lacking) if isinstance(fact.lacking, facts.TooLarge) else _too_few(fact.lacking)
+    return f"No present node can take it: {lacking}. {waits}"
+
+
+def _too_large(fact: facts.TooLarge) -> str:
     needed, most = words.amount(fact.resource, fact.needed), words.quantity(fact.resource, fact.most)
     if fact.resource == "ranks":
         needed, most = f"room for {words.plural(fact.needed, 'task')}", f"room for {most}"
     if fact.over == 1:
-        return f"It can never fit: it needs {needed} on one node, and the largest has {most}."
+        return f"it needs {needed} on one node, and the largest has {most}"
     if fact.over is None:
-        return f"It can never fit: it needs {needed}, and all its nodes together have {most}."
-    return f"It can never fit: it needs {needed} on {fact.over} nodes, and the largest {fact.over} have {most}."
+        return f"it needs {needed}, and all its nodes together have {most}"
+    return f"it needs {needed} on {fact.over} nodes, and the largest {fact.over} have {most}"
 
 
 def over_queue_limit(fact: facts.OverQueueLimit) -> str:
@@ -55,7 +71,8 @@ def over_queue_limit(fact: facts.OverQueueLimit) -> str:
 
 
 def queue_unusable(fact: facts.QueueUnusable) -> str:
-    return _UNUSABLE[fact.why].format(words.clip(fact.queue))
+    said = f' The scheduler says: "{words.clip(fact.reason, 160)}"' if fact.reason else ""
+    return _UNUSABLE[fact.why].format(words.clip(fact.queue)) + said
 
 
 def nodes_out(fact: facts.NodesOut) -> str:
@@ -76,7 +93,7 @@ def nodes_out(fact: facts.NodesOut) -> str:
 def system_hold(fact: facts.SystemHold) -> str:
     where = f" on {some(fact.nodes)}" if fact.nodes else ""
     where += f' ("{words.clip(fact.node_reason, 60)}")' if fact.node_reason else ""
-    said = f': "{words.clip(fact.raw)}"' if fact.raw else ""
+    said = f': "{words.clip(fact.raw, 160)}"' if fact.raw else ""
     return f"It failed to start{where}, and the scheduler holds it until an operator releases it{said}."
 
 
@@ -123,6 +140,10 @@ def kept(fact: facts.Kept, clock: words.Clock) -> str:
     if fact.passed_over:
         return f"{room} job {job} is ahead, and the scheduler has not let this one pass it."
     return f"{room} it is kept for a job that is ahead and needs more: {job}."
+
+
+def behind(fact: facts.Behind) -> str:
+    return f"Queue {words.clip(fact.queue)} starts its jobs strictly in order, and {words.clip(fact.job)} is first."
 
 
 def owned(fact: facts.Owned, clock: words.Clock) -> str:

@@ -1,8 +1,9 @@
 """The requests that are made of an API server: lists and watches."""
 
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -13,6 +14,9 @@ from schedwatch.model.settings import Secret
 from schedwatch.schedulers.http import HttpClient
 from schedwatch.schedulers.kubernetes.credentials import load_access
 from schedwatch.schedulers.records import decode_reply
+from schedwatch.schedulers.spool import Body
+
+T = TypeVar("T")
 
 # Service-account tokens and those of credential plugins rotate.
 _RELOAD_SECONDS = 300
@@ -45,6 +49,14 @@ class Page(Struct):
         return None if remaining is None else len(self.items or ()) + remaining
 
 
+class _Version(Struct):
+    version: str = ""
+
+
+class _Group(Struct):
+    versions: list[_Version] = []
+
+
 class Event(Struct):
     """One line of a watch."""
 
@@ -52,11 +64,20 @@ class Event(Struct):
     object: Raw
 
 
+class StatusError(PollError):
+    """The server has answered, with an error."""
+
+    def __init__(self, message: str, status: int, body: bytes) -> None:
+        super().__init__(message)
+        self.status, self.body = status, body
+
+
 class WatchRefusedError(PollError):
     """The account, or a proxy before the server, allows no watch."""
 
 
 _decode_page = msgspec.json.Decoder(Page).decode
+_decode_group = msgspec.json.Decoder(_Group).decode
 _decode_events = msgspec.json.Decoder(Event).decode_lines
 
 
@@ -96,22 +117,35 @@ class Api:
         page = await self._get(path, {"limit": 1, "fieldSelector": "metadata.name=-", "resourceVersion": "0"})
         return page.version if page else 0
 
+    async def versions(self, group: str) -> list[str]:
+        """Those in which an API group is served. Empty if the cluster does not have it."""
+        try:
+            found = await self._read(f"/apis/{group}", {}, _decode_group)
+        except StatusError as error:
+            if error.status not in (403, 404):
+                raise
+            return []
+        return [each.version for each in found.versions] if found else []
+
     async def _get(self, path: str, query: dict[str, object]) -> Page | None:
+        return await self._read(path, query, _decode_page)
+
+    async def _read(self, path: str, query: dict[str, object], decode: Callable[[Body], T]) -> T | None:
         assert self._http
         kind = path.rpartition("/")[2]
         status, body = await self._http.get(_address(path, query), self._headers)
         if status == 410:
             return None
         if status != 200:
-            if status in (401, 403):
+            if status == 401 or (status == 403 and kind in ("nodes", "pods")):
                 self._reload_at = 0
             advice = {
                 401: "renew the credentials (for `check URL`, give a token in KUBE_TOKEN)",
                 403: "grant the role in deploy/kubernetes/reader",
             }.get(status, "check the API server")
-            raise PollError(f"{self._http.url} answered {status} for {kind}; {advice}")
+            raise StatusError(f"{self._http.url} answered {status} for {kind}; {advice}", status, body[:1000])
         try:
-            return decode_reply(_decode_page, body)
+            return decode_reply(decode, body)
         except (ValueError, RecursionError) as error:
             raise PollError(f"the list of {kind} is cut short or is not Kubernetes' ({error}); check the URL") from None
 
@@ -136,4 +170,4 @@ class Api:
 
 
 def _address(path: str, query: dict[str, object]) -> str:
-    return f"{path}?{urlencode({name: value for name, value in query.items() if value})}"
+    return f"{path}?{urlencode({name: value for name, value in query.items() if value})}".removesuffix("?")

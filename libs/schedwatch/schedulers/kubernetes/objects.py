@@ -1,8 +1,11 @@
 """The fields of nodes and pods that are read. A pod's environment is not among them, so it is never kept."""
 
+from datetime import datetime
+
 from msgspec import Struct, field
 
 from schedwatch.model.records import Instant, Signed
+from schedwatch.model.times import bounded
 
 Quantities = dict[str, str | int]
 
@@ -24,9 +27,36 @@ class Metadata(Wire, frozen=True):
     deletion_timestamp: Instant | None = None
     owner_references: list[Owner] = []
 
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def controller(self) -> Owner | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+
+class NodeAnnotations(Wire, frozen=True):
+    scale_down_disabled: str = field(name="cluster-autoscaler.kubernetes.io/scale-down-disabled", default="")
+
 
 class NodeMetadata(Metadata, frozen=True):
     labels: dict[str, str] = {}
+    annotations: NodeAnnotations = NodeAnnotations()
+
+
+class Marks(Wire, frozen=True):
+    """The labels or annotations by which Kueue knows a pod or a Job."""
+
+    queue: str = field(name="kueue.x-k8s.io/queue-name", default="")
+    workload: str = field(name="kueue.x-k8s.io/workload", default="")
+    prebuilt: str = field(name="kueue.x-k8s.io/prebuilt-workload-name", default="")
+    group: str = field(name="kueue.x-k8s.io/pod-group-name", default="")
+
+
+class MarkedMetadata(Metadata, frozen=True):
+    labels: Marks = Marks()
+    annotations: Marks = Marks()
 
 
 class Condition(Wire, frozen=True):
@@ -67,6 +97,7 @@ class KubeNode(Wire, frozen=True):
 
 class Requests(Wire, frozen=True):
     requests: Quantities = {}
+    limits: Quantities = {}
 
 
 class Port(Wire, frozen=True):
@@ -129,6 +160,16 @@ class Volume(Wire, frozen=True):
     ephemeral: Wire | None = None
 
 
+class Gate(Wire, frozen=True):
+    name: str = ""
+
+
+class ClaimReference(Wire, frozen=True):
+    """It has no claim's name while that is still to be made from a template."""
+
+    resource_claim_name: str = ""
+
+
 class PodSpec(Wire, frozen=True):
     """What a pod asks for."""
 
@@ -141,9 +182,10 @@ class PodSpec(Wire, frozen=True):
     node_selector: dict[str, str] = {}
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
-    scheduling_gates: list[Wire] = []
+    scheduler_name: str = ""
+    scheduling_gates: list[Gate] = []
     topology_spread_constraints: list[Wire] = []
-    resource_claims: list[Wire] = []
+    resource_claims: list[ClaimReference] = []
     volumes: list[Volume] = []
 
 
@@ -158,13 +200,25 @@ class StateDetails(Wire, frozen=True):
 
 class ContainerState(Wire, frozen=True):
     waiting: StateDetails | None = None
+    running: Wire | None = None
     terminated: StateDetails | None = None
 
 
 class ContainerStatus(Wire, frozen=True):
     name: str = ""
     state: ContainerState = ContainerState()
-    resources: Requests = Requests()
+    resources: Requests | None = None
+    allocated_resources: Quantities = {}
+
+
+class Mapped(Wire, frozen=True):
+    resource_name: str = ""
+
+
+class ExtendedClaim(Wire, frozen=True):
+    """The requests of a pod that are served through a claim, and not by its node's device plugin."""
+
+    request_mappings: list[Mapped] = []
 
 
 class PodStatus(Wire, frozen=True):
@@ -174,15 +228,33 @@ class PodStatus(Wire, frozen=True):
     conditions: list[Condition] = []
     container_statuses: list[ContainerStatus] = []
     init_container_statuses: list[ContainerStatus] = []
+    resources: Requests | None = None
+    allocated_resources: Quantities = {}
+    # Before Kubernetes 1.33.
+    resize: str = ""
+    resource_claim_statuses: list[ClaimReference] = []
+    extended_resource_claim_status: ExtendedClaim = ExtendedClaim()
 
 
 class Pod(Wire, frozen=True):
     """A Pod object."""
 
-    metadata: Metadata
+    metadata: MarkedMetadata
     spec: PodSpec
     status: PodStatus = PodStatus()
 
 
+class PodTemplate(Wire, frozen=True):
+    spec: PodSpec
+
+
 def condition(conditions: list[Condition], kind: str) -> Condition | None:
     return next((each for each in conditions if each.type == kind), None)
+
+
+def changed_at(found: Condition | None) -> datetime | None:
+    return bounded(found.last_transition_time) if found else None
+
+
+def if_true(conditions: list[Condition], kind: str) -> Condition | None:
+    return next((each for each in conditions if each.type == kind and each.status == "True"), None)

@@ -6,7 +6,14 @@ from decimal import Decimal
 from functools import lru_cache
 
 from schedwatch.model.records import Amount, Resources
-from schedwatch.schedulers.kubernetes.objects import Container, Pod, Quantities
+from schedwatch.schedulers.kubernetes.objects import (
+    Container,
+    ContainerStatus,
+    PodSpec,
+    PodStatus,
+    Quantities,
+    condition,
+)
 from schedwatch.schedulers.records import LARGEST
 
 _QUANTITY = re.compile(r"\+?(\d+\.?\d*|\.\d+)(?:([eE][+-]?\d{1,2})|([KMGTPE]i|[numkMGTPE]))?")
@@ -14,10 +21,29 @@ _SCALE = {
     **{unit: Decimal(1000) ** power for power, unit in enumerate(("n", "u", "m", "", *"kMGTPE"), -3)},
     **{f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)},
 }
+_NO_STATUS = PodStatus()
 
 
 def resource_name(name: str) -> str:
     return "gpu" if name.endswith("/gpu") else name
+
+
+@lru_cache(maxsize=1024)
+def specific_name(name: str) -> str:
+    """Each vendor's GPUs are a kind of their own: `gpu:nvidia`."""
+    domain, _, device = name.rpartition("/")
+    if domain == "gpu.intel.com" and device in ("i915", "xe"):
+        return f"gpu:intel-{device}"
+    return f"gpu:{domain.removesuffix('.com')}" if domain and device == "gpu" else name
+
+
+def with_gpu_total(resources: Resources) -> Resources:
+    kinds = [amount for name, amount in resources.items() if name.startswith("gpu:")]
+    return resources | {"gpu": min(sum(kinds), LARGEST)} if kinds else resources
+
+
+def times(resources: Resources, count: int) -> Resources:
+    return total([{name: amount * count for name, amount in resources.items()}])
 
 
 def tidy(amount: float | Decimal) -> Amount:
@@ -33,7 +59,8 @@ def parse_quantity(text: str | int) -> Amount:
 
 
 def parse_resources(quantities: Quantities) -> Resources:
-    return total({resource_name(name): parse_quantity(text)} for name, text in quantities.items())
+    """Without the total of GPUs."""
+    return total({specific_name(name): parse_quantity(text)} for name, text in quantities.items())
 
 
 def total(parts: Iterable[Mapping[str, Amount]]) -> Resources:
@@ -48,16 +75,25 @@ def _largest(first: Resources, second: Resources) -> Resources:
     return first | {name: max(amount, first.get(name, 0)) for name, amount in second.items()}
 
 
-def effective_request(pod: Pod) -> Resources:
+def effective_request(spec: PodSpec, status: PodStatus = _NO_STATUS) -> Resources:
     """As the scheduler counts it: the most that the pod holds at any stage of its life, and its overhead."""
-    spec = pod.spec
-    # While a pod is being resized, the larger of the old and the new figure counts.
-    granted = {status.name: status.resources.requests for status in pod.status.container_statuses}
+    statuses = {each.name: each for each in (*status.container_statuses, *status.init_container_statuses)}
+
+    def granted(wanted: Quantities, given: ContainerStatus | PodStatus | None) -> Resources:
+        """While a pod is being resized, the largest figure counts, unless its node has refused that for good."""
+        asked = parse_resources(wanted)
+        if not (given and given.resources) or wanted == given.resources.requests == (
+            given.allocated_resources or wanted
+        ):
+            return asked
+        held = _largest(parse_resources(given.resources.requests), parse_resources(given.allocated_resources))
+        resize = condition(status.conditions, "PodResizePending")
+        return held if "Infeasible" in (status.resize, resize and resize.reason) else _largest(asked, held)
 
     def asks(container: Container) -> Resources:
-        wanted, held = container.resources.requests, granted.get(container.name)
-        asked = parse_resources(wanted)
-        return _largest(asked, parse_resources(held)) if held and held != wanted else asked
+        # In a template, a limit has not yet been copied to a request that is missing.
+        wanted = container.resources.limits | container.resources.requests
+        return granted(wanted, statuses.get(container.name))
 
     sidecars: list[Resources] = []
     starting: Resources = {}
@@ -67,4 +103,6 @@ def effective_request(pod: Pod) -> Resources:
         else:
             starting = _largest(starting, total([*sidecars, asks(container)]))
     request = _largest(total([*map(asks, spec.containers), *sidecars]), starting)
-    return total([request | parse_resources(spec.resources.requests), parse_resources(spec.overhead), {"pods": 1}])
+    if whole := spec.resources.requests:
+        request |= {name: amount for name, amount in granted(whole, status).items() if name in whole}
+    return with_gpu_total(total([request, parse_resources(spec.overhead), {"pods": 1}]))

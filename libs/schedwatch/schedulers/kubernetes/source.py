@@ -1,34 +1,69 @@
 from datetime import datetime, timedelta
+from functools import partial
 
-from schedwatch.model.observation import Hints, Observation
+from msgspec.structs import replace
+
+from schedwatch.model.observation import Hints, Observation, Policy
+from schedwatch.model.scheduler_health import SchedulerHealth
+from schedwatch.schedulers.kubernetes import autoscalers
 from schedwatch.schedulers.kubernetes.api import Api
-from schedwatch.schedulers.kubernetes.cluster import Cluster
-from schedwatch.schedulers.kubernetes.records import NO_RESERVATIONS, NODES, PODS, read_node, read_pod
-from schedwatch.schedulers.kubernetes.watched import Watched, refresh_all
+from schedwatch.schedulers.kubernetes.batch_jobs import JOBS, read_batch_job
+from schedwatch.schedulers.kubernetes.cluster import Cluster, Objects
+from schedwatch.schedulers.kubernetes.devices import CLAIMS, SLICES, read_claim, read_slice
+from schedwatch.schedulers.kubernetes.events import ComplaintReader
+from schedwatch.schedulers.kubernetes.kueue.kinds import KueueKinds
+from schedwatch.schedulers.kubernetes.pods import read_pod
+from schedwatch.schedulers.kubernetes.records import NO_RESERVATIONS, NODES, PODS, read_node
+from schedwatch.schedulers.kubernetes.watched import Watched, WatchedIfAllowed, refresh_all
 from schedwatch.schedulers.records import Refusals
+from schedwatch.schedulers.slow_facts import SlowFact, SpareTime
 
 HINTS = Hints(
     nodes="kubectl get nodes",
+    queue="kubectl describe clusterqueue {}",
     queue_nodes="kubectl get nodes",
     exits="kubectl get pods -A --field-selector status.phase=Failed",
     scheduler="kubectl -n kube-system get pods",
+    node="kubectl describe node {}",
+    drain="kubectl cordon {}",
+    release="kubectl get workloads -A",
+    spaced=True,
 )
+_KUEUE_STOPPED = replace(HINTS, scheduler="kubectl -n kueue-system get pods")
+_POLICY = Policy(keeps_room=False)
+_NO_JOBS = "Jobs that have no pods cannot be seen: grant the role in deploy/kubernetes/reader"
 
 
 class KubernetesSource:
-    """Reads an API server's nodes and pods into an observation."""
+    """Reads an API server's nodes, pods and Jobs into an observation, with Kueue's objects if it has them."""
 
     def __init__(self, api: Api, timeout: timedelta) -> None:
-        self._api, self._timeout, self._cluster = api, timeout, Cluster()
+        self._api, self._timeout = api, timeout
+        self._cluster: Cluster | None = None
         self._nodes, self._pods = Watched(api, NODES, read_node), Watched(api, PODS, read_pod)
+        self._jobs, self._kueue = WatchedIfAllowed(api, JOBS, read_batch_job), KueueKinds(api)
+        self._slices, self._claims = (
+            WatchedIfAllowed(api, SLICES, read_slice),
+            WatchedIfAllowed(api, CLAIMS, read_claim),
+        )
+        self._complaints, self._autoscaler_status = ComplaintReader(api), SlowFact[bool]("autoscaler")
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
-        refusals = Refusals()
-        await refresh_all(self._api, self._timeout, refusals, self._nodes, self._pods)
+        refusals, spare = Refusals(), SpareTime(self._timeout)
+        kinds = self._nodes, self._pods, self._jobs, self._slices, self._claims
+        await refresh_all(self._api, self._timeout, refusals, *kinds, self._kueue)
+        nodes, pods, jobs, kueue = self._nodes.objects, self._pods.objects, self._jobs.objects, self._kueue.objects
+        complaints = await self._complaints.about(pods, jobs, at, spare)
+        await self._autoscaler_status.refresh(partial(autoscalers.has_status, self._api), spare)
+        # Without the claims, every GPU would seem to be free.
+        slices, claims = {} if self._claims.error else self._slices.objects, self._claims.objects
+        objects = Objects(nodes, pods, jobs, slices, claims, complaints, kueue, bool(self._autoscaler_status.value))
         # An update that fails half way must leave nothing to build on.
-        known, self._cluster = self._cluster, Cluster()
-        known.update(self._nodes.objects, self._pods.objects, at)
-        self._cluster = known
+        known, self._cluster = self._cluster, None
+        if known is None or bool(known.kueue) != bool(kueue):
+            known = Cluster(with_kueue=bool(kueue))
+        known.update(objects, at)
+        self._cluster, stopped = known, known.kueue.controller_error if known.kueue else ""
         observation = Observation(
             cluster=cluster,
             at=at,
@@ -37,13 +72,20 @@ class KubernetesSource:
             queues=known.queues,
             jobs=known.jobs,
             reservations=NO_RESERVATIONS,
-            hints=HINTS,
+            quotas=known.kueue.quotas if known.kueue else (),
+            health=SchedulerHealth(
+                admission="down" if stopped else "up" if kueue else "absent", admission_error=stopped
+            ),
+            hints=_KUEUE_STOPPED if stopped else HINTS,
             refused=refusals.count,
             refused_jobs=refusals.jobs,
             refusal=refusals.first,
+            gaps=(_NO_JOBS,) if self._jobs.is_forbidden else (),
             nodes_complete=True,
             private=True,
+            policy=_POLICY,
             unseen_rules=("scheduler plugins",),
+            unseen_jobs=kueue.unseen if kueue else "",
         )
         return [observation]
 

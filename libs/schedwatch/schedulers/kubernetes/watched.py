@@ -8,17 +8,17 @@ happens, it lists again. So a watch that is dead, silent or behind costs a list,
 import asyncio
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import aclosing
 from datetime import timedelta
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import structlog
 from msgspec import Raw, Struct
 
 from schedwatch.model.changes import revised
 from schedwatch.model.errors import PollError
-from schedwatch.schedulers.kubernetes.api import Api, WatchRefusedError
+from schedwatch.schedulers.kubernetes.api import Api, StatusError, WatchRefusedError
 from schedwatch.schedulers.records import UNREADABLE, Refusals, record_decoder, unless_all_failed
 
 log = structlog.get_logger()
@@ -28,7 +28,7 @@ _ATTEMPTS = 3
 # In case the cluster's store was restored, and gave the same versions to other changes.
 _RELIST_SECONDS = 3600
 _REFUSED_FOR_SECONDS = 600
-_TRUST_CACHE_SECONDS = 300
+_TRUST_CACHE_SECONDS = _ASK_AGAIN_SECONDS = 300
 # A server that keeps its cache level with its store waits for that, and reads the store only after three seconds.
 _CACHE_IS_LATE_SECONDS = 2.5
 # The rest of a poll's timeout is kept for a list.
@@ -60,7 +60,11 @@ _decode_name = record_decoder(_Named)
 class Watched(Generic[T]):
     """`objects` are by `namespace/name`, or by name, and each poll's are `revised` from the last."""
 
-    def __init__(self, api: Api, path: str, convert: Callable[[Raw], T], selector: str = "") -> None:
+    def __init__(
+        self, api: Api, path: str, convert: Callable[[Raw], T], selector: str = "", *, few: bool = False
+    ) -> None:
+        """A kind that has `few` objects is listed at each poll: that is one request, where a watch takes three."""
+        self._few = few
         self._api, self._path, self._convert, self._selector = api, path, convert, selector
         self._kind = path.rpartition("/")[2]
         self.objects: dict[str, T] = {}
@@ -73,7 +77,7 @@ class Watched(Generic[T]):
         self._relist_at = self._refused_until = self._proven_at = 0.0
 
     async def refresh(self, timeout: timedelta) -> None:
-        may_watch = self._version and self._refused_until <= time.monotonic() < self._relist_at
+        may_watch = not self._few and self._version and self._refused_until <= time.monotonic() < self._relist_at
         if not (may_watch and await self._catch_up(timeout)):
             await self._list()
 
@@ -184,11 +188,54 @@ class Watched(Generic[T]):
             self._listed = {}
 
 
-async def refresh_all(api: Api, timeout: timedelta, refusals: Refusals, *kinds: Watched[Any]) -> None:
-    """Side by side, as each may wait a second or two for its bookmark."""
+class WatchedIfAllowed(Watched[T]):
+    """A kind that the cluster may not have, or that the account may not list. It then has no objects."""
+
+    # Why the last attempt has failed, if it has.
+    error: StatusError | None = None
+    _retry_at = 0.0
+
+    @property
+    def is_forbidden(self) -> bool:
+        return self.error is not None and self.error.status == 403
+
+    async def refresh(self, timeout: timedelta) -> None:
+        if time.monotonic() < self._retry_at:
+            return
+        try:
+            await super().refresh(timeout)
+            self.error = None
+        except StatusError as error:
+            if not self._can_do_without(error):
+                raise
+            self.error, self.objects = error, revised(self.objects, {}, self.objects)
+            self._refused, self._listed = {}, {}
+            # Each refusal is a line in the cluster's audit log.
+            self._retry_at = time.monotonic() + _ASK_AGAIN_SECONDS * (error.status < 500)
+
+    def add_refusals(self, refusals: Refusals) -> None:
+        for each in self._refused.values():
+            refusals.refuse(self._kind, *each)
+
+    def _can_do_without(self, error: StatusError) -> bool:
+        return error.status in (403, 404)
+
+
+class Refreshed(Protocol):
+    async def refresh(self, timeout: timedelta) -> None: ...
+
+    def add_refusals(self, refusals: Refusals) -> None: ...
+
+
+async def refresh_all(api: Api, timeout: timedelta, refusals: Refusals, *kinds: Refreshed) -> None:
     await api.connect()
+    await refresh_together(timeout, kinds)
+    for kind in kinds:
+        kind.add_refusals(refusals)
+
+
+async def refresh_together(timeout: timedelta, kinds: Iterable[Refreshed]) -> None:
+    """Side by side, as each may wait a second or two for its bookmark."""
     for failure in await asyncio.gather(*(kind.refresh(timeout) for kind in kinds), return_exceptions=True):
         if failure:
             raise failure
-    for kind in kinds:
-        kind.add_refusals(refusals)

@@ -1,0 +1,1 @@
+"""Kueue: its Workloads as jobs, and its ClusterQueues as queues."""

@@ -1,0 +1,127 @@
+"""Finds Kueue on a cluster, and keeps its objects current."""
+
+import time
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec import Raw
+
+from schedwatch.schedulers.kubernetes.api import Api, StatusError
+from schedwatch.schedulers.kubernetes.kueue.objects import AdmissionCheck, LocalQueue, ResourceFlavor
+from schedwatch.schedulers.kubernetes.kueue.quotas import ReadHolder, read_holder
+from schedwatch.schedulers.kubernetes.kueue.workloads import Workload, read_workload
+from schedwatch.schedulers.kubernetes.watched import WatchedIfAllowed, refresh_together
+from schedwatch.schedulers.records import Refusals, record_decoder
+
+T = TypeVar("T")
+
+_GROUP = "kueue.x-k8s.io"
+_VERSIONS = ("v1beta2", "v1beta1")
+_LOOK_AGAIN_SECONDS = 300
+_NO_CONVERSION = "its conversion webhook does not answer"
+
+
+class KueueObjects(NamedTuple):
+    workloads: dict[str, Workload]
+    cluster_queues: Mapping[str, ReadHolder]
+    local_queues: Mapping[str, LocalQueue]
+    flavors: Mapping[str, ResourceFlavor]
+    checks: Mapping[str, AdmissionCheck]
+    # None if they may not be listed.
+    cohorts: Mapping[str, ReadHolder] | None
+    # Older releases do not write its Workload's name on each pod.
+    marks_pods: bool
+    # The sign that its controller has stopped, if the API shows one.
+    controller_error: str
+    # Why the Workloads cannot be read.
+    unseen: str
+
+
+def _needs_the_controller(error: StatusError | None) -> bool:
+    """Only the controller can give an object in another version than it is stored in."""
+    return error is not None and error.status >= 500 and b"conversion webhook" in error.body
+
+
+class _Kind(WatchedIfAllowed[T]):
+    def _can_do_without(self, error: StatusError) -> bool:
+        return super()._can_do_without(error) or _needs_the_controller(error)
+
+
+class KueueKinds:
+    """It asks for nothing more where the cluster has no Kueue."""
+
+    def __init__(self, api: Api) -> None:
+        self._api, self._look_at = api, 0.0
+        self._versions: list[str] = []
+        self._controller_error = ""
+
+    async def refresh(self, timeout: timedelta) -> None:
+        if time.monotonic() >= self._look_at:
+            served = await self._api.versions(_GROUP)
+            self._look_at = time.monotonic() + _LOOK_AGAIN_SECONDS
+            # A release that is newer than any that is known here is still tried.
+            if (versions := [each for each in _VERSIONS if each in served] or served[:1]) != self._versions:
+                self._begin(versions)
+        if self._versions:
+            await refresh_together(timeout, self._kinds)
+            self._controller_error = _NO_CONVERSION if await self._fails_to_convert() else ""
+
+    def add_refusals(self, refusals: Refusals) -> None:
+        for kind in self._kinds if self._versions else ():
+            kind.add_refusals(refusals)
+
+    @property
+    def objects(self) -> KueueObjects | None:
+        if not self._versions:
+            return None
+        needed: dict[str, _Kind[Any]] = {
+            "Workloads": self._workloads,
+            "ClusterQueues": self._queues,
+            "LocalQueues": self._local_queues,
+        }
+        needed |= {"ResourceFlavors": self._flavors}
+        name, error = next(((name, kind.error) for name, kind in needed.items() if kind.error), ("", None))
+        if error and error.status == 404:
+            return None
+        unseen = ""
+        if error:
+            why = f"This account may not list {name}: grant the role in deploy/kubernetes/reader."
+            unseen = (
+                f"Kueue's Workloads cannot be seen. {why if error.status == 403 else 'Its controller does not answer.'}"
+            )
+        return KueueObjects(
+            {} if error else self._workloads.objects,
+            self._queues.objects,
+            self._local_queues.objects,
+            self._flavors.objects,
+            self._checks.objects,
+            None if self._cohorts.is_forbidden else self._cohorts.objects,
+            marks_pods=self._versions[0] != "v1beta1",
+            controller_error=self._controller_error,
+            unseen=unseen,
+        )
+
+    def _begin(self, versions: list[str]) -> None:
+        def kind(name: str, convert: Callable[[Raw], T]) -> _Kind[T]:
+            found = _Kind(self._api, f"/apis/{_GROUP}/{version}/{name}", convert, few=name != "workloads")
+            self._kinds.append(found)
+            return found
+
+        self._versions, version = versions, next(iter(versions), "")
+        self._kinds: list[_Kind[Any]] = []
+        self._workloads = kind("workloads", read_workload)
+        self._queues, self._cohorts = kind("clusterqueues", read_holder), kind("cohorts", read_holder)
+        self._local_queues = kind("localqueues", record_decoder(LocalQueue))
+        self._flavors = kind("resourceflavors", record_decoder(ResourceFlavor))
+        self._checks = kind("admissionchecks", record_decoder(AdmissionCheck))
+
+    async def _fails_to_convert(self) -> bool:
+        if any(_needs_the_controller(kind.error) for kind in self._kinds):
+            return True
+        for version in self._versions[1:] if self._queues.objects else ():
+            try:
+                await self._api.page(f"/apis/{_GROUP}/{version}/clusterqueues", "", 1)
+            except StatusError as error:
+                return _needs_the_controller(error)
+        return False
