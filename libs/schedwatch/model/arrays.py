@@ -27,6 +27,9 @@ def fold_tasks(members: Sequence[Job]) -> str:
     """`16[0-4]` or `88240_[0-9]`, for the records of one array."""
     if len(members) == 1:
         return members[0].id
+    stem, brackets, server = members[0].array.partition("[]")
+    if brackets:
+        return _fold_in_brackets(members, stem, server)
     indices: dict[str, list[str]] = defaultdict(list)
     ids = []
     for job in members:
@@ -41,6 +44,12 @@ def fold_tasks(members: Sequence[Job]) -> str:
         ids = [f"{min(ids, key=id_order)} (+{len(ids) - 1})"]
     ids += [f"{prefix}[{fold_numbers(found)}]" for prefix, found in indices.items()]
     return ",".join(sorted(ids))
+
+
+def _fold_in_brackets(members: Sequence[Job], stem: str, server: str) -> str:
+    """`7[1-4].head`, for tasks of `7[].head`. The array's own record stands for them all."""
+    indices = [job.id.removeprefix(f"{stem}[").removesuffix(f"]{server}") for job in members]
+    return f"{stem}[{fold_numbers(indices) if all(map(str.isdecimal, indices)) else ''}]{server}"
 
 
 def fold_ids(jobs: Iterable[Job]) -> list[str]:

@@ -9,6 +9,8 @@ from schedwatch.model.observation import Job, Observation
 # `19_4`, `19_[3-9%2]` or `19[4]`.
 _TASKS_OF = re.compile(r"(.+?)(_[0-9]+|_\*|_?\[.*\])")
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
+# `101.head`, `7[3].head` or `7[].head@head`, as some schedulers write ids, or any of those without its server.
+_ON_A_SERVER = re.compile(r"([0-9]+)(\[[0-9,:-]*\])?(?:\.([^@]+))?(?:@.*)?")
 _COMPONENT = re.compile(r"([0-9]+)\+[0-9]+")
 
 
@@ -26,7 +28,11 @@ class JobFinder:
 
     def find(self, wanted: str) -> list[Job]:
         """One record, or those of an array, of some of its tasks, or of a heterogeneous job."""
-        if job := self._observation.jobs.get(wanted):
+        return self.find_as_written(wanted) or self._on_a_server(wanted)
+
+    def find_as_written(self, wanted: str) -> list[Job]:
+        """The same, but only where ids need no server added."""
+        if (job := self._observation.jobs.get(wanted)) and "[]" not in wanted:
             return [job]
         # The id of a whole job is also the alias of one of its parts.
         if parts := self._parts.get(wanted):
@@ -43,6 +49,22 @@ class JobFinder:
             own_record = [self._by_name[name] for name in names if name in self._by_name]
             return own_record or [job for job in self._shared.get(array, ()) if _has_any(job, tasks)]
         return [job for job in self._parts.get(array, ()) if _has_any(job, tasks)]
+
+    def _on_a_server(self, wanted: str) -> list[Job]:
+        if not (match := _ON_A_SERVER.fullmatch(wanted)):
+            return []
+        number, tasks, typed = match[1], match[2] or "", match[3] or "*"
+        for server in [server for server in self._servers if _is_same_host(typed, server)]:
+            if tasks != "[]" and (job := self._by_name.get(f"{number}{tasks}.{server}")):
+                return [job]
+            if parts := self._parts.get(f"{number}[].{server}"):
+                ranges = _task_ranges(tasks)
+                return parts if ranges is None else [job for job in parts if _has_any(job, ranges)]
+        return []
+
+    @cached_property
+    def _servers(self) -> list[str]:
+        return sorted({key.partition(".")[2] for key in self._latest if "." in key and key[0].isdigit()})
 
     @cached_property
     def _latest(self) -> dict[str, Job]:
@@ -78,8 +100,20 @@ def _task_ranges(text: str) -> tuple[range, ...] | None:
     return tuple(ranges)
 
 
+def _is_same_host(typed: str, server: str) -> bool:
+    """Either may lack its domain, and a narrow column cuts a name short with a star."""
+    typed, server = typed.lower(), server.lower()
+    if typed.endswith("*"):
+        return server.startswith(typed[:-1])
+    return f"{typed}.".startswith(f"{server}.") or server.startswith(f"{typed}.")
+
+
 def _has_any(job: Job, wanted: tuple[range, ...]) -> bool:
-    own = _task_ranges(job.id.removeprefix(job.array)) if job.id != job.array else None
+    if "[]" in job.array:
+        # The array's own record lists its tasks in its alias.
+        own = _task_ranges((job.alias or job.id).partition("[")[2].partition("]")[0])
+    else:
+        own = _task_ranges(job.id.removeprefix(job.array)) if job.id != job.array else None
     # A record that does not list all of its tasks may have any.
     return own is None or any(_overlap(one, other) for one in own for other in wanted)
 

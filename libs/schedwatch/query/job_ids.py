@@ -15,7 +15,7 @@ from schedwatch.model.typed_names import split_names
 # What is printed around an id, and what is left of it. `@@` stands before a cluster until the ids are apart.
 _WRAPPINGS = (
     (r"Submitted batch job ([0-9]+) on cluster (\S+)", r"\1@@\2"),
-    (r"(?:Submitted batch job|(?:salloc: )?(?:Granted|Pending) job allocation) (?=[0-9])|\bJobI[dD]=", ""),
+    (r"(?:Submitted batch job|(?:salloc: )?(?:Granted|Pending) job allocation) (?=[0-9])|\bJobI[dD]=|\bJob Id: ", ""),
     (r"(?<![^\s,])([0-9]+);([A-Za-z][\w.-]*)(?![^\s,])", r"\1@@\2"),
     # The "(+3)" that a list prints after an id is no id.
     (r"(?<=\S) \(\+[0-9]+\)", ""),
@@ -64,7 +64,7 @@ def id_stem(wanted: str) -> str:
 def find_jobs(finder: JobFinder, wanted: str) -> list[list[Job]]:
     """The records for each answer: of an array, those that wait for one reason; of a heterogeneous job, each part."""
     wanted = wanted.partition(" (+")[0]
-    records = finder.find(wanted) or finder.find(job_of_step(wanted))
+    records = finder.find(wanted) or finder.find_as_written(job_of_step(wanted))
     if records and records[0].array:
         by_reason = defaultdict(list)
         for job in records:
