@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 from datetime import UTC, datetime
 
 import pytest
@@ -39,6 +40,34 @@ CAUSES = {
 
 def replies_of(folder):
     return {f"/ws/v1/{file.stem.replace('_', '/')}": file.read_bytes() for file in folder.glob("*.json")}
+
+
+def ask(name, amounts, node=""):
+    tags = {"kubernetes.io/meta/namespace": "default", "kubernetes.io/meta/podName": name}
+    return {"allocationKey": name, "resource": amounts, "allocationTags": tags, "nodeId": node}
+
+
+def application(name, *asks, state="Running"):
+    return {"applicationID": name, "queueName": "root.q", "user": "ada", "applicationState": state} | {
+        "requests": [each for each in asks if not each["nodeId"]],
+        "allocations": [each for each in asks if each["nodeId"]],
+    }
+
+
+def partition(capacities, applications, queue=None, **other_routes):
+    """The replies for one partition with the queue root.q. `capacities` are by node."""
+    held = {name: Counter() for name in capacities}
+    for each in (each for application in applications for each in application["allocations"]):
+        held[each["nodeId"]].update(each["resource"])
+    nodes = [
+        {"nodeID": name, "capacity": size, "allocated": held[name], "schedulable": True}
+        for name, size in capacities.items()
+    ]
+    queues = {"queuename": "root", "children": [{"queuename": "root.q"} | (queue or {})]}
+    routes = {"nodes": nodes, "queues": queues, "applications/active": applications} | other_routes
+    return {"/ws/v1/partitions": [{"name": "default"}]} | {
+        f"/ws/v1/partition/default/{route}": reply for route, reply in routes.items()
+    }
 
 
 def cluster_toml(server, name="yk", extra=""):

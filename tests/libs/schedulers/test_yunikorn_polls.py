@@ -65,7 +65,8 @@ def any_polls(rng, count):
             "nodes": [*filter(None, nodes.values())],
             "applications/active": rng.sample(listed, len(listed)),
             "queues": {"queuename": "root", "children": children},
-            "usage/users": [{"userName": "ada", "queues": usage}],
+            "usage/users": [{"userName": "ada", "queues": usage}, {"userName": "lin", "groups": {"c": "g", "d": "g"}}],
+            "usage/groups": [{"groupName": "g", "queues": usage}],
         }
         yield {"/ws/v1/partitions": [{"name": "default"}]} | {
             f"/ws/v1/partition/default/{route}": reply for route, reply in replies.items()

@@ -1,7 +1,7 @@
 """The fields of YuniKorn's replies that are read. It leaves out whatever is zero, false or empty."""
 
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
@@ -13,6 +13,8 @@ from schedwatch.schedulers.records import LARGEST, node_name
 
 Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Amounts = dict[str, Int64] | None
+# Up to 1.6, those of users and groups are under the key "Resources".
+WrappedAmounts = dict[str, Int64 | Amounts] | None
 _FIRST_TIME, _END_OF_TIME = int(EARLIEST.timestamp()) * 10**9, 2**63
 
 
@@ -93,22 +95,43 @@ class Application(Wire, kw_only=True):
     allocations: list[Ask] | None = None
 
 
-class QueueUsage(Wire):
-    """What one user holds in one queue, and may hold."""
+class QueueUsage(Wire, dict=True, gc=True):
+    """What a user or a group holds in one queue, and may hold."""
 
     queue_path: str = ""
-    resource_usage: Amounts = None
-    max_resources: Amounts = None
+    resource_usage: WrappedAmounts = None
+    max_resources: WrappedAmounts = None
     max_applications: int = 0
     running_applications: list[str] | None = None
     children: list["QueueUsage"] | None = None
+
+    @property
+    def used(self) -> Amounts:
+        return _unwrapped(self.resource_usage)
+
+    @property
+    def most(self) -> Amounts:
+        return _unwrapped(self.max_resources)
+
+    @cached_property
+    def running(self) -> frozenset[str]:
+        return frozenset(self.running_applications or ())
 
 
 class UserUsage(Wire):
     """What one user holds, by queue."""
 
     user_name: str
-    queues: QueueUsage
+    queues: QueueUsage = field(default_factory=QueueUsage)
+    # By application, the group that it is counted against.
+    groups: dict[str, str] | None = None
+
+
+class GroupUsage(Wire):
+    """What one group holds, by queue. Only groups that have limits are listed."""
+
+    group_name: str
+    queues: QueueUsage = field(default_factory=QueueUsage)
 
 
 class Check(Struct, rename="pascal"):
@@ -123,14 +146,24 @@ class Health(Struct, rename="pascal"):
     health_checks: list[Check]
 
 
+def _unwrapped(amounts: WrappedAmounts) -> Amounts:
+    inner = (amounts or {}).get("Resources")
+    return inner if isinstance(inner, dict) else {k: v for k, v in (amounts or {}).items() if isinstance(v, int)}
+
+
 def resources(amounts: Amounts) -> Resources:
+    """Equal ones are mostly one object."""
     return _resources(*amounts.items()) if amounts else {}
 
 
 @lru_cache(maxsize=65536)
 def _resources(*amounts: tuple[str, int]) -> Resources:
+    return by_name(dict(amounts))
+
+
+def by_name(amounts: Amounts) -> Resources:
     found: Resources = {}
-    for name, amount in amounts:
+    for name, amount in (amounts or {}).items():
         key, value = ("cpu", tidy(amount / 1000)) if name == "vcore" else (resource_name(name), amount)
         found[key] = min(found.get(key, 0) + max(value, 0), LARGEST)
     return found

@@ -26,13 +26,18 @@ from schedwatch.schedulers.kubernetes.records import (
 from schedwatch.schedulers.kubernetes.watched import Watched, refresh_all
 from schedwatch.schedulers.records import Refusals, decode_each, decode_reply
 from schedwatch.schedulers.yunikorn import records
-from schedwatch.schedulers.yunikorn.objects import Health, Partition, UserUsage, YuniNode, YuniQueue
+from schedwatch.schedulers.yunikorn.limits import Usage
+from schedwatch.schedulers.yunikorn.objects import GroupUsage, Health, Partition, UserUsage, YuniNode, YuniQueue
 from schedwatch.schedulers.yunikorn.partition import PartitionReader
 from schedwatch.schedulers.yunikorn.reasons import ReasonFinder
 
 T = TypeVar("T")
 
 _ENDED_PODS = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
+
+
+class _NotFoundError(PollError):
+    pass
 
 
 class YuniKornSource:
@@ -47,7 +52,7 @@ class YuniKornSource:
             self._ended_pods = Watched(kubernetes, PODS, read_pod, _ENDED_PODS)
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
-        refusals, found = Refusals(), Observation(cluster=cluster, at=at)
+        refusals, gaps, found = Refusals(), list[str](), Observation(cluster=cluster, at=at)
         partitions = decode_each("partition", await self._list("partitions"), Partition, refusals)
         if not partitions:
             raise PollError("YuniKorn has no partition yet; check that its Kubernetes shim is running")
@@ -58,7 +63,7 @@ class YuniKornSource:
             found.jobs.update({pod.job.id: pod.job for pod in self._ended_pods.objects.values()})
         self._readers = {each.name: self._readers.get(each.name) or PartitionReader() for each in partitions}
         for partition in partitions:
-            await self._read_partition(partition, kube_nodes, found, refusals)
+            await self._read_partition(partition, kube_nodes, found, refusals, gaps)
         health = await self._optional("scheduler/healthcheck", Health)
         failed_checks = sum(not check.succeeded for check in health.health_checks) if health else 0
         last = self._last or Observation(cluster=cluster, at=at)
@@ -74,6 +79,7 @@ class YuniKornSource:
             refused=refusals.count,
             refused_jobs=refusals.jobs,
             refusal=refusals.first,
+            gaps=tuple(gaps),
             unwatched=() if self._kubernetes else ("node readiness", "exit codes"),
             nodes_complete=True,
             private=True,
@@ -87,7 +93,12 @@ class YuniKornSource:
             await self._kubernetes.close()
 
     async def _read_partition(
-        self, partition: Partition, kube_nodes: dict[str, KubeNode], found: Observation, refusals: Refusals
+        self,
+        partition: Partition,
+        kube_nodes: dict[str, KubeNode],
+        found: Observation,
+        refusals: Refusals,
+        gaps: list[str],
     ) -> None:
         base, reader = f"partition/{quote(partition.name, safe='')}", self._readers[partition.name]
         nodes = reader.nodes(partition, decode_each("node", await self._list(f"{base}/nodes"), YuniNode, refusals))
@@ -99,8 +110,23 @@ class YuniKornSource:
         queues = (records.build_queue(partition, queue, state) for queue, state in tree)
         found.queues.update({queue.name: queue for queue in queues})
         if reader.waiting:
-            users = await self._optional(f"{base}/usage/users", list[UserUsage]) or []
-            reader.add_waiting(found, ReasonFinder({each.path: each for each, _ in tree}, users, nodes, reader.now))
+            usage = await self._usage(base, refusals, gaps)
+            reader.add_waiting(found, ReasonFinder({each.path: each for each, _ in tree}, usage, nodes, reader.now))
+
+    async def _usage(self, base: str, refusals: Refusals, gaps: list[str]) -> Usage:
+        users: list[UserUsage] = []
+        groups: list[GroupUsage] = []
+        refused = refusals.count
+        try:
+            users = decode_each("user", await self._list(f"{base}/usage/users"), UserUsage, refusals)
+            if any(user.groups for user in users):
+                groups = decode_each("group", await self._list(f"{base}/usage/groups"), GroupUsage, refusals)
+        except PollError as error:
+            # A proxy before YuniKorn may pass on only some routes.
+            if users or not isinstance(error, _NotFoundError):
+                gaps.append(f"The limits of {'groups' if users else 'users'} cannot be read: {error}")
+                return Usage(users, groups, f"the limits of {'groups' if users else 'users'}")
+        return Usage(users, groups, "the limits of some users or groups" if refusals.count > refused else "")
 
     async def _list(self, route: str) -> list[Raw]:
         listed: Any = list[Raw] | None
@@ -115,7 +141,8 @@ class YuniKornSource:
         status, body = await self._http.get(f"/ws/v1/{route}", {})
         if status != 200:
             advice = "check that it is YuniKorn 1.5 or later, without /ws/v1" if status == 404 else "check its log"
-            raise PollError(f"{self._http.url} answered {status} for {route}; {advice}")
+            kind = _NotFoundError if status == 404 else PollError
+            raise kind(f"{self._http.url} answered {status} for {route}; {advice}")
         try:
             return decode_reply(msgspec.json.Decoder(wire).decode, body)
         except (ValueError, RecursionError) as error:
