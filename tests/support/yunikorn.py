@@ -80,9 +80,8 @@ def read(replies, extra=""):
 
 
 def in_our_units(amounts):
-    return {
-        NAMES.get(name, name): value / 1000 if name == "vcore" else value for name, value in amounts.items() if value
-    }
+    ours = {NAMES.get(name, name): value / 1000 if name == "vcore" else value for name, value in amounts.items()}
+    return {name: value for name, value in (ours | {"gpu:nvidia": ours.get("gpu")}).items() if value}
 
 
 def assert_gives_its_figures(folder):

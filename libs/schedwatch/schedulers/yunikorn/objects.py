@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, field
 
 from schedwatch.model.records import Resources, Whole
 from schedwatch.model.times import EARLIEST
-from schedwatch.schedulers.kubernetes.quantities import resource_name, tidy
+from schedwatch.schedulers.kubernetes.quantities import specific_name, tidy, with_gpu_total
 from schedwatch.schedulers.records import LARGEST, node_name
 
 Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
@@ -64,6 +64,7 @@ class LogEntry(Wire):
 
 
 class Tags(Wire):
+    namespace: str = field(name="kubernetes.io/meta/namespace", default="")
     pod: str = field(name="kubernetes.io/meta/podName", default="")
 
 
@@ -158,13 +159,14 @@ def resources(amounts: Amounts) -> Resources:
 
 @lru_cache(maxsize=65536)
 def _resources(*amounts: tuple[str, int]) -> Resources:
-    return by_name(dict(amounts))
+    return with_gpu_total(by_name(dict(amounts)))
 
 
 def by_name(amounts: Amounts) -> Resources:
+    """Without the total of GPUs: a quota on one vendor's is none on another's."""
     found: Resources = {}
     for name, amount in (amounts or {}).items():
-        key, value = ("cpu", tidy(amount / 1000)) if name == "vcore" else (resource_name(name), amount)
+        key, value = ("cpu", tidy(amount / 1000)) if name == "vcore" else (specific_name(name), amount)
         found[key] = min(found.get(key, 0) + max(value, 0), LARGEST)
     return found
 

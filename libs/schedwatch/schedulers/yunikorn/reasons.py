@@ -38,7 +38,10 @@ def last_words(log: list[LogEntry]) -> tuple[LogEntry, ...]:
 class ReasonFinder:
     """Finds why the requests of one partition wait, at one poll."""
 
-    def __init__(self, queues: dict[str, YuniQueue], usage: Usage, nodes: list[Node], now: int) -> None:
+    def __init__(
+        self, queues: dict[str, YuniQueue], usage: Usage, nodes: list[Node], now: int, *, may_grow: bool
+    ) -> None:
+        self._may_grow = may_grow
         self._limits, self._room, self._fresh_from = Limits(queues, usage), Room(nodes), now - _FRESH_NANOSECONDS
         self._unread = inferred("unknown", "", f"{usage.unread} cannot be read") if usage.unread else None
         self._by_request: dict[tuple[str, str, int], tuple[Reason | None, str]] = {}
@@ -68,7 +71,7 @@ class ReasonFinder:
         if required and required not in room.places:
             return inferred("host_unavail", said, f"there is no node {required}"), ""
         if room.places and not large_enough:
-            return inferred("bad_resreq", said, "no node is large enough"), ""
+            return inferred("no_resource" if self._may_grow else "bad_resreq", said, "no node is large enough"), ""
         stated = logged_reason(said) if said and said != QUEUE_QUOTA and not said.startswith(_NOISE) else None
         # Selectors and taints are tried only on nodes with room, which on a full cluster are the odd few.
         if stated and (required or with_room * 2 >= large_enough):

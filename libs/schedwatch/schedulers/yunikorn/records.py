@@ -12,6 +12,7 @@ from schedwatch.schedulers.yunikorn.objects import (
     Health,
     LogEntry,
     Partition,
+    Tags,
     YuniNode,
     YuniQueue,
     instant,
@@ -35,11 +36,11 @@ def walk(queue: YuniQueue, *, stopped: bool = False) -> Iterator[tuple[YuniQueue
         yield from walk(child, stopped=stopped)
 
 
-def build_queue(partition: Partition, queue: YuniQueue, state: QueueState) -> Queue:
+def build_queue(partition: Partition, queue: YuniQueue, state: QueueState, autoscaler: str) -> Queue:
     name, root = queue_name(partition, queue.path), queue_name(partition, "root")
     if name == root:
-        return Queue(name=name, state=state)
-    return Queue(name=name, state=state, quota=resources(queue.max_resource), nodes_of=root)
+        return Queue(name=name, state=state, grown_by=autoscaler)
+    return Queue(name=name, state=state, quota=resources(queue.max_resource), nodes_of=root, grown_by=autoscaler)
 
 
 def build_node(partition: Partition, node: YuniNode) -> Node:
@@ -67,7 +68,7 @@ def build_node(partition: Partition, node: YuniNode) -> Node:
 
 def build_job(partition: Partition, application: Application, ask: Ask) -> Job:
     """Without a reason, which depends on the rest of the partition."""
-    request, needs = resources(ask.resource), _PLAIN
+    request, needs, tags = resources(ask.resource), _PLAIN, ask.allocation_tags or Tags()
     if not ask.node_id:
         # A member of a gang waits for a placeholder, whatever room there is elsewhere.
         unmodelled = "its gang" if ask.task_group_name and not ask.placeholder else ""
@@ -79,7 +80,8 @@ def build_job(partition: Partition, application: Application, ask: Ask) -> Job:
         id=ask.allocation_key,
         state="running" if ask.node_id else "pending",
         queue=queue_name(partition, application.queue_name),
-        name=ask.allocation_tags.pod if ask.allocation_tags else "",
+        alias=f"{tags.namespace}/{tags.pod}" if tags.namespace and tags.pod else "",
+        name=tags.pod,
         user=application.user,
         priority=checked(int(ask.priority or 0), "the priority", -(2**31)),
         array=application.id,

@@ -74,9 +74,10 @@ class Room:
         return shape
 
     def _column(self, name: str) -> tuple[Column, Column]:
-        """Each node's capacity, and what is free."""
+        """Each node's capacity with what it has lost, and what is free."""
         if name not in self._columns:
             size = np.array([node.capacity.get(name, 0) for node in self._nodes], float)
             used = np.array([node.allocated.get(name, 0) + node.foreign.get(name, 0) for node in self._nodes], float)
-            self._columns[name] = size, size - used + TOLERANCE
+            lost = np.array([node.missing.get(name, 0) for node in self._nodes], float)
+            self._columns[name] = size + lost, size - used + TOLERANCE
         return self._columns[name]

@@ -10,30 +10,19 @@ from msgspec.structs import replace
 
 from schedwatch.model.changes import compare, revised
 from schedwatch.model.errors import PollError
-from schedwatch.model.observation import Node, Observation
+from schedwatch.model.observation import Observation
 from schedwatch.schedulers.http import HttpClient
 from schedwatch.schedulers.kubernetes.api import Api
-from schedwatch.schedulers.kubernetes.objects import KubeNode
-from schedwatch.schedulers.kubernetes.records import (
-    CORDONED,
-    NO_RESERVATIONS,
-    NODES,
-    PODS,
-    node_health,
-    read_node,
-    read_pod,
-)
-from schedwatch.schedulers.kubernetes.watched import Watched, refresh_all
+from schedwatch.schedulers.kubernetes.records import NO_RESERVATIONS
 from schedwatch.schedulers.records import Refusals, decode_each, decode_reply
 from schedwatch.schedulers.yunikorn import records
+from schedwatch.schedulers.yunikorn.kubernetes import KubernetesFacts
 from schedwatch.schedulers.yunikorn.limits import Usage
 from schedwatch.schedulers.yunikorn.objects import GroupUsage, Health, Partition, UserUsage, YuniNode, YuniQueue
 from schedwatch.schedulers.yunikorn.partition import PartitionReader
 from schedwatch.schedulers.yunikorn.reasons import ReasonFinder
 
 T = TypeVar("T")
-
-_ENDED_PODS = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
 
 
 class _NotFoundError(PollError):
@@ -44,26 +33,25 @@ class YuniKornSource:
     """Reads every partition from YuniKorn's REST API, and adds what its Kubernetes shows if that is named."""
 
     def __init__(self, url: str, ca_file: Path | None, kubernetes: Api | None, timeout: timedelta) -> None:
-        self._http, self._kubernetes, self._timeout = HttpClient(url, ca_file), kubernetes, timeout
+        self._http, self._kubernetes = (
+            HttpClient(url, ca_file),
+            KubernetesFacts(kubernetes, timeout) if kubernetes else None,
+        )
         self._readers: dict[str, PartitionReader] = {}
         self._last: Observation | None = None
-        if kubernetes:
-            self._kube_nodes = Watched(kubernetes, NODES, read_node)
-            self._ended_pods = Watched(kubernetes, PODS, read_pod, _ENDED_PODS)
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
         refusals, gaps, found = Refusals(), list[str](), Observation(cluster=cluster, at=at)
         partitions = decode_each("partition", await self._list("partitions"), Partition, refusals)
         if not partitions:
             raise PollError("YuniKorn has no partition yet; check that its Kubernetes shim is running")
-        kube_nodes = {}
         if self._kubernetes:
-            await refresh_all(self._kubernetes, self._timeout, refusals, self._kube_nodes, self._ended_pods)
-            kube_nodes = self._kube_nodes.objects
-            found.jobs.update({pod.job.id: pod.job for pod in self._ended_pods.objects.values()})
+            await self._kubernetes.refresh(at, refusals)
         self._readers = {each.name: self._readers.get(each.name) or PartitionReader() for each in partitions}
         for partition in partitions:
-            await self._read_partition(partition, kube_nodes, found, refusals, gaps)
+            await self._read_partition(partition, found, refusals, gaps)
+        if self._kubernetes:
+            self._kubernetes.add_to(found.jobs)
         health = await self._optional("scheduler/healthcheck", Health)
         failed_checks = sum(not check.succeeded for check in health.health_checks) if health else 0
         last = self._last or Observation(cluster=cluster, at=at)
@@ -93,25 +81,21 @@ class YuniKornSource:
             await self._kubernetes.close()
 
     async def _read_partition(
-        self,
-        partition: Partition,
-        kube_nodes: dict[str, KubeNode],
-        found: Observation,
-        refusals: Refusals,
-        gaps: list[str],
+        self, partition: Partition, found: Observation, refusals: Refusals, gaps: list[str]
     ) -> None:
         base, reader = f"partition/{quote(partition.name, safe='')}", self._readers[partition.name]
         nodes = reader.nodes(partition, decode_each("node", await self._list(f"{base}/nodes"), YuniNode, refusals))
         if self._kubernetes:
-            nodes = [_with_health(node, kube_nodes.get(node.name), found.at) for node in nodes]
+            nodes = [self._kubernetes.with_health(node, found.at) for node in nodes]
         found.nodes.update({node.name: node for node in nodes})
         reader.read_jobs(partition, await self._list(f"{base}/applications/active"), found, refusals)
         tree = list(records.walk(await self._get(f"{base}/queues", YuniQueue), stopped=partition.state == "Stopped"))
-        queues = (records.build_queue(partition, queue, state) for queue, state in tree)
+        autoscaler = self._kubernetes.autoscaler if self._kubernetes else ""
+        queues = (records.build_queue(partition, queue, state, autoscaler) for queue, state in tree)
         found.queues.update({queue.name: queue for queue in queues})
         if reader.waiting:
-            usage = await self._usage(base, refusals, gaps)
-            reader.add_waiting(found, ReasonFinder({each.path: each for each, _ in tree}, usage, nodes, reader.now))
+            usage, by_path = await self._usage(base, refusals, gaps), {each.path: each for each, _ in tree}
+            reader.add_waiting(found, ReasonFinder(by_path, usage, nodes, reader.now, may_grow=bool(autoscaler)))
 
     async def _usage(self, base: str, refusals: Refusals, gaps: list[str]) -> Usage:
         users: list[UserUsage] = []
@@ -149,12 +133,3 @@ class YuniKornSource:
             raise PollError(
                 f"the reply for {route} is cut short or is not YuniKorn's ({error}); check the URL"
             ) from None
-
-
-def _with_health(node: Node, kube_node: KubeNode | None, at: datetime) -> Node:
-    if kube_node is None:
-        return replace(node, state="unknown")
-    state, reason, since = node_health(kube_node, at, busy=any(node.allocated.values()))
-    if state == "up":
-        return node
-    return replace(node, state=state, reason=reason, reason_at=since, automatic=reason != CORDONED)
