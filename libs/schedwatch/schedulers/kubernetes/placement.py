@@ -1,5 +1,6 @@
 """A pod's selectors and tolerations, as features that it needs and that nodes have or lack."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
@@ -13,7 +14,16 @@ from schedwatch.schedulers.kubernetes.objects import Expression, KubeNode, PodSp
 Test = Expression | frozenset[Taint]
 
 # These come and go with a node's health, which its state already tells.
-_HEALTH_TAINTS = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupt")
+_HEALTH_TAINTS = (
+    *(f"node.kubernetes.io/{name}" for name in ("not-ready", "unreachable", "unschedulable", "out-of-service")),
+    *(f"node.kubernetes.io/{name}-pressure" for name in ("memory", "disk", "pid")),
+    "node.kubernetes.io/network-unavailable",
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupt",
+)
+# No node has a label of this name.
+_EMPTY_TERM = Expression("a match for its empty affinity term", "")
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
 def _policy_taints(node: KubeNode) -> list[Taint]:
@@ -24,6 +34,8 @@ def _policy_taints(node: KubeNode) -> list[Taint]:
 def _tolerates(toleration: Toleration, taint: Taint) -> bool:
     if toleration.effect not in ("", taint.effect) or toleration.key not in ("", taint.key):
         return False
+    if toleration.operator in ("Gt", "Lt"):
+        return _compares(taint.value, toleration.operator, toleration.value)
     return toleration.operator == "Exists" or toleration.value == taint.value
 
 
@@ -34,11 +46,13 @@ def _matches(expression: Expression, node: KubeNode) -> bool:
             return (value in expression.values) == (expression.operator == "In")
         case "Exists" | "DoesNotExist":
             return (value is not None) == (expression.operator == "Exists")
-    try:
-        difference = int(value or "") - int(expression.values[0])
-    except (ValueError, IndexError):
+    return len(expression.values) == 1 and _compares(value or "", expression.operator, expression.values[0])
+
+
+def _compares(value: str, operator: str, bound: str) -> bool:
+    if not (_INTEGER.fullmatch(value) and _INTEGER.fullmatch(bound)):
         return False
-    return difference > 0 if expression.operator == "Gt" else difference < 0
+    return int(value) > int(bound) if operator == "Gt" else int(value) < int(bound)
 
 
 def _passes(node: KubeNode, test: Test) -> bool:
@@ -68,7 +82,10 @@ _shared = lru_cache(maxsize=1024)(Constraints)
 
 def constraints_of(spec: PodSpec) -> Constraints:
     required = spec.affinity.node_affinity.required
-    terms = required.node_selector_terms if required else (Term(),)
+    terms: tuple[Term, ...] = (Term(),)
+    if required:
+        # An empty term matches no node.
+        terms = tuple(term for term in required.node_selector_terms if term != Term()) or (Term((_EMPTY_TERM,)),)
     return _shared(tuple(sorted(spec.node_selector.items())), terms, spec.tolerations, _unmodelled(spec))
 
 
@@ -125,11 +142,15 @@ class Placement:
         always: list[Test] = [Expression(key, "In", (value,)) for key, value in selector]
         if barred := [taint for taint in self._taints if not any(_tolerates(each, taint) for each in tolerations)]:
             always.append(frozenset(barred))
-        if len(terms) == 1 and (host := _only_host(terms[0])):
-            return Needs(required_nodes=host, unmodelled=unmodelled), always
-        options = [(*always, *term.match_expressions, *term.match_fields) for term in terms]
+        host = _only_host(terms[0]) if len(terms) == 1 else ""
+        # As a feature, that would make each node unlike every other.
+        pin = Expression("metadata.name", "In", (host,))
+        options = [
+            (*always, *term.match_expressions, *(each for each in term.match_fields if each != pin)) for term in terms
+        ]
         features = tuple(tuple(map(_label, option)) for option in options) if any(options) else ()
-        return Needs(features=features, unmodelled=unmodelled), [test for option in options for test in option]
+        needs = Needs(required_nodes=host, features=features, unmodelled=unmodelled)
+        return needs, [test for option in options for test in option]
 
 
 def _only_host(term: Term) -> str:
@@ -144,7 +165,7 @@ def _unmodelled(spec: PodSpec) -> str:
         "topology spread": spec.topology_spread_constraints,
         "device claims": spec.resource_claims,
         "volumes": any(each.persistent_volume_claim is not None or each.ephemeral is not None for each in spec.volumes),
-        "host ports": any(port.host_port for container in spec.containers for port in container.ports),
+        "host ports": any(port.host_port for each in (*spec.containers, *spec.init_containers) for port in each.ports),
     }
     named = [name for name, applies in rules.items() if applies]
     return "its " + ", ".join(named) if named else ""
