@@ -25,7 +25,7 @@ from schedwatch.schedulers.source import observe
 from schedwatch.state import StoredSource
 from schedwatch.store import SqliteStore
 from schedwatch.telemetry.logs import configure_logging
-from tests.benchmarks import slurm_commands, wire
+from tests.benchmarks import kueue_objects, slurm_commands, wire
 from tests.benchmarks.churn import POLLS_PER_PRIORITY, Churn
 from tests.support import kube
 from tests.support.http import Replies
@@ -68,13 +68,14 @@ async def over_http(scheduler, spell, _, clusters):
                 yield await poll()
 
 
-async def kubernetes(_, clusters, *, may_watch):
+async def kubernetes(_, clusters, *, may_watch=True, with_kueue=False):
     with kube.ApiServer() as server:
+        server.fixed = kueue_objects.DISCOVERY if with_kueue else {}
         if not may_watch:
             server.answer_watch = lambda _: (403, b"")
         async with polling(f'scheduler = "kubernetes"\nurl = "{server.url}"') as (_, poll):
             for cluster in clusters:
-                server.objects = wire.kubernetes(cluster)
+                server.objects = (kueue_objects.objects if with_kueue else wire.kubernetes)(cluster)
                 server.store()
                 yield await poll()
 
@@ -114,7 +115,8 @@ READERS = {
     "slurm, text": slurm_text,
     "slurm, REST": partial(over_http, "slurm", wire.slurmrestd),
     "yunikorn": partial(over_http, "yunikorn", wire.yunikorn),
-    "kubernetes, watching": partial(kubernetes, may_watch=True),
+    "kubernetes, watching": kubernetes,
+    "kueue": partial(kubernetes, with_kueue=True),
     "kubernetes, only listing": partial(kubernetes, may_watch=False),
     **{
         f"feed, {lines}, {way}": partial(read, full=lines == "full lines")

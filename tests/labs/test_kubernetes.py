@@ -27,6 +27,8 @@ def lab():
             *(kube.pod(f"task-{index}", "1", "crashy") for index in range(12)),
         )
         lab.await_scheduler()
+        for index in range(12):
+            lab.set_status("pod", f"task-{index}", {"phase": "Running"}, "crashy")
         yield lab
 
 

@@ -1,6 +1,7 @@
 """The watch, against a real API server."""
 
 import asyncio
+import re
 import signal
 from contextlib import asynccontextmanager
 
@@ -15,6 +16,8 @@ from tests.support import kube
 from tests.support.kube_lab import KubeLab, now
 from tests.support.processes import freeze
 from tests.support.world import configure
+
+LIST = r"/api/v1/(nodes|pods)\?limit=500"
 
 
 @pytest.fixture(scope="module", params=["10m", "100ms"])
@@ -39,7 +42,7 @@ async def watching(lab, monkeypatch, token=None, timeout="60s"):
     async def poll():
         paths.clear()
         (seen,) = await observe(source, cluster)
-        listed = sorted(path.split("?")[0].split("/")[-1] for path in paths if "limit=500" in path)
+        listed = sorted(path.split("?")[0].split("/")[-1] for path in paths if re.match(LIST, path))
         assert seen.error or [seen] == [replace(each, at=seen.at) for each in await poll_once([cluster])]
         return seen, listed
 

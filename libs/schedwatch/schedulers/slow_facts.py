@@ -1,6 +1,7 @@
 """Facts that change slowly or cost much to read. A poll can do without them, so they can never fail one."""
 
 import asyncio
+import random
 import time
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
@@ -44,6 +45,7 @@ class SlowFact(Generic[T]):
         # Of the last attempt.
         self.error = ""
         self._tried_at = self._read_at = float("-inf")
+        self._head_start = random.uniform(0, _FRESH_SECONDS / 2)
         self._credit = _EARLY_IN_A_ROW * _POLLS_PER_EARLY
 
     async def refresh(self, read: Callable[[], Awaitable[T | None]], spare: SpareTime, *, early: bool = False) -> bool:
@@ -62,7 +64,8 @@ class SlowFact(Generic[T]):
     async def read(self, read: Callable[[], Awaitable[T | None]], spare: SpareTime) -> bool:
         """Says whether the value has changed. If not, it is still the same object."""
         now, before = time.monotonic(), self.value
-        self._tried_at = now
+        # Clusters that were started together do not go on reading together.
+        self._tried_at, self._head_start = now - self._head_start, 0
         try:
             async with spare.limit():
                 value = await read()

@@ -43,7 +43,7 @@ def local_cluster() -> ClusterSettings:
     for name, kind in SCHEDULERS.items():
         if issubclass(kind, CommandSettings) and kind.is_on_path():
             return kind.local(name)
-    # Its poll fails, and says what to install.
+    # Its poll fails, and says that no commands are found.
     return SlurmSettings.local("slurm")
 
 

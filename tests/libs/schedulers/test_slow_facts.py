@@ -29,7 +29,7 @@ def poll(monkeypatch):
 
 
 async def test_it_is_read_every_five_minutes(poll):
-    assert [await poll(second, second) for second in (0, 30, 299, 300, 330)] == [0, 0, 0, 300, 300]
+    assert [await poll(second, second) for second in (0, 149, 300, 599, 600, 630)] == [0, 0, 300, 300, 600, 600]
 
 
 async def test_it_outlasts_failures_for_a_quarter_of_an_hour(poll):

@@ -41,10 +41,10 @@ class Objects(NamedTuple):
 class Cluster:
     """Each of its dicts is `revised` from that of the poll before."""
 
-    def __init__(self, *, with_kueue: bool) -> None:
+    def __init__(self, kueue: KueueObjects | None) -> None:
         self.nodes: dict[str, Node] = {}
         self.queues: dict[str, Queue] = {}
-        self.kueue = Kueue() if with_kueue else None
+        self.kueue = Kueue(kueue) if kueue else None
         self._placement, self._devices = Placement(), Devices()
         self._parts, self._table, self._node_queues = Parts(self._devices), JobTable(self._placement), NodeQueues({})
         # What those were made of, and when.

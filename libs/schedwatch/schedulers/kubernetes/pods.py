@@ -49,6 +49,10 @@ class Kin(NamedTuple):
     # `namespace/name`, if it is one of a group of plain pods.
     group: str = ""
 
+    @property
+    def links(self) -> tuple[str, str]:
+        return self.workload, self.owner
+
 
 class ReadPod(NamedTuple):
     work: Work

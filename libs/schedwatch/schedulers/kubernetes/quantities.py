@@ -59,8 +59,13 @@ def parse_quantity(text: str | int) -> Amount:
 
 
 def parse_resources(quantities: Quantities) -> Resources:
-    """Without the total of GPUs."""
-    return total({specific_name(name): parse_quantity(text)} for name, text in quantities.items())
+    """Without the total of GPUs. Do not change what it gives."""
+    return _parse_resources(*quantities.items())
+
+
+@lru_cache(maxsize=4096)
+def _parse_resources(*quantities: tuple[str, str | int]) -> Resources:
+    return total({specific_name(name): parse_quantity(text)} for name, text in quantities)
 
 
 def total(parts: Iterable[Mapping[str, Amount]]) -> Resources:
@@ -68,7 +73,7 @@ def total(parts: Iterable[Mapping[str, Amount]]) -> Resources:
     for part in parts:
         for name, amount in part.items():
             summed[name] = summed.get(name, 0) + amount
-    return {name: min(each if isinstance(each, int) else tidy(each), LARGEST) for name, each in summed.items() if each}
+    return {name: each if type(each) is int and each < LARGEST else tidy(each) for name, each in summed.items() if each}
 
 
 def _largest(first: Resources, second: Resources) -> Resources:
@@ -102,7 +107,9 @@ def effective_request(spec: PodSpec, status: PodStatus = _NO_STATUS) -> Resource
             sidecars.append(asks(container))
         else:
             starting = _largest(starting, total([*sidecars, asks(container)]))
-    request = _largest(total([*map(asks, spec.containers), *sidecars]), starting)
+    request = total([*map(asks, spec.containers), *sidecars, {"pods": 1}])
+    if starting:
+        request = _largest(request, starting)
     if whole := spec.resources.requests:
         request |= {name: amount for name, amount in granted(whole, status).items() if name in whole}
-    return with_gpu_total(total([request, parse_resources(spec.overhead), {"pods": 1}]))
+    return with_gpu_total(total([request, parse_resources(spec.overhead)]) if spec.overhead else request)

@@ -61,7 +61,7 @@ class KubernetesSource:
         # An update that fails half way must leave nothing to build on.
         known, self._cluster = self._cluster, None
         if known is None or bool(known.kueue) != bool(kueue):
-            known = Cluster(with_kueue=bool(kueue))
+            known = Cluster(kueue)
         known.update(objects, at)
         self._cluster, stopped = known, known.kueue.controller_error if known.kueue else ""
         observation = Observation(

@@ -1,7 +1,7 @@
 """A Workload and its pods as one job."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -16,15 +16,16 @@ from schedwatch.schedulers.kubernetes.kueue.workloads import Workload
 from schedwatch.schedulers.kubernetes.pods import Work, with_doubt
 from schedwatch.schedulers.kubernetes.quantities import total
 
+_LASTING = EXPECTED_CODES | {"system_hold"}
 _BEHIND = Reason("priority", inferred=True, detail="Kueue tries only the first of a StrictFIFO queue")
 _NO_POD = Reason("unknown", detail="it is admitted, and its owner has created no pod")
 _STALE = Reason("admission", inferred=True, detail="Kueue's controller has stopped")
 
 
-def queued(workload: Workload, route: Route | None, *, controller_stopped: bool) -> Work:
+def queued(workload: Workload, job: Job, route: Route | None, *, controller_stopped: bool) -> Work:
     """It is not admitted. What the queues show now counts for more than what Kueue last said of it."""
-    job, reason = workload.job, workload.job.reason
-    lasting = reason and reason.code in (*EXPECTED_CODES, "system_hold")
+    reason = job.reason
+    lasting = reason and reason.code in _LASTING
     if route is None or route.to is None:
         missing = f"ClusterQueue {route.name}" if route else f"LocalQueue {workload.local_queue}"
         said = reason if reason and reason.code == "bad_resreq" else None
@@ -112,11 +113,8 @@ def with_pods(job: Job, pods: Sequence[Work]) -> Job:
     )
 
 
-def earlier_runs(pods: Sequence[Work]) -> set[str]:
+def earlier_runs(pods: Mapping[str, Work]) -> list[str]:
     """The pods that have ended and been replaced. Each is a job of its own, so that a node that fails them shows."""
-    newest = max((pod.job.submitted_at or EARLIEST for pod in pods), default=EARLIEST)
-    return {
-        pod.job.id
-        for pod in pods
-        if pod.job.state in ENDED and (pod.job.ended_at or LATEST) <= newest > (pod.job.submitted_at or LATEST)
-    }
+    newest = max(pod.job.submitted_at or EARLIEST for pod in pods.values())
+    older = (source for source, pod in pods.items() if (pod.job.submitted_at or LATEST) < newest)
+    return [source for source in older if (pods[source].job.ended_at or LATEST) <= newest]

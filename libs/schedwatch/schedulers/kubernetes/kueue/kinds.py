@@ -22,14 +22,18 @@ _LOOK_AGAIN_SECONDS = 300
 _NO_CONVERSION = "its conversion webhook does not answer"
 
 
-class KueueObjects(NamedTuple):
-    workloads: dict[str, Workload]
+class Queueing(NamedTuple):
     cluster_queues: Mapping[str, ReadHolder]
     local_queues: Mapping[str, LocalQueue]
     flavors: Mapping[str, ResourceFlavor]
     checks: Mapping[str, AdmissionCheck]
     # None if they may not be listed.
     cohorts: Mapping[str, ReadHolder] | None
+
+
+class KueueObjects(NamedTuple):
+    workloads: dict[str, Workload]
+    queueing: Queueing
     # Older releases do not write its Workload's name on each pod.
     marks_pods: bool
     # The sign that its controller has stopped, if the API shows one.
@@ -90,13 +94,12 @@ class KueueKinds:
             unseen = (
                 f"Kueue's Workloads cannot be seen. {why if error.status == 403 else 'Its controller does not answer.'}"
             )
+        cohorts = None if self._cohorts.is_forbidden else self._cohorts.objects
         return KueueObjects(
             {} if error else self._workloads.objects,
-            self._queues.objects,
-            self._local_queues.objects,
-            self._flavors.objects,
-            self._checks.objects,
-            None if self._cohorts.is_forbidden else self._cohorts.objects,
+            Queueing(
+                self._queues.objects, self._local_queues.objects, self._flavors.objects, self._checks.objects, cohorts
+            ),
             marks_pods=self._versions[0] != "v1beta1",
             controller_error=self._controller_error,
             unseen=unseen,

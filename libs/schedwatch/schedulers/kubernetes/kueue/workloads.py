@@ -147,7 +147,7 @@ def read_workload(raw: Raw) -> Workload:
         submitted_at=bounded(metadata.creation_timestamp),
         eligible_at=_waiting_since(status),
         time_limit_seconds=spec.maximum_execution_time_seconds and min(spec.maximum_execution_time_seconds, 2**40),
-        request=total(times(request, it.count) for request, it in each),
+        request=request if pods == 1 else total(times(request, it.count) for request, it in each),
         needs=Needs(ranks=ranks, may_spread=True, per_rank=request) if pods > 1 else Needs(),
     )
     constraints = constraints_for(largest.template.spec)

@@ -1,0 +1,75 @@
+"""Which pods and Jobs belong to which Workload, so that nothing is counted twice."""
+
+from collections.abc import Iterable, Mapping
+from itertools import chain
+
+from schedwatch.model.changes import compare
+from schedwatch.model.times import LATEST
+from schedwatch.schedulers.kubernetes.kueue.workloads import Workload
+from schedwatch.schedulers.kubernetes.parts import Part
+
+
+class _Index(dict[str, set[str]]):
+    def put(self, keys: Iterable[str], value: str) -> None:
+        for key in filter(None, keys):
+            self.setdefault(key, set()).add(value)
+
+    def drop(self, keys: Iterable[str], value: str) -> None:
+        for key in filter(None, keys):
+            self[key].remove(value)
+            if not self[key]:
+                del self[key]
+
+
+def _links(key: str, workload: Workload | None) -> tuple[str, ...]:
+    """By which a part may name it."""
+    return (key, workload.owner) if workload and workload.stage != "superseded" else ()
+
+
+class Membership:
+    """A part belongs to the Workload that it names, or else to the oldest of its owner's."""
+
+    def __init__(self) -> None:
+        # By source, and by key.
+        self.parts: dict[str, Part] = {}
+        self.workloads: Mapping[str, Workload] = {}
+        self.workload_of: dict[str, str] = {}
+        self.members = _Index()
+        # Both by their links.
+        self._parts_by, self._workloads_by = _Index(), _Index()
+
+    def update(self, parts: Mapping[str, Part | None], workloads: Mapping[str, Workload]) -> tuple[set[str], set[str]]:
+        """`parts` are those that have changed. Gives the parts and the Workloads that a change has touched."""
+        for source, part in parts.items():
+            if old := self.parts.pop(source, None):
+                self._parts_by.drop(old.kin.links, source)
+            if part:
+                self.parts[source] = part
+                self._parts_by.put(part.kin.links, source)
+        sources, keys = set(parts), {*chain(*compare(self.workloads, workloads))}
+        for key in keys:
+            before, now = _links(key, self.workloads.get(key)), _links(key, workloads.get(key))
+            if before != now:
+                self._workloads_by.drop(before, key)
+                self._workloads_by.put(now, key)
+                sources.update(*(self._parts_by.get(link, ()) for link in (*before, *now)))
+        self.workloads = workloads
+        for source in sources:
+            was, found = self.workload_of.pop(source, ""), self._find(source)
+            self.members.drop((was,), source)
+            self.members.put((found,), source)
+            if found:
+                self.workload_of[source] = found
+            keys.update(filter(None, (was, found)))
+        return sources, keys
+
+    def owned_by(self, owner: str) -> Iterable[str]:
+        return self._workloads_by.get(owner, ())
+
+    def _find(self, source: str) -> str:
+        if (part := self.parts.get(source)) is None:
+            return ""
+        if part.kin.workload in self._workloads_by:
+            return part.kin.workload
+        owned = self.owned_by(part.kin.owner)
+        return min(owned, key=lambda key: (self.workloads[key].job.submitted_at or LATEST, key), default="")
