@@ -98,3 +98,58 @@ def _assert_jobs(truths, jobs):
             assert job.placement.keys() == truth.get("placement", job.placement).keys()
             assert job.state != "running" or job.placement == truth["placement"]
     assert {key: (job.state, job.tasks) for key, job in jobs.items()} == states
+
+
+AT, SUBMITTED = datetime(2027, 1, 2, 12, tzinfo=UTC), "Sat Jan  2 09:00:00 2027"
+
+
+def _line(heading, fields):
+    """In a keyword, `__` stands for a dot."""
+    return "|".join([heading, *(f"{k.replace('__', '.')}={v}" for k, v in fields.items() if v is not None)]) + "\n"
+
+
+def job(number, select="1:ncpus=1", place="free", state="Q", **fields):
+    first = {"Job_Name": "work", "Job_Owner": "ada@head", "job_state": state, "queue": "workq", "ctime": SUBMITTED}
+    asked = {"Resource_List.place": place, "Resource_List.select": select, "Resource_List.walltime": "01:00:00"}
+    return _line(f"Job Id: {number}.head", first | asked | fields)
+
+
+def running(number, vnodes, **fields):
+    return job(number, **{"state": "R", "exec_vnode": vnodes, "stime": SUBMITTED} | fields)
+
+
+def vnode(name, state="free", used=0, has=None, **fields):
+    available = {"host": name.partition("[")[0], "mem": "64gb", "ncpus": 16, "vnode": name} | (has or {})
+    resources = {f"resources_available.{key}": value for key, value in available.items()}
+    first = {"Mom": available["host"], "state": state, **resources, "resources_assigned.ncpus": used}
+    return _line(f"Name={name}", first | fields | {"resv_enable": "True"})
+
+
+def queue(name="workq", **fields):
+    return _line(f"Queue: {name}", {"queue_type": "Execution", "enabled": "True", "started": "True"} | fields)
+
+
+def server(**fields):
+    usual = {"server_state": "Active", "scheduling": "True", "query_other_jobs": "True", "job_history_enable": "True"}
+    return _line("Server: head", usual | fields)
+
+
+def reservation(name, vnodes, start="Sat Jan 02 11:00:00 2027", state="RESV_RUNNING", place="excl"):
+    times = f"reserve_start = {start}\nreserve_end = Sun Jan 03 11:00:00 2027"
+    return f"Resv ID: {name}.head\nreserve_state = {state}\n{times}\nqueue = {name}\nResource_List.place = {place}\nresv_nodes = {vnodes}\n\n"
+
+
+def stage(folder, jobs=(), nodes=None, queues=None, head=None, reservations=(), schedulers=None):
+    """Stand-ins for a cluster that is written by hand. By default it has the idle nodes n1 to n3."""
+    commands = StandIns(folder)
+    for command, lines in {
+        JOBS: jobs,
+        LIVE_JOBS: jobs,
+        NODES: nodes or [vnode("n1"), vnode("n2"), vnode("n3")],
+        QUEUES: queues or [queue()],
+        SERVER: head or server(),
+        RESERVATIONS: reservations,
+        SCHEDULERS: schedulers or "Sched default\n    state = idle\n",
+    }.items():
+        commands.answer(command, "".join(lines).encode())
+    return commands

@@ -11,7 +11,7 @@ from schedwatch.model.observation import ENDED, Job, Node
 from schedwatch.model.records import Resources
 from schedwatch.schedulers.pbs.hosts import Host, HostLines
 from schedwatch.schedulers.pbs.inventory import Inventory, added_up, take_inventory
-from schedwatch.schedulers.pbs.jobs import JobLines
+from schedwatch.schedulers.pbs.job_lines import JobLines
 from schedwatch.schedulers.pbs.nodes import features_of, is_reserved_whole, node_of
 from schedwatch.schedulers.pbs.reservations import Reservations
 from schedwatch.schedulers.pbs.serving import Asked, Serving, other_than_default

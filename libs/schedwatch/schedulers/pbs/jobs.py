@@ -1,19 +1,13 @@
 """The jobs that qstat lists. Their variables, arguments and paths are never kept."""
 
 import re
-from collections.abc import Collection, Iterable
-from datetime import datetime
-from itertools import repeat
-from operator import attrgetter
 
 from msgspec.structs import replace
 
 from schedwatch.model.hostlist import fold
-from schedwatch.model.observation import ENDED, Failure, Job, JobState
-from schedwatch.model.times import EARLIEST, LATEST
+from schedwatch.model.observation import Failure, Job, JobState
 from schedwatch.schedulers.pbs import text
 from schedwatch.schedulers.pbs.inventory import added_up
-from schedwatch.schedulers.pbs.lines import Lines
 from schedwatch.schedulers.pbs.reasons import Wait, unless_beyond_limit, wait_of
 from schedwatch.schedulers.pbs.requests import parse_request
 from schedwatch.schedulers.pbs.site import Rules, Site
@@ -21,8 +15,6 @@ from schedwatch.schedulers.pbs.text import Fields
 from schedwatch.schedulers.records import checked, node_name
 
 _HEADING = re.compile(r"Job Id: (([0-9]{1,18})(?:\[([0-9]*)\])?((?:\.[\w.:@-]+)?))")
-# No value can pass for this, since a bar in a value is escaped and no field comes before the name.
-_SURE_HEADING = re.compile(rb"Job Id: [^|\\]+\|Job_Name=")
 _INDICES = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
 _WAITING, _MOVED = frozenset("QHWTB"), "M"
 _PLACED: dict[str, JobState] = {"R": "running", "E": "running", "S": "suspended", "U": "suspended"}
@@ -161,70 +153,3 @@ def _ended(job: Job, fields: Fields) -> Job:
     if status > _SIGNALLED:
         return replace(job, state="failed", signal=status - _SIGNALLED)
     return replace(job, state="failed" if status else "completed", exit_code=status, failure=_FAILURES.get(status))
-
-
-def _lasting_hash(record: bytes) -> int:
-    """Of all but `resources_used`, `mtime` and `eligible_time`, which move at each poll, and the long `Variable_List`.
-
-    Each gap ends at the next bar. So a value that imitates one of those names can take nothing but itself out.
-    """
-    find = record.find
-    used = find(b"|", find(b"|Job_Owner=") + 1)
-    state = find(b"|job_state=", used)
-    changed = find(b"|mtime=", state)
-    after_changed = find(b"|", changed + 1)
-    variables = find(b"|Variable_List=", after_changed)
-    after_variables = find(b"|", variables + 1)
-    if not 0 < used <= state < changed < after_changed <= variables < after_variables:
-        return hash(record)
-    before, found, after = record[after_variables:].partition(b"|eligible_time=")
-    rest = after[after.find(b"|") :] if found else b""
-    return hash((record[:used], record[state:changed], record[after_changed:variables], before, rest))
-
-
-class JobLines(Lines[Job]):
-    COMMAND, HEADING = "qstat", b"Job Id: "
-
-    def __init__(self, asked: Collection[str]) -> None:
-        """The jobs that are `asked` about are kept however long ago they ended."""
-        super().__init__("job")
-        self._asked = {_number(each) for each in asked}
-        self._site: Site | None = None
-        self._horizon = EARLIEST
-
-    def prepare(self, site: Site, horizon: datetime) -> None:
-        """For the next poll, which leaves out the jobs that ended before the `horizon`."""
-        before, self._site = self._site, site
-        if before and before is not site:
-            same = before.common == site.common
-            queues = {job.queue for job in self.records.values()}
-            changed = {each for each in queues if not (same and before.rules(each).own == site.rules(each).own)}
-            self.forget(lambda job: job.queue in changed)
-        if horizon != self._horizon:
-            self._horizon = horizon
-            self.forget(self._is_too_old)
-
-    def _is_too_old(self, job: Job) -> bool:
-        return job.state in ENDED and (job.ended_at or LATEST) < self._horizon and _number(job.id) not in self._asked
-
-    def _may_go_on(self, lines: list[bytes], /) -> Iterable[bool]:
-        # OpenPBS 23.06 prints the first byte of some characters as a caret and a line break.
-        return map(bytes.endswith, lines, repeat(b"^\n"))
-
-    def _goes_on(self, record: list[bytes], line: bytes, /) -> bool:
-        return record[-1].endswith(b"^\n") and not _SURE_HEADING.match(line)
-
-    def _hash_each(self, records: list[bytes], /) -> Iterable[int]:
-        return map(_lasting_hash, records)
-
-    def _convert(self, record: bytes, /) -> Job | None:
-        assert self._site
-        job = None if record.isspace() else parse_job(text.decode(record), self._site)
-        return None if job and self._is_too_old(job) else job
-
-    def _names(self, jobs: Iterable[Job], /) -> Iterable[str]:
-        return map(attrgetter("id"), jobs)
-
-
-def _number(job_id: str) -> str:
-    return re.split(r"\D", job_id, maxsplit=1)[0]

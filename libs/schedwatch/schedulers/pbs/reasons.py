@@ -14,6 +14,8 @@ from schedwatch.schedulers.pbs import text
 from schedwatch.schedulers.pbs.site import Rules
 from schedwatch.schedulers.pbs.text import Fields
 
+# In a comment, what is requested, available and there in all.
+FIGURES = " (R: "
 # The first that is found decides. A shortage says little: it names whatever some node lacked, also one that is down.
 _CODES: list[tuple[re.Pattern[str], ReasonCode]] = [
     (re.compile(r"^Queue not started"), "queue_closed"),
@@ -50,6 +52,8 @@ class Wait(NamedTuple):
 
 def wait_of(fields: Fields, user: str, rules: Rules) -> Wait:
     state, comment = fields["job_state"], clip(text.unescaped(fields.get("comment", "")).strip(), _LONGEST_COMMENT)
+    # What is available changes with every cycle, and would make each of a long queue's jobs new at each poll.
+    comment = comment.partition(FIGURES)[0] if rules.common.is_large else comment
     if state == "H":
         return _held(fields, comment, user)
     if state == "W" and fields.get("substate") == _STAGING_FAILED:
@@ -81,8 +85,8 @@ def _held(fields: Fields, comment: str, user: str) -> Wait:
             return Wait(Reason("system_hold", comment))
     # An operator is named nowhere else, so a recording could not be rid of the name.
     raw = comment if by and by[1].partition("@")[0] in (user, "root") else ""
-    kind = "an operator" if "o" in holds else "the user" if "u" in holds else "a manager"
-    return Wait(Reason("held", raw, detail="" if raw else f"a hold of {kind}"), dependencies=dependencies)
+    kind = "an operator" if "o" in holds else "a user" if "u" in holds else "a manager"
+    return Wait(Reason("held", raw, detail="" if raw else f"{kind}'s hold"), dependencies=dependencies)
 
 
 def _dependencies(depend: str) -> tuple[Dependency, ...]:

@@ -8,6 +8,7 @@ from schedwatch.schedulers.pbs import text
 from schedwatch.schedulers.pbs.text import Fields
 
 _COUNTERS = re.compile(r"\|(?:total_jobs|state_count|license_count|server_state|resources_assigned\.[^=|]*)=[^|\n]*")
+_MANY_JOBS = 5000
 
 
 def without_counters(output: str) -> str:
@@ -51,6 +52,10 @@ class Server(NamedTuple):
         """The waiting tasks of an array count as one. The counts by state can drift, so the total bounds them."""
         counts = re.findall(r":([0-9]{1,12})\b", self.fields.get("state_count", ""))
         return min(sum(map(int, counts)), self._total_jobs)
+
+    @property
+    def is_large(self) -> bool:
+        return self.live_jobs > _MANY_JOBS
 
     @property
     def ended_jobs(self) -> int:

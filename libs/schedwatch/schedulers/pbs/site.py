@@ -19,7 +19,7 @@ from schedwatch.schedulers.pbs.text import Fields
 
 _RESERVATION_QUEUE = re.compile(r"[RSM][0-9]+")
 _ON_QUEUED_JOBS = ("max_queuable", "max_queued", "queued_jobs_threshold")
-_RESTRICTIONS = ("acl_", "resources_min.", "resources_max.", "resources_default.", "default_chunk.", "from_route_only")
+_RESTRICTIONS = ("acl_", "resources_min.", "resources_max.", "resources_default.", "from_route_only")
 # By default, the jobs of a queue with this priority preempt others.
 _EXPRESS_PRIORITY = 150
 
@@ -29,6 +29,7 @@ class Common(Struct, frozen=True, kw_only=True):
 
     inventory: Inventory
     licenses: tuple[str, ...]
+    is_large: bool
     has_placement_sets: bool
     has_project_limits: bool
     may_have_reservations: bool
@@ -73,7 +74,7 @@ class Site:
             for name, fields in queues.items()
             if name not in self.routing and name not in self.reserved
         }
-        self.queues = {name: self._queue(name, fields) for name, fields in queues.items()}
+        self.queues = {name: self._queue(name, fields, inventory) for name, fields in queues.items()}
         self.policy = Policy(preempts=any(queue.tier >= _EXPRESS_PRIORITY for queue in self.queues.values()))
 
         entries = list(entries_of(server.fields))
@@ -86,6 +87,7 @@ class Site:
         self.common = Common(
             inventory=inventory,
             licenses=tuple(licenses),
+            is_large=server.is_large,
             has_placement_sets=server.is_on("node_group_enable"),
             has_project_limits=any(each.noun == "project" for each in entries),
             may_have_reservations=reservations is None or bool(reservations.by_id),
@@ -119,13 +121,14 @@ class Site:
             found[partition, frozenset((key, defaults[key]) for key in defaults.keys() & labels)].append(name)
         return found
 
-    def _queue(self, name: str, fields: Fields) -> Queue:
+    def _queue(self, name: str, fields: Fields, inventory: Inventory) -> Queue:
         enabled, started = fields.get("enabled") == "True", fields.get("started") == "True"
         # That of a reservation is stopped until the reservation begins, which is no fault.
         state: QueueState = (
             "open" if name in self.reserved or (enabled and started) else "draining" if started else "closed"
         )
         has_rules = any(key.startswith(_RESTRICTIONS) and key != "resources_max.walltime" for key in fields)
+        has_rules |= not inventory.labels.issuperset(text.under("default_chunk.", fields))
         priority = fields.get("Priority", "")
         return Queue(
             name=name,

@@ -33,9 +33,11 @@ _UNSEEN_RULES = ("the scheduler's sched_config", "the site's hooks")
 class PbsSource:
     def __init__(self, commands: PbsCommands, cluster: Cluster, timeout: timedelta, state: SourceState | None) -> None:
         self._commands, self._cluster, self._timeout, self._state = commands, cluster, timeout, state
+        # Each is kept for as long as what it was made from stays the same.
         self._site: Site | None = None
         self._site_basis: object = None
         self._reservations: Reservations | None = None
+        self._reservations_basis: object = None
         self._licenses: dict[str, License] = {}
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
@@ -47,10 +49,9 @@ class PbsSource:
         if not known.host_lines.records:
             raise PollError("pbsnodes lists no nodes; run it by hand to see")
         inventory = known.update_inventory()
-        parse = partial(parse_reservations, inventory=inventory)
+        parse = partial(self._parse_reservations, inventory)
         reservations = await self._optional("reservations", parse, spare, gaps, "pbs_rstat", "-f")
-        reservations = self._reservations = self._reservations if reservations == self._reservations else reservations
-        site = self._site_of(server, queues, inventory)
+        site = self._site_of(server, queues, reservations, inventory)
         is_long = server.ended_jobs > _LONG_HISTORY
         known.job_lines.prepare(
             site, at.replace(minute=0, second=0, microsecond=0) - _KEPT_OF_LONG if is_long else EARLIEST
@@ -97,11 +98,16 @@ class PbsSource:
     async def _read_server(self) -> Server:
         return Server.parse(await self._commands.read("qstat", "-B", "-f", "-F", "dsv"))
 
-    def _site_of(self, server: Server, queues: str, inventory: Inventory) -> Site:
-        basis = server.settings, without_counters(queues), self._reservations, inventory
+    def _parse_reservations(self, inventory: Inventory, output: str) -> Reservations:
+        if not self._reservations or (output, inventory) != self._reservations_basis:
+            self._reservations, self._reservations_basis = parse_reservations(output, inventory), (output, inventory)
+        return self._reservations
+
+    def _site_of(self, server: Server, queues: str, reservations: Reservations | None, inventory: Inventory) -> Site:
+        basis = server.settings, server.is_large, without_counters(queues), reservations, inventory
         if not self._site or basis != self._site_basis:
             attributes = parse_attributes(queues, "Queue", "queue_type", "qstat -Q")
-            self._site, self._site_basis = Site(server, attributes, self._reservations, inventory), basis
+            self._site, self._site_basis = Site(server, attributes, reservations, inventory), basis
         return self._site
 
     async def _list_jobs(self, server: Server, refusals: Refusals) -> str:
