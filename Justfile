@@ -37,6 +37,11 @@ judge seed="1000":
     done
     exit "${failed:-0}"
 
+# 600 random pods on a live Kubernetes control plane, whose scheduler judges the diagnosis
+judge-kubernetes seed="1000":
+    #!/usr/bin/env bash
+    source scripts/env && source scripts/kubernetes && python -m tests.benchmarks.judge_kubernetes "$1"
+
 # A healthy live Slurm under untidy work and a rolling reboot, which must give no warning (needs root)
 quiet minutes="60" seed="1":
     just measure quiet "$1" "$2"

@@ -1,1 +1,1 @@
-"""Lets a live Slurm judge the diagnosis: random requests on random clusters, and what Slurm then does with them."""
+"""Lets a live scheduler judge the diagnosis: random requests on random clusters, and what it then does with them."""

@@ -3,9 +3,11 @@
 import json
 import secrets
 import shutil
+import ssl
 import subprocess
 import tempfile
 from datetime import UTC, datetime
+from http.client import HTTPSConnection
 from pathlib import Path
 
 import trustme
@@ -32,6 +34,8 @@ class KubeLab:
         (folder / "tokens.csv").write_text(f"{self.token},admin,1,system:masters\n")
         etcd, peer, port = free_port(), free_port(), free_port()
         self.url = f"https://127.0.0.1:{port}"
+        trusting = ssl.create_default_context(cafile=folder / "ca.pem")
+        self._connection = HTTPSConnection("127.0.0.1", port, context=trusting)
         self.kubeconfig = self.write_kubeconfig("admin", self.token)
         clients, peers = f"http://127.0.0.1:{etcd}", f"http://127.0.0.1:{peer}"
         self._etcd_url = clients
@@ -51,8 +55,7 @@ class KubeLab:
                 self._programs.append(Program(command.split(), listening))
             self.etcd, self.api_server = self._programs
             self.await_api_server()
-            scheduler = ["kube-scheduler", "--secure-port=0", "--leader-elect=false", f"--kubeconfig={self.kubeconfig}"]
-            self._scheduler = subprocess.Popen(scheduler, stderr=subprocess.DEVNULL)
+            self.start_scheduler()
         except BaseException:
             self.__exit__()
             raise
@@ -61,10 +64,21 @@ class KubeLab:
         return self
 
     def __exit__(self, *_):
-        for process in filter(None, (self._scheduler, *(each.process for each in reversed(self._programs)))):
-            process.kill()
-            process.wait()
+        self._connection.close()
+        self.stop_scheduler()
+        for program in reversed(self._programs):
+            program.kill()
         shutil.rmtree(self.folder)
+
+    def start_scheduler(self):
+        """It places no pod until it has read every node and pod."""
+        scheduler = ["kube-scheduler", "--secure-port=0", "--leader-elect=false", f"--kubeconfig={self.kubeconfig}"]
+        self._scheduler = subprocess.Popen(scheduler, stderr=subprocess.DEVNULL)
+
+    def stop_scheduler(self):
+        if self._scheduler:
+            self._scheduler.kill()
+            self._scheduler.wait()
 
     def await_api_server(self):
         wait_until(lambda: self._run("get", "--raw", "/readyz").returncode == 0, "the API server", 90)
@@ -96,6 +110,14 @@ class KubeLab:
         done = self._run(*arguments, stdin=stdin)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
+
+    def request(self, method, path, body=None):
+        """The status and the reply. It takes a fraction of kubectl's time."""
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": kind}
+        self._connection.request(method, path, body and json.dumps(body), headers)
+        reply = self._connection.getresponse()
+        return reply.status, json.load(reply)
 
     def create(self, *objects):
         self.kubectl("create", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))

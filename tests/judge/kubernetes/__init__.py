@@ -1,0 +1,1 @@
+"""The diagnosis of pods, judged by a live kube-scheduler."""
