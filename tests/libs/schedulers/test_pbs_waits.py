@@ -187,7 +187,7 @@ def test_a_job_that_is_over_its_owners_limit_by_itself_stalls(why):
     [
         ({"started": "False"}, {}, "queue_closed"),
         ({}, {"max_queued": "[o:PBS_ALL=2]"}, "quota"),
-        ({}, {"enabled": "False"}, "cannot_tell"),
+        ({}, {"enabled": "False"}, "queue_closed"),
         ({}, {}, "cannot_tell"),
     ],
 )

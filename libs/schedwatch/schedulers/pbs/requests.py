@@ -74,6 +74,7 @@ def parse_request(select: str, place: str, lacking: str, rules: Rules) -> tuple[
         exclusive="exclhost" in how or ("excl" in how and not part_of_a_host),
         unread=("exclusive",) if part_of_a_host else (),
         reservation=rules.reservation,
+        closed_queue=rules.closed_queue,
         unmodelled=next(filter(None, doubts), ""),
     )
 

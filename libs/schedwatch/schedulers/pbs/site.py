@@ -7,18 +7,17 @@ from msgspec import Struct
 
 from schedwatch.model.limits import LICENSE, Limit
 from schedwatch.model.observation import Policy, Queue, QueueState
-from schedwatch.model.reasons import Reason, ReasonCode
-from schedwatch.model.words import clip
+from schedwatch.model.reasons import Reason
 from schedwatch.schedulers.pbs import text
 from schedwatch.schedulers.pbs.hosts import DEFAULT_PARTITION
 from schedwatch.schedulers.pbs.inventory import UNPLACED, Inventory
 from schedwatch.schedulers.pbs.limits import Entry, entries_of, limits_of
 from schedwatch.schedulers.pbs.reservations import Reservations
+from schedwatch.schedulers.pbs.routing import closed_destination, why_not_routed
 from schedwatch.schedulers.pbs.server import Server
 from schedwatch.schedulers.pbs.text import Fields
 
 _RESERVATION_QUEUE = re.compile(r"[RSM][0-9]+")
-_ON_QUEUED_JOBS = ("max_queuable", "max_queued", "queued_jobs_threshold")
 _RESTRICTIONS = ("acl_", "resources_min.", "resources_max.", "resources_default.", "from_route_only")
 # By default, the jobs of a queue with this priority preempt others.
 _EXPRESS_PRIORITY = 150
@@ -46,11 +45,12 @@ class Rules(Struct, frozen=True):
     reservation: str = ""
     # Why all its jobs wait, if it routes them or its reservation has not begun.
     reason: Reason | None = None
+    closed_queue: str = ""
 
     @property
     def own(self) -> object:
         """What differs from queue to queue."""
-        return self.default_chunk, self.reservation, self.reason
+        return self.default_chunk, self.reservation, self.reason, self.closed_queue
 
     def __hash__(self) -> int:
         return hash(self.queue)
@@ -105,6 +105,7 @@ class Site:
                 self._default_chunk | text.under("default_chunk.", fields),
                 self.reserved.get(name, ""),
                 self._reason(name, fields),
+                closed_destination(name, queues) if name in self.routing else "",
             )
             for name, fields in queues.items()
         }
@@ -140,27 +141,6 @@ class Site:
         )
 
     def _reason(self, name: str, fields: Fields) -> Reason | None:
-        is_started = fields.get("started") == "True"
-        if name in self.reserved and not is_started:
+        if name in self.reserved and fields.get("started") != "True":
             return Reason("reservation", inferred=True, detail="its reservation has not begun")
-        if name not in self.routing:
-            return None
-        if not is_started:
-            return Reason("queue_closed", inferred=True, detail="its routing queue is stopped")
-        # A job that every destination refuses for good is deleted. So one that stays is refused only for now.
-        destinations = [each.strip() for each in fields.get("route_destinations", "").split(",")]
-        local = {each: self._attributes.get(each.partition("@")[0], {}) for each in destinations}
-        if all(attributes.get("enabled") == "False" for attributes in local.values()):
-            detail = f"it cannot be routed to {clip(', '.join(destinations))}, where no jobs are taken"
-            return Reason("queue_draining", inferred=True, detail=detail)
-        caps = [
-            (each, key, value)
-            for each, attributes in local.items()
-            for key, value in attributes.items()
-            if key.startswith(_ON_QUEUED_JOBS)
-        ]
-        if caps and all(attributes.get("enabled") == "True" for attributes in local.values()):
-            where = clip(", ".join(f"{each} has {key}" for each, key, _ in caps))
-            code: ReasonCode = "limit_user" if all("[u:" in value for _, _, value in caps) else "limit_global"
-            return Reason(code, inferred=True, detail=f"it is not yet routed, and {where}")
-        return Reason("unknown", inferred=True, detail=f"no destination of routing queue {clip(name)} has taken it")
+        return why_not_routed(name, self._attributes) if name in self.routing else None
