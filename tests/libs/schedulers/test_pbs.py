@@ -129,6 +129,13 @@ def test_output_is_read_alike_wherever_it_is_cut():
         )
 
 
+def test_a_comment_in_another_place_takes_no_field_and_no_node_with_it(read):
+    early = vnode("n1", "offline|comment=fan")
+    last = "Name=n2|state=offline|resources_available.ncpus=4|comment=fan\n"
+    nodes = read(nodes=[early, last, "Name=n3|state=free|resources_available.ncpus=2\n"]).nodes.values()
+    assert [(node.reason, node.capacity["cpu"]) for node in nodes] == [("fan", 16), ("fan", 4), ("", 2)]
+
+
 def test_a_bad_record_costs_only_itself(read):
     seen = read(
         job(1, state="Z"), job(2, ctime="gestern"), job(3, state="W", Execution_Time="Sat Jan  2 09:00:00 12027")

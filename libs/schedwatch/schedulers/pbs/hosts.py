@@ -14,8 +14,9 @@ from schedwatch.schedulers.records import node_name
 
 DEFAULT_PARTITION = "pbs-default"
 
-# pbsnodes escapes nothing, so a comment is all that comes before the attribute that always follows it.
-_COMMENT, _AFTER_COMMENT = "|comment=", "|resv_enable="
+# pbsnodes escapes nothing, so a comment is all that lies between the attributes that surround it.
+_BEFORE_COMMENT, _COMMENT, _AFTER_COMMENT = "|resources_available.", "|comment=", "|resv_enable="
+_OF_EVERY_VNODE = (b"Name=", b"|Mom=", b"|state=", b"|resources_available.vnode=")
 _NEXT_FIELD = re.compile(r"\|(?=[\w.]+=)|\Z")
 _OWN_RULES = ("max_running", "max_user_run", "max_group_run")
 
@@ -62,7 +63,7 @@ class Host(Struct, frozen=True, gc=False):
 
 def _fields(record: str) -> text.Fields:
     before, found, rest = record.removesuffix("\n").partition(_COMMENT)
-    if (end := rest.rfind(_AFTER_COMMENT)) < 0:
+    if (end := rest.rfind(_AFTER_COMMENT)) < 0 or _BEFORE_COMMENT not in before:
         end = next(_NEXT_FIELD.finditer(rest)).start()
     comment = {"comment": rest[:end]} if found else {}
     return text.fields_of([*rest[end + 1 :].split("|"), *before.split("|")]) | comment
@@ -104,7 +105,7 @@ def parse_vnode(record: str) -> Host:
 
 
 def _is_in_a_comment(record: bytes) -> bool:
-    return record.rfind(_AFTER_COMMENT.encode()) < record.rfind(_COMMENT.encode())
+    return record.rfind(_AFTER_COMMENT.encode()) < 0 and _COMMENT.encode() in record
 
 
 class HostLines(Lines[Host]):
@@ -117,8 +118,8 @@ class HostLines(Lines[Host]):
         return map(_is_in_a_comment, lines)
 
     def _goes_on(self, record: list[bytes], line: bytes, /) -> bool:
-        is_a_vnode = line.startswith(self.HEADING) and b"|Mom=" in line and b"|resources_available.vnode=" in line
-        return not is_a_vnode and _AFTER_COMMENT.encode() not in record[-1].rpartition(_COMMENT.encode())[2]
+        is_a_vnode = all(mark in line for mark in _OF_EVERY_VNODE if mark in record[0])
+        return not is_a_vnode and _AFTER_COMMENT.encode() not in record[-1]
 
     def _convert(self, record: bytes, /) -> Host | None:
         return None if record.isspace() else parse_vnode(text.decode(record))

@@ -36,8 +36,8 @@ class Common(Struct, frozen=True, kw_only=True):
     limits: dict[str, tuple[Entry, Limit]]
 
 
-class Rules(Struct, frozen=True):
-    """All that the record of a job depends on, beside its own line."""
+class Rules(Struct, frozen=True, eq=False):
+    """All that the record of a job depends on, beside its own line. Caches know it by its identity."""
 
     queue: str
     common: Common
@@ -51,9 +51,6 @@ class Rules(Struct, frozen=True):
     def own(self) -> object:
         """What differs from queue to queue."""
         return self.default_chunk, self.reservation, self.reason, self.closed_queue
-
-    def __hash__(self) -> int:
-        return hash(self.queue)
 
 
 class Site:
@@ -112,7 +109,7 @@ class Site:
 
     def rules(self, queue: str) -> Rules:
         """An ended job's queue may be gone."""
-        return self._rules.get(queue) or Rules(queue, self.common, self._default_chunk)
+        return self._rules.get(queue) or self._rules.setdefault(queue, Rules(queue, self.common, self._default_chunk))
 
     def queues_by_defaults(self) -> dict[tuple[str, frozenset[tuple[str, str]]], list[str]]:
         """The queues that share the nodes, by their partition and the labels that they give their jobs' chunks."""
