@@ -178,6 +178,8 @@ GPU = {"n2": ("65536M", "gpu ssd")}
         ("1", "", "rusage[mem=65GB]", NO_MEMORY, "never_fits"),
         ("1", "", "rusage[solver=1.00]", NEW, "cannot_tell"),
         ("4", "", "2*{select[gpu]} + 2*{span[hosts=1]}", NEW, "cannot_tell"),
+        ("1", "", "rusage[mem=1000.00]", NO_MEMORY, "cannot_tell"),
+        ("1", "", "", ["Waiting for scheduling after resumed by user: 1 host"], "cannot_tell"),
         ("1", ", Requested GPU <num=1>", "", NEW, "cannot_tell"),
         ("1", "", "", ["The CPU utilization (ut) is beyond threshold: 1 host", *NO_SLOTS], "cannot_tell"),
         ("1", "", "", ["A text of the site's own", "Not usable to the queue: 1 host"], "cannot_tell"),
@@ -207,6 +209,13 @@ def test_a_dead_host_of_unknown_size_proves_no_job_too_large(read):
     assert lsf.causes(seen) == {"1": "cannot_tell", "2": "nodes_unhealthy"}
 
 
+def test_a_queue_that_may_get_more_slots_than_are_shown_has_no_job_that_never_fits(read):
+    large = job(1, options=", 99 Task(s)", reasons=NO_SLOTS)
+    assert lsf.causes(read(large, queues=[queue() + "RC_HOSTS:  awshost\n"])) == {"1": "scale_up"}
+    assert lsf.causes(read(large, queues=[queue() + "SEND_JOBS_TO:  normal@other\n"])) == {"1": "cannot_tell"}
+    assert lsf.causes(read(large, hosts=[host("n1", slots="-")], hardware={"n1": ("-", "")})) == {"1": "cannot_tell"}
+
+
 def test_a_queues_hosts_state_and_window(read):
     queues = [
         queue(
@@ -220,10 +229,10 @@ def test_a_queues_hosts_state_and_window(read):
     ]
     inactive = ["The queue is inactivated by the administrator"]
     jobs = [job(1, queue="night", reasons=NEW), job(2, queue="off", reasons=inactive), job(3, queue="remote")]
-    seen = read(*jobs, queues=queues, groups={"first": ["n1"]})
+    seen = read(*jobs, queues=queues, groups={"first": ["n1", "gone"]})
     assert [node.queues for node in seen.nodes.values()] == [("off",), ("night",)]
     assert [(each.state, each.refuses_jobs) for each in seen.queues.values()][:2] == [("open", False), ("closed", True)]
-    assert (seen.queues["night"].max_seconds, seen.jobs["2"].reason.detail) == (540, 'with the comment "upgrade"')
+    assert (seen.queues["night"].max_seconds, seen.queues["off"].reason) == (540, "upgrade")
     assert lsf.causes(seen) == {"1": "time_window", "2": "queue_closed", "3": "cannot_tell"}
 
 
@@ -365,7 +374,7 @@ def test_any_other_answer_of_bjobs_fails_the_poll(commands, answer, error):
         lsf.poll(lsf.source(commands))
 
 
-def test_a_command_that_hangs_fails_the_poll_and_is_named(commands):
+def test_a_command_that_hangs_fails_the_poll(commands):
     lsf.answer(commands).hang(lsf.JOBS)
     (seen,) = asyncio.run(poll_once(configure(commands.cluster_toml("lsf") + 'timeout = "500ms"').clusters))
     assert "no answer" in seen.error

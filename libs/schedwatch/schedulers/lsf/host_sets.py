@@ -48,9 +48,13 @@ class HostSets:
             for field, by_size in sizes.items()
         }
         self._groups: Mapping[str, int | None] = {}
-        self._groups = {
-            name: None if members is None else self.named(members) for name, members in (facts.groups or {}).items()
-        }
+        self._groups = {name: self._group(members) for name, members in (facts.groups or {}).items()}
+
+    def _group(self, members: Sequence[str] | None) -> int | None:
+        """It may still name a host that has left the cluster."""
+        if members is None:
+            return None
+        return self.named([word for word in members if word.endswith("/") or self.named([word]) is not None])
 
     def of(self, names: Iterable[str]) -> int:
         return sum({1 << self._position[name] for name in names if name in self._position})

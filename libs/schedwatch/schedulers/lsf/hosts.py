@@ -25,7 +25,8 @@ _STATES: dict[str, tuple[NodeState, str]] = {
 # A name, a line of titles and one of figures, and the eleventh figure of the load, which is the free memory.
 _HOST = re.compile(rb" *(\S+) *\n(STATUS.*)\n(.*)\n(?:\s*CURRENT LOAD.*\n.*\n *Total(?: +\S+){10} +\*?(\S+))?")
 _COMMENT = re.compile(rb"ADMIN ACTION COMMENTS?: *(.*)")
-_SIGNIFICANT_BITS = 4
+# Free memory may be printed as 10G when it is 9.5.
+_LEAST_SHARE, _SIGNIFICANT_BITS = 0.95, 4
 
 
 class Host(NamedTuple):
@@ -51,7 +52,7 @@ class Host(NamedTuple):
 @lru_cache(maxsize=4096)
 def _free_memory(cell: bytes | None) -> int:
     """Roughly, or every host would be new at every poll."""
-    free = cells.size(cell.decode(errors="replace")) or 0 if cell else 0
+    free = int((cells.size((cell or b"").decode(errors="replace")) or 0) * _LEAST_SHARE)
     dropped = max(free.bit_length() - _SIGNIFICANT_BITS, 0)
     return free >> dropped << dropped
 

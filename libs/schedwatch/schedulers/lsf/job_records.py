@@ -149,7 +149,9 @@ def _after_start(job: Job, events: str, now: datetime) -> Job:
     if job.state in ("running", "suspended"):
         return replace(job, started_at=started_at)
     if not (ends := _ENDED.findall(events)):
-        raise ValueError(f"job {job.id} has ended, and no line says when")
+        if job.state == "failed":
+            raise ValueError(f"job {job.id} has exited, and no line says when")
+        return replace(job, started_at=started_at)
     ended_at, end = cells.moment(ends[0][0], now), Exit(job.state, 0 if job.state == "completed" else None)
     if job.state == "failed":
         ran = (ended_at - started_at).total_seconds() if started_at and ended_at else None

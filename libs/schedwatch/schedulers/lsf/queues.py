@@ -14,8 +14,8 @@ from schedwatch.schedulers.records import Refusals, checked
 _QUEUE = re.compile(r" *(\S+) *\n(?s:.*)PARAMETERS/STATISTICS *\n(.*)\n(.*)\n")
 _SETTING = re.compile(r"^([A-Z][A-Z_ ]*?) *: +(.*(?:\n +\S.*)*)", re.MULTILINE)
 _THRESHOLD = re.compile(r"^ loadSched.*\d", re.MULTILINE)
-# Its jobs may go to another cluster, or to hosts that are started for them.
-_ELSEWHERE = frozenset({"SNDJOBS_TO", "SEND_JOBS_TO", "RC_HOSTS"})
+# Its jobs may go to another cluster.
+_ELSEWHERE = frozenset({"SNDJOBS_TO", "SEND_JOBS_TO"})
 
 
 class QueueRules(NamedTuple):
@@ -34,6 +34,7 @@ class QueueRules(NamedTuple):
     slots_per_cpu: str
     # Hosts and groups. None: its jobs may also run on hosts that are not listed.
     hosts: tuple[str, ...] | None
+    borrows_hosts: bool
     allows_exclusive: bool
     preemption: bool
     has_thresholds: bool
@@ -52,6 +53,8 @@ class QueueRules(NamedTuple):
             restricted=bool(self.selective or gpu_hosts or own_rules),
             oversubscribe=True if unlimited_hosts else None if self.preemption else False,
             tier=self.priority,
+            grown_by="LSF's resource connector" if self.borrows_hosts else "",
+            reason="" if self.state == "open" else self.comment,
         )
 
 
@@ -84,6 +87,7 @@ def _parse_queue(block: str) -> tuple[QueueRules, int]:
         slots_per_host=cells.limit(row, "JL/H"),
         slots_per_cpu="" if per_cpu == "-" else per_cpu,
         hosts=tuple(settings["HOSTS"].split()) if "HOSTS" in settings and _ELSEWHERE.isdisjoint(settings) else None,
+        borrows_hosts="RC_HOSTS" in settings,
         allows_exclusive="EXCLUSIVE" in policies,
         preemption="PREEMPT" in policies or "PREEMPTION" in settings,
         has_thresholds=bool(_THRESHOLD.search(rest)),

@@ -14,6 +14,7 @@ USER_IN_QUEUE_LIMIT = (
 QUEUE_LIMIT = ("The queue has reached its job slot limit", "The queue has not enough job slots for the parallel job")
 NEVER_SATISFIED = "Dependency condition invalid or never satisfied"
 FAILED_START = "why it failed to start"
+_MEMORY = "the memory that LSF finds lacking"
 
 
 class Meaning(NamedTuple):
@@ -41,8 +42,8 @@ _OF_THE_JOB: tuple[tuple[str, Meaning], ...] = (
 # The hosts that came closest to taking the job decide, and come first.
 _OF_A_HOST: tuple[tuple[str, Meaning], ...] = (
     (r"per-(host|cpu|processor|user) job slot limit|limit defined (on|for) (the )?host", Meaning("limit_host")),
-    (r"^job slot limit reached|^not enough job slot|exclusive|spanning requirement", Meaning("no_resource")),
-    (r"reserving resource \(mem\)|reservation not satisfied \(resource: mem\)", Meaning("no_resource")),
+    (r"^job slot limit reached|^not enough job slot|exclusive\b|spanning requirement", Meaning("no_resource")),
+    (r"reserving resource \(mem\)|reservation not satisfied \(resource: mem\)", Meaning("no_resource", _MEMORY)),
     (r"reserving resource|resource reservation", Meaning("no_resource", "the resources that it reserves")),
     (r"threshold|\((ls|it|tmp|swp|mem)\)|suspended by host load", Meaning("no_resource", "the hosts' load")),
     (r"just started a job", Meaning("no_resource", "how soon a host takes another job")),
@@ -58,7 +59,9 @@ _OF_A_HOST: tuple[tuple[str, Meaning], ...] = (
         r"resource requirements? (is |are )?not satisfied|not the same type",
         Meaning("match_fail", "which hosts suit it"),
     ),
-    (r"waiting for (re-?)?scheduling|postponed|for the next run|not ready for scheduling", Meaning("priority")),
+    (r"new job is waiting", Meaning("priority")),
+    # Its wait counts from its submission, and it may have been free to start for only seconds.
+    (r"for (re-?)?scheduling|postponed|for the next run", Meaning("priority", "since when it has been free to start")),
     # These are said of hosts that the job could never use, and are all that is said if its own are full.
     (r"not usable to the queue|not specified in job submission|not a member of", Meaning("no_resource")),
 )

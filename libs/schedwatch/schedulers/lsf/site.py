@@ -6,7 +6,7 @@ from functools import reduce
 from math import inf
 from operator import or_
 
-from schedwatch.model.observation import Policy
+from schedwatch.model.observation import Policy, Queue
 from schedwatch.model.records import Resources
 from schedwatch.schedulers.lsf.facts import Facts, Hardware
 from schedwatch.schedulers.lsf.host_sets import HostSets
@@ -14,6 +14,7 @@ from schedwatch.schedulers.lsf.hosts import Host
 from schedwatch.schedulers.lsf.queues import QueueRules, limits_of
 
 _UNKNOWN = Hardware()
+_NO_QUEUE = Queue(name="(no known queue)", restricted=True, oversubscribe=None)
 
 
 def shape_of(host: Host, hardware: Mapping[str, Hardware]) -> object:
@@ -29,12 +30,14 @@ class Site:
         found = {
             words: None if words is None else sets.named(words) for words in {each.hosts for each in rules.values()}
         }
-        # A queue whose hosts are not all known has none, so that nothing is said of its room.
+        unlimited = sets.of([name for name in working if hosts[name].slots is None])
+        uncounted = sets.of([name for name in sets.names(unlimited & sets.unsized["cpus"]) if not hosts[name].is_dead])
+        found = {words: None if (members or 0) & uncounted else members for words, members in found.items()}
+        # A queue whose hosts, or their slots, are not all known has none, so that nothing is said of its room.
         self.members = {name: found[each.hosts] or 0 for name, each in rules.items()}
         self.complete = None not in found.values()
         self.queues_of = self._queues_by_host()
 
-        unlimited = sets.of([name for name in working if hosts[name].slots is None])
         # GPUs are not counted, but no job is to be advised to move to hosts that are named for them.
         plain = sets.all & ~reduce(or_, [has for name, has in sets.with_feature.items() if "gpu" in name.lower()], 0)
         self.queues = {
@@ -43,6 +46,10 @@ class Site:
             )
             for name, each in rules.items()
         }
+        if not self.queues_of:
+            # If no node named a queue, each would be taken to serve them all.
+            self.queues_of = dict.fromkeys(working, (_NO_QUEUE.name,))
+            self.queues[_NO_QUEUE.name] = _NO_QUEUE
         self.limits = tuple(limits_of(rules.values(), facts))
         # Slots that are kept for a waiting job are shown on their hosts. Other jobs may pass it on the rest.
         self.policy = Policy(backfills=True, preempts=any(each.preemption for each in rules.values()), exempt_qos=())

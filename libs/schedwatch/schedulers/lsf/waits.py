@@ -105,8 +105,6 @@ class Waits:
         if rules and rules.window_shut and code in _FOR_HOSTS:
             return Reason("time_window", raw, inferred=True, detail="the queue is Inact_Win"), ""
         detail = self._host_limit(raw, rules, usable) if rules and code == "limit_host" else ""
-        if rules and rules.comment and code == "queue_closed":
-            detail = f'with the comment "{rules.comment}"'
         return Reason(code, raw, detail=detail) if raw else None, doubt
 
     def _host_limit(self, raw: str, rules: QueueRules, usable: int) -> str:
