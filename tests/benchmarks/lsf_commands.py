@@ -1,4 +1,4 @@
-"""A generated cluster as LSF's commands print it. What jobs use, and the counts in their reasons, move at every poll."""
+"""A generated cluster as LSF's commands print it. At every poll usage moves, and so do the counts and order of reasons."""
 
 import random
 from collections import Counter
@@ -36,6 +36,7 @@ def _job(job, at, rng):
     elif job.state == "pending":
         texts = (*_OF_HOSTS, _FOR_MEMORY) if job.request["memory"] > 30 * GIB else _OF_HOSTS
         reasons = [f"{text}: {(count := rng.randrange(1, 500))} host{'s' * (count > 1)}" for text in texts]
+        rng.shuffle(reasons)
     else:
         events = [lsf.started([name for name in job.placement for _ in range(slots // nodes)], job.started_at)]
     if job.state == "running":

@@ -53,7 +53,7 @@ class Sections(NamedTuple):
     events: str
     reasons: str
     # Its resource requirement, merged with its queue's. OpenLava does not show that.
-    combined: str | None
+    combined: str
     # It breaks off, so a part of it is missing.
     is_cut: bool
 
@@ -77,7 +77,7 @@ def parse_job(header: Header, sections: Sections, waits: Waits, now: datetime) -
     options, unread = _options(submitted[2])
     unread = "the rest of its record, which is cut short" if sections.is_cut and not sections.reasons else unread
     slots = max(int(options.get("slots", 1)), 1)
-    combined = "" if sections.combined in (None, "-") else sections.combined
+    combined = "" if sections.combined == "-" else sections.combined
     requirement = combined or options.get("requirement", "")
     job = Job(
         id=header.id,

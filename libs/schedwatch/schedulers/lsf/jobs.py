@@ -1,6 +1,7 @@
 """The list that `bjobs -UF` prints, taken chunk by chunk and followed from poll to poll."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -36,13 +37,13 @@ _RECORD = re.compile(
 _COUNT = re.compile(rb": \d+ hosts?")
 
 # The groups of a record, whether it breaks off, and whether the one before it does.
-_Raw = tuple[bytes, bytes | None, bytes, bytes | None, bool, bool]
+_Raw = tuple[bytes, str, bytes, bytes | None, bool, bool]
 
 
 @lru_cache(maxsize=4096)
-def _text(part: bytes) -> str:
-    """Of a part that many jobs share."""
-    return part.decode(errors="replace").strip()
+def _in_order(reasons: bytes) -> str:
+    """LSF lists them in the order of the first host that each holds for, which moves too."""
+    return "\n".join(sorted(reasons.decode(errors="replace").splitlines()))
 
 
 class JobList(Listing[_Raw, _Raw, Listed]):
@@ -111,7 +112,9 @@ class JobList(Listing[_Raw, _Raw, Listed]):
             events, reasons, limits, combined = _RECORD.match(record).groups()  # type: ignore[union-attr]
             # The name of a job's directory may have line breaks, and so may look like the start of another record.
             cut = not combined and b"\n loadStop " not in record
-            raws.append((events, reasons and _COUNT.sub(b"", reasons), limits, combined, cut, suspect))
+            raws.append(
+                (events, _in_order(_COUNT.sub(b"", reasons)) if reasons else "", limits, combined, cut, suspect)
+            )
             suspect = cut
         self._cut = suspect
         self.take(raws)
@@ -166,7 +169,7 @@ class JobList(Listing[_Raw, _Raw, Listed]):
         line, _, rest = (events + limits).decode(errors="replace").partition("\n")
         if (header := parse_header(line, self._summaries, suspect=suspect)) is None:
             return Listed(Job(id=job_id(line), state="pending"), unclear=True)
-        sections = Sections(rest, _text(reasons or b""), None if combined is None else _text(combined), cut)
+        sections = Sections(rest, reasons, sys.intern((combined or b"").decode(errors="replace").strip()), cut)
         return parse_job(header, sections, self._waits, self._now)
 
     def _move(self, columns: list[Column], listed: Listed, raw: _Raw, /) -> None:
