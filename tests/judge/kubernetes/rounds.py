@@ -67,5 +67,7 @@ class Round(Judge):
         for name in names:
             if [amounts.pop(name) for part in parts for amounts in part.values() if name in amounts]:
                 amount = suggestion["amount"] - (OVERHEAD.get(name, 0) if "runtimeClassName" in spec else 0)
-                parts[1].setdefault("limits", {})[name] = str(amount)
+                # A container with huge pages is invalid unless it names CPUs or memory.
+                for part in parts[1:]:
+                    part.setdefault("limits", {})[name] = str(amount) if part is parts[1] else "0"
         return changed
