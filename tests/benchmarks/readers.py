@@ -25,10 +25,11 @@ from schedwatch.schedulers.source import observe
 from schedwatch.state import StoredSource
 from schedwatch.store import SqliteStore
 from schedwatch.telemetry.logs import configure_logging
-from tests.benchmarks import kueue_objects, slurm_commands, wire
+from tests.benchmarks import kueue_objects, lsf_commands, pbs_commands, slurm_commands, wire
 from tests.benchmarks.churn import POLLS_PER_PRIORITY, Churn
 from tests.support import kube
 from tests.support.http import Replies
+from tests.support.stand_ins import StandIns
 from tests.support.world import configure
 
 SIZES = (100, 10_000, 100_000)
@@ -57,6 +58,21 @@ async def slurm_text(folder, clusters):
     async with polling('scheduler = "slurm"') as (_, poll):
         for cluster in clusters:
             slurm_commands.write(cluster, folder)
+            yield await poll()
+
+
+async def pbs(folder, clusters):
+    commands = StandIns(folder / "pbs")
+    async with polling(f'scheduler = "pbs"\ncommand_prefix = "env PATH={commands.path}"') as (_, poll):
+        for cluster in clusters:
+            pbs_commands.write(cluster, commands)
+            yield await poll()
+
+
+async def lsf(folder, clusters):
+    async with polling(f'scheduler = "lsf"\ncommand_prefix = "env PATH={StandIns(folder / "lsf").path}"') as (_, poll):
+        for cluster in clusters:
+            lsf_commands.write(cluster, folder / "lsf")
             yield await poll()
 
 
@@ -114,6 +130,8 @@ async def feed_pushed(folder, clusters, *, full):
 READERS = {
     "slurm, text": slurm_text,
     "slurm, REST": partial(over_http, "slurm", wire.slurmrestd),
+    "pbs": pbs,
+    "lsf": lsf,
     "yunikorn": partial(over_http, "yunikorn", wire.yunikorn),
     "kubernetes, watching": kubernetes,
     "kueue": partial(kubernetes, with_kueue=True),

@@ -31,6 +31,8 @@ class Doubts:
             doubts.append("what the scheduler's reason refers to")
         if needs.unmodelled:
             doubts.append(needs.unmodelled)
+        if code_of(job) in ("no_resource", "priority") and self._reasons_are_current:
+            doubts += self._observation.unseen_rules
         for name, amount in sorted(job.request.items()):
             if amount and name not in fit.size and not (name == "memory" and "memory" in needs.unread):
                 doubts.append(f"{name}, which no node reports")
@@ -80,6 +82,10 @@ class Doubts:
             *observation.unwatched,
             *(rule for rule in observation.unseen_rules if disputed and rule not in observation.unwatched),
         ]
+
+    @cached_property
+    def _reasons_are_current(self) -> bool:
+        return self._observation.policy.renews_reasons and self._observation.health.scheduling not in ("off", "down")
 
     @cached_property
     def _has_unread_limits(self) -> bool:

@@ -22,7 +22,7 @@ from schedwatch.model.records import Amount
 
 # "reached": the job must wait for others to end. "beyond": that will not help.
 Standing = Literal["within", "reached", "beyond"]
-Owner = Literal["user", "account", "qos", "queue"]
+Owner = Literal["user", "account", "qos", "queue", "cluster"]
 _is_outdated = attrgetter("outdated")
 
 
@@ -122,7 +122,8 @@ class Quotas:
             if not doubted:
                 return ""
             owner, name = _owner(doubted[0], job, queue)
-            doubt = doubt or f"{doubted[0].name} of {'QOS' if owner == 'qos' else owner} {words.clip(name)}"
+            whose = "" if owner == "cluster" else f" of {'QOS' if owner == 'qos' else owner} {words.clip(name)}"
+            doubt = doubt or doubted[0].name + whose
         return doubt
 
     def standing(self, job: Job) -> Standing:
@@ -253,6 +254,8 @@ def _owner(limit: Limit, job: Job, queue: str) -> tuple[Owner, str]:
         return "user", limit.user
     if limit.account:
         return "account", limit.account
+    if not (limit.qos or limit.only):
+        return "cluster", ""
     return ("qos", limit.qos) if limit.qos and limit.qos == job.qos else ("queue", queue)
 
 

@@ -43,7 +43,8 @@ def _hot_and_cold(pools: list[Pool], resource: str) -> tuple[list[str], list[str
         if resource not in edges:
             continue
         for position, node in enumerate(pool.nodes):
-            if node.planned:
+            # A node that is kept from further jobs, as by an exclusive one, is not idle either.
+            if node.planned or "cpu" in node.blocked:
                 continue
             if pool.taken[resource][position] >= edges[resource][-_HOT_BUCKETS]:
                 hot.append(node.name)

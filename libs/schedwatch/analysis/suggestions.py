@@ -64,6 +64,8 @@ def suggest(verdicts: Verdicts, job: Job, diagnosis: Diagnosis) -> list[Suggesti
 
 def _may_move(verdicts: Verdicts, job: Job, name: str) -> bool:
     queue, columns = verdicts.observation.queues[name], verdicts.fitter.columns
+    if job.needs.exclusive and queue.refuses_exclusive:
+        return False
     has_own_rules = queue.restricted or queue.nodes_of or queue.max_cpus_per_node
     # A job that needs no GPU is not sent to where it would be in the way of those that do.
     wastes_gpus = "gpu" not in job.request and columns.capacity("gpu")[columns.of_queue(name)].all()

@@ -73,7 +73,8 @@ class JobFinder:
 
     @cached_property
     def _by_name(self) -> dict[str, Job]:
-        return {job.alias: job for job in self._latest.values() if job.alias} | self._latest
+        jobs = self._latest.values()
+        return {name: job for job in jobs for name in (job.alias, *job.members) if name} | self._latest
 
     @cached_property
     def _parts(self) -> dict[str, list[Job]]:

@@ -95,6 +95,8 @@ class Queue(Record, frozen=True, kw_only=True):
     max_cpus_per_node: Whole | None = None
     # It gives every job whole nodes.
     exclusive: bool = False
+    # It takes no job that asks for them.
+    refuses_exclusive: bool = False
     quota: Resources = {}
     # The queue whose nodes it runs on, if it has none of its own.
     nodes_of: str = ""
@@ -282,6 +284,8 @@ class Policy(Record, frozen=True, kw_only=True):
     backfills: bool = False
     # If not, it gives room to any job that fits, whatever waits ahead of that one.
     keeps_room: bool = True
+    # It gives its reasons anew in each cycle. So while it runs, its "not yet" stands, whatever room there seems to be.
+    renews_reasons: bool = False
     # It may end or suspend running jobs to start another.
     preempts: bool = False
     # It may keep a job to its fewest nodes, though the job would let it spread.

@@ -9,7 +9,7 @@ from schedwatch.model.observation import Job
 from schedwatch.model.records import Amount, Resources
 
 _NOUNS = {"cpu": "CPU", "gpu": "GPU", "pods": "pod"}
-_BYTE_RESOURCES = ("memory", "ephemeral-storage", "hugepages")
+_BYTE_RESOURCES = ("memory", "storage", "ephemeral-storage", "hugepages")
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
 

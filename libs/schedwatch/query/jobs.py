@@ -13,7 +13,7 @@ from schedwatch.model.arrays import fold_ids, fold_tasks, id_order
 from schedwatch.model.diagnosis import Diagnosis, NodesOut, Suggestion
 from schedwatch.model.evidence import Fact
 from schedwatch.model.hostlist import fold
-from schedwatch.model.observation import LOOKS_UP, Hints, Job, JobState, Needs
+from schedwatch.model.observation import ENDED, LOOKS_UP, Hints, Job, JobState, Needs
 from schedwatch.model.order import PlaceInLine
 from schedwatch.model.reasons import Cause, Reason
 from schedwatch.model.records import Resources
@@ -164,6 +164,7 @@ def _command_for(found: Diagnosis, hints: Hints, jobs: list[Job], queue: str) ->
 
 def explain_job(analysis: Analysis, members: list[Job]) -> Waiting | NotWaiting:
     observation = analysis.observation
+    members = [member for member in members if member.state not in ENDED] or members
     job = min(members, key=lambda member: (member.waiting_since or observation.at, id_order(member.id)))
     members = [member for member in members if member.state == job.state]
     tasks = sum(member.tasks for member in members)

@@ -41,6 +41,8 @@ _HOSTLISTS = (
 )
 # The number of a task or of a part, which ids keep so that an array still folds.
 _TASK = re.compile(r"(?<=[^\W_])[_\[][\d_,:%\[\]-]{1,200}$")
+# `101.head` or `7[3].head`: a number, and the host that gave it out.
+_ON_A_SERVER = re.compile(r"([0-9]+(?:\[[0-9,:-]*\])?\.)([^/]+)")
 
 
 @cache
@@ -210,6 +212,8 @@ class Anonymizer:
         """Where jobs are known by name and not by number, the id is a name too."""
         if not re.search(r"[^\W\d_]", job_id):
             return job_id
+        if on_a_server := _ON_A_SERVER.fullmatch(job_id):
+            return on_a_server[1] + self._label(on_a_server[2])
         stem = _TASK.sub("", job_id)
         # Of "namespace/pod", text may hold the pod alone.
         self._name("job", stem.rpartition("/")[2])

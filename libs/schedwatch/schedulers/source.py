@@ -1,6 +1,7 @@
 """What a scheduler's package provides: its settings, and a source that they open."""
 
 import asyncio
+import os
 import shlex
 import shutil
 from collections.abc import Collection
@@ -102,8 +103,14 @@ class CommandSettings(ClusterSettings, frozen=True, kw_only=True):
         return shlex.split(self.command_prefix)
 
     @classmethod
-    def is_on_path(cls) -> bool:
-        return all(map(shutil.which, cls.telling_commands))
+    def place_on_path(cls) -> int | None:
+        """Which of PATH's folders has the last of its commands to be found. None if one is missing."""
+        folders = os.get_exec_path()
+        places = [
+            next((place for place, folder in enumerate(folders) if shutil.which(command, path=folder or ".")), -1)
+            for command in cls.telling_commands
+        ]
+        return None if -1 in places else max(places)
 
     @classmethod
     def local(cls, scheduler: str) -> Self:

@@ -15,7 +15,7 @@ from schedwatch.schedulers.slurm.settings import SlurmSettings
 from schedwatch.schedulers.source import ClusterSettings, CommandSettings, require_http_url
 from schedwatch.schedulers.yunikorn.settings import YuniKornSettings
 
-# Slurm is first, as its packages include look-alikes of the commands of PBS and LSF.
+# Within one folder Slurm is first, as its packages include look-alikes of the commands of PBS and LSF.
 SCHEDULERS: dict[str, type[ClusterSettings]] = {
     "slurm": SlurmSettings,
     "pbs": PbsSettings,
@@ -39,10 +39,11 @@ def importers() -> dict[str, Importer]:
 
 
 def local_cluster() -> ClusterSettings:
-    """The cluster to watch if none is configured: the one whose commands are on PATH."""
-    for name, kind in SCHEDULERS.items():
-        if issubclass(kind, CommandSettings) and kind.is_on_path():
-            return kind.local(name)
+    """The cluster to watch if none is configured: the one whose commands come first on PATH."""
+    kinds = {name: kind for name, kind in SCHEDULERS.items() if issubclass(kind, CommandSettings)}
+    places = {name: place for name, kind in kinds.items() if (place := kind.place_on_path()) is not None}
+    if places:
+        return kinds[name := min(places, key=places.__getitem__)].local(name)
     # Its poll fails, and says that no commands are found.
     return SlurmSettings.local("slurm")
 

@@ -80,11 +80,11 @@ def test_borrowing_is_told_in_why_and_in_the_queue(server, write):
 
 @on("healthy")
 def test_a_job_is_found_by_the_name_of_its_owner_its_workload_or_a_pod(server, write):
-    ids = "team-b/wide", "team-a/job-train-4997a"
+    ids = "team-b/wide", "team-a/job-train-4997a", "team-a/small-5gjx2"
     (answer,) = json.loads(schedwatch("why", *ids, "--json", "--config", write(kueue.cluster_toml(server))).stdout)[
         "clusters"
     ]
-    assert [job["id"] for job in answer["jobs"]] == ["team-b/wide", "team-a/train"]
+    assert [job["id"] for job in answer["jobs"]] == ["team-b/wide", "team-a/train", "team-a/small"]
 
 
 @on("limits")

@@ -388,3 +388,19 @@ def test_a_poll_does_without_the_other_commands_and_says_so(commands):
     seen = lsf.poll(lsf.source(commands))
     assert ["Permission denied" in gap for gap in seen.gaps] == [True] * 4
     assert set(lsf.causes(seen).values()) == {"cannot_tell"}
+
+
+def test_a_host_with_an_exclusive_job_is_not_idle(read):
+    jobs = [running(1, *["n1"] * 16), running(2, "n2", options=", Exclusive Execution"), job(3, reasons=NO_SLOTS)]
+    seen = read(*jobs, hosts=[host("n1", "closed_Full", used=16), host("n2", "closed_Excl", used=1)])
+    assert [scenario for scenario, _ in captures.judged(seen)[1]] == ["pend_stall"]
+    assert sentence(seen, "3").endswith("On n2, the scheduler keeps 15 CPUs from other jobs for now.")
+
+
+def test_an_exclusive_job_is_sent_only_to_a_queue_that_takes_it(read):
+    takes = "SCHEDULING POLICIES:  EXCLUSIVE\n"
+    queues = [queue(hosts="n1") + takes, queue("shared", hosts="n2"), queue("whole", hosts="n2") + takes]
+    jobs = [running(1, "n1"), job(2, options=", Exclusive Execution", reasons=NO_SLOTS)]
+    analysis = lsf.analysed(seen := read(*jobs, hosts=[host("n1", used=1), host("n2")], queues=queues))
+    suggestions = analysis.suggest(seen.jobs["2"], analysis.diagnose(seen.jobs["2"]))
+    assert [each.queue for each in suggestions if each.queue] == ["whole"]

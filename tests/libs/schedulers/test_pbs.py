@@ -13,9 +13,11 @@ from schedwatch.model.arrays import fold_ids
 from schedwatch.model.job_finder import JobFinder
 from schedwatch.model.privacy import PRIVACY, Privacy
 from schedwatch.query.job_ids import find_jobs, split_ids
+from schedwatch.replay.anonymize import Anonymizer
 from schedwatch.schedulers.pbs.hosts import HostLines
 from schedwatch.schedulers.records import Refusals
 from schedwatch.schedulers.source import observe
+from schedwatch.schedulers.table import local_cluster
 from schedwatch.state import StoredSource
 from schedwatch.store import SqliteStore, fetch
 from tests.benchmarks import pbs_commands
@@ -288,3 +290,18 @@ def test_what_only_moves_makes_nothing_new(tmp_path):
         polls += asyncio.run(source.read("c", cluster.at))
     for part in ("jobs", "nodes", "queues", "limits", "reservations", "licenses"):
         assert getattr(polls[0], part) is getattr(polls[1], part), part
+
+
+def test_with_no_configuration_the_scheduler_that_is_first_on_path_is_read(tmp_path, monkeypatch):
+    pbs.stage(tmp_path / "pbs")
+    StandIns(tmp_path / "slurm").answer("sinfo", b"")
+    for order in (["pbs", "slurm"], ["slurm", "pbs"]):
+        monkeypatch.setenv("PATH", ":".join(str(tmp_path / name) for name in order))
+        assert local_cluster().scheduler == order[0]
+
+
+def test_an_anonymized_observation_keeps_its_ids_and_loses_its_names(tmp_path):
+    seen = pbs.read_capture(pbs.DATA / "arrays", tmp_path)
+    anonymized = Anonymizer().apply(seen)
+    assert anonymized.jobs.keys() == seen.jobs.keys()
+    assert not any(name in msgspec.json.encode(anonymized) for name in (b"alice", b"sweep"))

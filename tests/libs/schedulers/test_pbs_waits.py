@@ -143,7 +143,7 @@ def test_strict_order_keeps_a_job_behind_one_with_an_estimated_start(why):
 @pytest.mark.parametrize(
     ("on_server", "on_queue", "comment", "figures"),
     [
-        ({"max_running": 3}, {}, "Server job limit has been reached.", "may run 3 jobs at once"),
+        ({"max_running": 3}, {}, "Server job limit has been reached.", "The cluster may run 3 jobs at once"),
         ({}, {"max_user_run": 3}, "User has reached queue workq running job limit.", "user bo may run 3 jobs"),
         ({"max_user_res__ncpus": 30}, {}, "Server per-user limit reached on resource ncpus", "It is using 30"),
         ({"max_run": "[u:bo=3]"}, {}, "Server job limit reached for user bo", "User bo may run 3 jobs"),
@@ -235,3 +235,8 @@ def test_a_reservations_queue_is_no_closed_queue_even_if_pbs_rstat_fails(tmp_pat
     seen = pbs.read(commands, pbs.AT)
     assert (seen.reservations, "Unauthorized Request" in seen.gaps[0]) == (None, True)
     assert captures.judged(seen, '[detect.scheduler_health]\nafter = "0s"')[1] == {}
+
+
+@pytest.mark.parametrize(("state", "cause"), [("idle", "cannot_tell"), ("down", "not_started")])
+def test_only_a_dead_schedulers_word_that_there_is_no_room_is_overruled(why, state, cause):
+    assert why(job(1, comment=SHORT), schedulers=f"Sched default\n state = {state}\n").diagnosis.cause == cause

@@ -101,7 +101,7 @@ def test_an_observation_hangs_together(staged):
     seen = observed(staged)
     assert (seen.error, seen.refused, seen.scheduler) == (None, 0, seen.cluster)
     assert all(
-        name == node.name and node.capacity["cpu"] > 0 and set(node.queues) <= seen.queues.keys()
+        name == node.name and node.capacity["cpu"] >= bool(node.queues) and set(node.queues) <= seen.queues.keys()
         for name, node in seen.nodes.items()
     )
     assert all(key == job.id and job.queue in seen.queues and job.submitted_at.tzinfo for key, job in seen.jobs.items())

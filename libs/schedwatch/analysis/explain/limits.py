@@ -64,12 +64,12 @@ def describe_use(found: LimitReached | LicenseShort, clock: words.Clock) -> str:
 
 
 def _owner(found: LimitReached) -> str:
-    return f"{_OWNERS[found.owner]} {words.clip(found.owner_name)}"
+    return "the cluster" if found.owner == "cluster" else f"{_OWNERS[found.owner]} {words.clip(found.owner_name)}"
 
 
 def _rule(found: LimitReached) -> str:
     allowed, owner = _amount(found, found.allowed), _owner(found)
-    place = f"{'in' if found.owner in ('qos', 'queue') else 'of'} {owner}"
+    place = f"{'in' if found.owner in ('qos', 'queue', 'cluster') else 'of'} {owner}"
     if found.minimum:
         return f"a job {place} must ask for at least {allowed}"
     if found.per in ("job", "node"):

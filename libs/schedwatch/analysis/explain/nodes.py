@@ -178,6 +178,8 @@ def pieces(fact: facts.Pieces) -> str:
 
 def withheld(fact: facts.Withheld) -> str:
     amount, nodes = words.amount(fact.resource, fact.amount), some(fact.nodes)
+    if fact.why == "blocked" and fact.resource == "cpu":
+        return f"On {nodes}, the scheduler keeps {amount} from other jobs for now."
     return {
         "overhead": f"A node keeps up to {amount} for the system.",
         "blocked": f"On {nodes}, {amount} cannot be given out beside the shards or jobs that are there.",

@@ -50,6 +50,7 @@ class QueueRules(NamedTuple):
             refuses_jobs=self.refuses_jobs,
             max_seconds=self.max_seconds,
             max_cpus_per_node=self.slots_per_host,
+            refuses_exclusive=not self.allows_exclusive,
             restricted=bool(self.selective or gpu_hosts or own_rules),
             oversubscribe=True if unlimited_hosts else None if self.preemption else False,
             tier=self.priority,

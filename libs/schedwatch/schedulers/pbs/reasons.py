@@ -114,10 +114,9 @@ def _by_comment(comment: str, rules: Rules) -> Wait:
         code = "match_fail" if code == "match_fail" or " != " in said else "bad_resreq"
     elif code == "license" and lacking in common.inventory.names:
         code = "limit_global"
-    elif code == "priority":
+    elif code == "priority" and "reservation" in said and common.may_have_reservations:
         # One text stands for a reservation and for a job that is ahead. The nodes tell which it is.
-        either = "reservation" in said and common.may_have_reservations
-        return Wait(Reason("no_resource" if either else code, comment), unmodelled="the order in which PBS takes jobs")
+        code = "no_resource"
     return Wait(Reason(code, comment, detail=detail), lacking if "server resource" not in said else "")
 
 

@@ -72,7 +72,9 @@ class Site:
             if name not in self.routing and name not in self.reserved
         }
         self.queues = {name: self._queue(name, fields, inventory) for name, fields in queues.items()}
-        self.policy = Policy(preempts=any(queue.tier >= _EXPRESS_PRIORITY for queue in self.queues.values()))
+        self.policy = Policy(
+            renews_reasons=True, preempts=any(queue.tier >= _EXPRESS_PRIORITY for queue in self.queues.values())
+        )
 
         entries = list(entries_of(server.fields))
         counters = {each.resource for each in entries if each.attribute.startswith("resources_available.")}

@@ -14,10 +14,10 @@ from schedwatch.schedulers.pbs.cluster import Cluster
 from schedwatch.schedulers.pbs.commands import HINTS, NoHistoryError, PbsCommands
 from schedwatch.schedulers.pbs.health import health_of, parse_schedulers
 from schedwatch.schedulers.pbs.inventory import Inventory
-from schedwatch.schedulers.pbs.privacy import store_privacy
 from schedwatch.schedulers.pbs.reservations import Reservations, parse_reservations
 from schedwatch.schedulers.pbs.server import Server, parse_attributes, without_counters
 from schedwatch.schedulers.pbs.site import Site
+from schedwatch.schedulers.privacy import store_privacy
 from schedwatch.schedulers.records import UNREADABLE, Refusals
 from schedwatch.schedulers.slow_facts import SpareTime
 from schedwatch.schedulers.source import SourceState
