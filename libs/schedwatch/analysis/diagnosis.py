@@ -146,6 +146,8 @@ def _not_considered(verdicts: Verdicts, job: Job, verdict: Verdict, fit: Fit) ->
     if verdict.obstacle is Obstacle.UNCLEAR_REQUEST:
         columns, nodes = verdicts.fitter.columns, fit.candidates.open
         uncertain = [f"how much {name} is free" for name in fit.total if columns.uncertain(name)[nodes].any()]
+        if job.needs.tolerates_ill_health and (nodes & columns.out_of_service).any():
+            uncertain.append("which unhealthy nodes it tolerates")
         return [*unread, *uncertain] or ["how the scheduler would choose its nodes and cores"]
     if verdict.obstacle in (Obstacle.UNREAD_RULE, Obstacle.NOTHING_TO_JUDGE):
         return [*verdicts.doubts.of_batch(job, fit), *verdicts.doubts.of_job(job, fit)]

@@ -39,7 +39,10 @@ def node_history(previous: Observation, current: Observation) -> dict[str, NodeH
 def lacking(node: Node, usual: Resources) -> Resources:
     """What it has less of than `usual`, and by how much."""
     left = {name: node.capacity.get(name, 0) for name in _KEPT_SHARE}
-    return {name: usual[name] - left[name] for name in left if left[name] < usual.get(name, 0) * _KEPT_SHARE[name]}
+    gone = {name: usual[name] - left[name] for name in left if left[name] < usual.get(name, 0) * _KEPT_SHARE[name]}
+    # A job may ask for a kind of which the node now lists none.
+    kinds = [name for name in usual if name.startswith("gpu:") and not node.capacity.get(name)]
+    return gone | dict.fromkeys(kinds, gone["gpu"]) if "gpu" in gone else gone
 
 
 def _updated(before: NodeHistory, node: Node, had: Resources, lost: list[Job], at: datetime) -> NodeHistory:

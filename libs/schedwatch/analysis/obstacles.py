@@ -99,7 +99,9 @@ def find_obstacle(job: Job, fit: Fit, *, nodes_complete: bool) -> Obstacle:
         return Obstacle.RULE if code in BELIEVED and code != "match_fail" else Obstacle.SCALE_UP
     if code != "bad_resreq" and nodes_complete and not candidates.has_nodes:
         return Obstacle.NO_NODES
-    could_be_nodes = (code in _MAY_BE_NODES or code not in BELIEVED) and not awaits_reservation
+    # A reader that finds a request too large for the nodes does not know what they once had.
+    lost = code == "bad_resreq" and job.reason and job.reason.inferred and candidates.columns.short_of & fit.size.keys()
+    could_be_nodes = (code in _MAY_BE_NODES or code not in BELIEVED or lost) and not awaits_reservation
     if could_be_nodes and fit.fits("healthy") is False and not fit.fits("open"):
         return Obstacle.UNHEALTHY
     if (awaits_reservation and code not in BELIEVED) or (job.needs.reservation and code == "reservation"):
@@ -109,7 +111,7 @@ def find_obstacle(job: Job, fit: Fit, *, nodes_complete: bool) -> Obstacle:
     # Quotas that add up to the whole cluster are used up whenever it is full. More quota would then not help.
     if code == "limit_global" and job.needs.flavors and not may_grow and not fit.fits("open"):
         return obstacle if (obstacle := _why_no_room(fit)) in CROWDED else Obstacle.RULE
-    if code in BELIEVED:
+    if code in BELIEVED and not (code == "match_fail" and job.needs.between_jobs):
         return Obstacle.RULE
     if not fit.size or not candidates.has_nodes:
         return Obstacle.NOTHING_TO_JUDGE

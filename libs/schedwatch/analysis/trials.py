@@ -46,7 +46,8 @@ def _layout(job: Job) -> tuple[object, ...]:
 def _kind_and_size(job: Job) -> tuple[bytes, Size]:
     """Its kind is all that a trial reads of it, but for its size and for what changes with time."""
     reason = job.reason
-    return _encode((_layout(job), job.qos, reason and (reason.code, reason.nodes, reason.maintenance))), size_of(job)
+    said = reason and (reason.code, reason.nodes, reason.maintenance, reason.inferred)
+    return _encode((_layout(job), job.qos, said)), size_of(job)
 
 
 class _Kept(NamedTuple):
@@ -134,7 +135,8 @@ class Trials:
         """Only the strict reading can show that it fits, and only the lenient one that it does not."""
         complete, code = self._observation.nodes_complete, code_of(job)
         # A scheduler that refuses a job has read it strictly.
-        possible = (strict if code in REFUSED_CODES else lenient).fit(size)
+        is_refused = code in REFUSED_CODES or (code and job.needs.tolerates_ill_health)
+        possible = (strict if is_refused else lenient).fit(size)
         obstacle = find_obstacle(job, possible, nodes_complete=complete)
         passed_over = (job.waiting_since or LATEST) < self._last_start
         may_displace = possible.candidates.queue.oversubscribe or self._observation.policy.preempts

@@ -168,6 +168,10 @@ class Needs(Record, frozen=True, kw_only=True):
     closed_queue: str = ""
     # A further condition that this model cannot express, in words.
     unmodelled: str = ""
+    # That condition is on other jobs, so it may be met later.
+    between_jobs: bool = False
+    # The scheduler may put it on some nodes that take no other jobs.
+    tolerates_ill_health: bool = False
     # The fields above that the scheduler did not show clearly.
     unread: tuple[Unread, ...] = ()
 

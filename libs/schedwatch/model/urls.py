@@ -19,8 +19,8 @@ def split_http_url(url: str) -> SplitResult:
     raise ValueError("url must look like http://HOST:PORT or https://HOST:PORT")
 
 
-def proxy_for(url: str) -> str | None:
-    """By http_proxy, https_proxy and no_proxy, in either case."""
+def proxy_for(url: str, *, or_socks: bool = False) -> str | None:
+    """By http_proxy, https_proxy and no_proxy, in either case. A SOCKS proxy's URL is given unchecked."""
     # Imported late: it is slow to load, and few commands need it.
     from urllib.request import getproxies_environment
 
@@ -30,6 +30,8 @@ def proxy_for(url: str) -> str | None:
         return None
     variable, proxy = f"{target.scheme}_proxy", proxy if "://" in proxy else f"http://{proxy}"
     remember(variable, proxy)
+    if or_socks and proxy.startswith("socks5"):
+        return proxy
     with suppress(ValueError):
         if (parts := split_http_url(proxy)).netloc.count("@") == proxy.count("@"):
             return parts.geturl()

@@ -1,9 +1,8 @@
-import time
 from datetime import timedelta
-from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING
 
 from schedwatch.model.errors import ConfigError
+from schedwatch.model.retry_after import seconds_to_wait
 from schedwatch.model.settings import Secret
 from schedwatch.model.urls import proxy_for, split_http_url
 from schedwatch.receivers.receiver import Channel, GoneError, ReceiverSettings, RefusedError, RetryLaterError
@@ -58,7 +57,8 @@ class Poster:
             raise _proxy_refusal(reply.status)
         if reply.status in _FINAL_STATUSES:
             raise (GoneError if reply.status == 410 else RefusedError)(f"it answered {reply.status}")
-        raise RetryLaterError(f"it answered {reply.status}", _retry_after(reply.headers.get("Retry-After", "")))
+        pause = seconds_to_wait(reply.headers.get("Retry-After", "")) or 0
+        raise RetryLaterError(f"it answered {reply.status}", pause)
 
     async def close(self) -> None:
         if self._session:
@@ -75,13 +75,6 @@ async def _answer(reply: "aiohttp.ClientResponse") -> bytes:
     while len(answer) < _MAX_ANSWER_BYTES and (chunk := await reply.content.readany()):
         answer += chunk
     return answer
-
-
-def _retry_after(header: str) -> float:
-    try:
-        return max(0, int(header) if header.isdigit() else parsedate_to_datetime(header).timestamp() - time.time())
-    except ValueError:
-        return 0
 
 
 def secret_urls(url: Secret) -> list[str]:

@@ -1,6 +1,5 @@
 """What a scheduler's package provides: its settings, and a source that they open."""
 
-import asyncio
 import os
 import shlex
 import shutil
@@ -18,6 +17,7 @@ from schedwatch.model.scrubbing import scrub
 from schedwatch.model.settings import Duration, Settings
 from schedwatch.model.urls import split_http_url
 from schedwatch.model.words import clip
+from schedwatch.schedulers.deadline import poll_timeout
 from schedwatch.store import Store
 
 
@@ -123,7 +123,7 @@ async def observe(source: Source, cluster: ClusterSettings) -> list[Observation]
     at = datetime.now(UTC)
     seconds = cluster.timeout.total_seconds()
     try:
-        async with asyncio.timeout(seconds):
+        async with poll_timeout(seconds):
             return [_scrubbed(each) for each in await source.read(cluster.name, at)]
     except TimeoutError:
         error = f"no answer within {seconds:g} s; check the scheduler, or raise this cluster's timeout"

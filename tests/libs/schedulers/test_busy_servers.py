@@ -67,3 +67,13 @@ async def test_every_page_and_watch_of_kubernetes_is_asked_again():
     assert (len(first.nodes), list(second.nodes)) == (3, ["n1"])
     later = [request.path for request in server.requests[asked:] if "/nodes" in request.path]
     assert (sum("watch=" in path for path in later), any("limit=2" in path for path in later)) == (2, False)
+
+
+async def test_a_wait_beyond_the_clusters_timeout_fails_the_poll_at_once_with_its_cause():
+    with Server(lambda _: busy(pause="9")) as server:
+        toml = f'[[cluster]]\nname = "y"\nscheduler = "yunikorn"\nurl = "{server.url}"\ntimeout = "5s"'
+        (cluster,) = configure(toml).clusters
+        source = cluster.open(None)
+        (seen,) = await observe(source, cluster)
+        await source.close()
+    assert "is too busy to answer (429), and says to ask again in 9 s" in seen.error

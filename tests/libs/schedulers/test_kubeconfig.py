@@ -107,9 +107,10 @@ def test_a_faulty_proxy_is_named_without_its_credentials(scheme, url, cause, ser
     assert ("wrongish" in error, "ada:" in error, server.requests) == (False, False, [])
 
 
-def test_the_environments_proxy_is_taken_but_not_for_loopback(server, error_of, monkeypatch):
-    with Tunnels("http", server) as proxy:
-        monkeypatch.setenv("HTTPS_PROXY", proxy.address)
+@pytest.mark.parametrize(("scheme", "start"), [("http", ""), ("socks5", "socks5://")])
+def test_the_environments_proxy_is_taken_but_not_for_loopback(scheme, start, server, error_of, monkeypatch):
+    with Tunnels(scheme, server) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", start + proxy.address)
         assert (error_of(text({"server": server.url})), proxy.asked) == (None, [])
         assert (error_of(text({"server": HIDDEN})), set(proxy.asked)) == (None, {"api.invalid:6443"})
 

@@ -3,8 +3,10 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from schedwatch.analysis.analysis import Analysis
+from schedwatch.analysis.node_history import node_history
 from tests.support import captures, kube, yunikorn
 from tests.support.http import Replies
 from tests.support.processes import schedwatch
@@ -91,3 +93,10 @@ def test_a_request_is_also_known_by_its_pods_name(write):
     with Replies(partition({"n1": CPUS}, [application("a", request)])) as server:
         done = schedwatch("why", "default/train", "--json", "--config", write(yunikorn.cluster_toml(server)))
     assert json.loads(done.stdout)["clusters"][0]["job"]["id"] == "0f8c-41"
+
+
+@pytest.mark.parametrize("left", [{NVIDIA: 7}, {}])
+def test_without_kubernetes_an_earlier_poll_shows_the_gpus_that_are_lost(left):
+    applications = [application("a", ask("p", {NVIDIA: 8}))]
+    before, now = (yunikorn.read(partition({"n1": CPUS | gpus}, applications)) for gpus in ({NVIDIA: 8}, left))
+    assert diagnosis(replace(now, node_history=node_history(before, now)), "p").cause == "nodes_unhealthy"

@@ -102,7 +102,8 @@ class Candidates:
             self._shareable = self._possible & (tenants.acceptable_to(job) | self.owned)
         self._needs, self._needs_cpus = needs, "cpu" in columns.offered and "cpu" in job.request
         self.unheld = ~(self.maintenance | self.reserved | self.owned)
-        self._usable = columns.up & self.unheld
+        in_use = columns.up | columns.out_of_service if needs.tolerates_ill_health and not strict else columns.up
+        self._usable = in_use & self.unheld
         # As a rule nothing is kept from it. These then take no memory of their own.
         self.excluded, self.maintenance, self.reserved, self.unhealthy, self.owned = (
             each if each.any() else columns.none

@@ -174,7 +174,13 @@ class Fitter:
             *(features, in_the_way, inside, magnetic, strict, self._sharing_user(job), "cpu" in judged),
             *(needs.required_nodes, needs.allowed_nodes, needs.excluded_nodes, needs.reservation),
             frozenset(self.columns.short_of & judged),
-            *(needs.exclusive, needs.user_exclusive, needs.exclusive_label, needs.all_memory),
+            *(
+                needs.exclusive,
+                needs.user_exclusive,
+                needs.exclusive_label,
+                needs.all_memory,
+                needs.tolerates_ill_health,
+            ),
         )
         if not (candidates := self._candidates.get(key) or self._passing.get(key)):
             others = [each for each in self._reservations[:in_the_way] if each.name != needs.reservation]

@@ -51,7 +51,7 @@ class Cluster:
         self._pods: dict[str, ReadPod] = {}
         self._kube_nodes: dict[str, KubeNode] = {}
         self._at: datetime | None = None
-        # Of the pods that have not ended.
+        # Of the pods that have not ended, with those that are preempting others there.
         self._on_node: dict[str, dict[str, ReadPod]] = defaultdict(dict)
         # By the node or the pod that shows it.
         self._autoscalers: dict[str, str] = {}
@@ -96,7 +96,7 @@ class Cluster:
             if (job := pod.job).state in ENDED:
                 continue
             self._note_autoscaler(key, autoscaler_in(job) if comes else "")
-            for name in job.placement:
+            for name in (pod.nominated,) if pod.nominated else job.placement:
                 touched.add(name)
                 if comes:
                     self._on_node[name][key] = pod
@@ -121,9 +121,13 @@ class Cluster:
 
     def _node(self, kube_node: KubeNode, at: datetime) -> Node:
         name = kube_node.metadata.name
-        pods = self._on_node.get(name, {}).values()
+        here = self._on_node.get(name, {}).values()
+        pods = [pod for pod in here if not pod.nominated]
         held, busy = total(pod.job.placement[name] for pod in pods), not all(pod.daemon for pod in pods)
         node = build_node(kube_node, at, held, busy, self._placement.features(name))
+        # The scheduler keeps this from every pod that has no higher priority.
+        if promised := total(pod.job.request for pod in here if pod.nominated):
+            node = replace(node, uncertain=promised)
         if self.kueue:
             node = replace(node, queues=(ALL_NODES, *self._node_queues.of(kube_node.metadata.labels)))
         has, taken = self._devices.on_node(name)

@@ -80,8 +80,7 @@ class JobTable:
         if others or job.needs != _NO_NEEDS:
             options = [each.features for each in (needs, *others)]
             features = tuple(dict.fromkeys(option for each in options for option in each)) if all(options) else ()
-            needs = replace(
-                job.needs, features=features, required_nodes=needs.required_nodes, unmodelled=needs.unmodelled
-            )
+            kept = ("required_nodes", "unmodelled", "between_jobs", "tolerates_ill_health")
+            needs = replace(job.needs, features=features, **{name: getattr(needs, name) for name in kept})
         since = filter(None, (job.eligible_at, self._ungated_at.get(source)))
         return replace(job, needs=needs, eligible_at=max(since, default=None))

@@ -41,7 +41,7 @@ class Kubeconfig(KubeConfigLoader):
         if url := self._of_cluster.get("proxy-url"):
             return Proxy.parse(str(url), f"proxy-url in {self._paths}")
         server = urlsplit(self.server)
-        url = None if _is_local(server.hostname or "") else proxy_for(self.server)
+        url = None if _is_local(server.hostname or "") else proxy_for(self.server, or_socks=True)
         return Proxy.parse(url, f"{server.scheme}_proxy and no_proxy") if url else None
 
     def headers(self) -> list[tuple[str, str]]:

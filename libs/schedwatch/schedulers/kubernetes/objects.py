@@ -136,8 +136,21 @@ class NodeAffinity(Wire, frozen=True):
     required: NodeSelector | None = field(name="requiredDuringSchedulingIgnoredDuringExecution", default=None)
 
 
+class LabelSelector(Wire, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Expression, ...] = ()
+
+
+class PodTerm(Wire, frozen=True):
+    """The pods that a pod must be near, or must not."""
+
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Wire | None = None
+
+
 class PodAffinity(Wire, frozen=True):
-    required: list[Wire] = field(name="requiredDuringSchedulingIgnoredDuringExecution", default_factory=list)
+    required: list[PodTerm] = field(name="requiredDuringSchedulingIgnoredDuringExecution", default_factory=list)
 
 
 class Affinity(Wire, frozen=True):
@@ -223,6 +236,7 @@ class ExtendedClaim(Wire, frozen=True):
 
 class PodStatus(Wire, frozen=True):
     phase: str = "Pending"
+    nominated_node_name: str = ""
     reason: str = ""
     start_time: Instant | None = None
     conditions: list[Condition] = []

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from schedwatch.model.changes import compare
+from schedwatch.schedulers.kubernetes.anti_affinity import AntiAffinities
 from schedwatch.schedulers.kubernetes.batch_jobs import BatchJob, waiting_part
 from schedwatch.schedulers.kubernetes.devices import Devices
 from schedwatch.schedulers.kubernetes.events import Complaint, Complaints
@@ -26,6 +27,7 @@ class Parts:
         self._jobs: Mapping[str, BatchJob] = {}
         self._complaints: Complaints = {}
         self._with_claims: set[str] = set()
+        self._anti_affinities = AntiAffinities()
 
     def update(
         self, pods: Mapping[str, ReadPod], jobs: Mapping[str, BatchJob], complaints: Complaints
@@ -38,9 +40,9 @@ class Parts:
         found: dict[str, Part | None] = {}
         others = self._with_claims if self._devices.kinds == self._kinds else pods
         of_pods, of_jobs, self._with_claims = complaints.get("Pod", {}), complaints.get("Job", {}), set()
-        for key in dict.fromkeys([*touched(self._pods, pods, "Pod"), *others]):
+        for key in dict.fromkeys([*touched(self._pods, pods, "Pod"), *others, *self._newly_shunned(pods)]):
             pod = pods.get(key)
-            found[f"pod/{key}"] = pod and Part(self._work(pod, of_pods.get(key)), pod.kin)
+            found[f"pod/{key}"] = pod and Part(self._work(self._with_others(key, pod), of_pods.get(key)), pod.kin)
             if pod and pod.claims:
                 self._with_claims.add(key)
         for key in touched(self._jobs, jobs, "Job"):
@@ -48,6 +50,23 @@ class Parts:
             found[f"job/{key}"] = work and Part(work, jobs[key].kin)
         self._pods, self._jobs, self._complaints, self._kinds = pods, jobs, complaints, self._devices.kinds
         return found
+
+    def _newly_shunned(self, pods: Mapping[str, ReadPod]) -> list[str]:
+        """And those that are no longer."""
+        rules = self._anti_affinities
+        for key in chain(*compare(self._pods, pods)):
+            old, new = self._pods.get(key), pods.get(key)
+            rules.count(old.shuns if old else (), -1)
+            rules.count(new.shuns if new else (), 1)
+            rules.note(key, new.labels if new else b"")
+        return sorted(rules.settle())
+
+    def _with_others(self, key: str, pod: ReadPod) -> ReadPod:
+        if key not in self._anti_affinities.shunned:
+            return pod
+        doubted = (with_doubt(each, "other pods' anti-affinity") for each in pod.work.constraints)
+        constraints = tuple(each._replace(between_jobs=True) for each in doubted)
+        return pod._replace(work=pod.work._replace(constraints=constraints))
 
     def _work(self, pod: ReadPod, complaint: Complaint | None) -> Work:
         work, reason = pod.work, pod.job.reason

@@ -21,6 +21,7 @@ _HEALTH_TAINTS = (
     "ToBeDeletedByClusterAutoscaler",
     "karpenter.sh/disrupt",
 )
+_ILLS = [Taint(key, "", "NoSchedule") for key in _HEALTH_TAINTS]
 # No node has a label of this name.
 _EMPTY_TERM = Expression("a match for its empty affinity term", "")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
@@ -31,7 +32,7 @@ def _policy_taints(node: KubeNode) -> list[Taint]:
     return [Taint(each.key, each.value, each.effect) for each in barring if not each.key.startswith(_HEALTH_TAINTS)]
 
 
-def _tolerates(toleration: Toleration, taint: Taint) -> bool:
+def tolerates(toleration: Toleration, taint: Taint) -> bool:
     if toleration.effect not in ("", taint.effect) or toleration.key not in ("", taint.key):
         return False
     if toleration.operator in ("Gt", "Lt"):
@@ -75,6 +76,7 @@ class Constraints(NamedTuple):
     terms: tuple[Term, ...]
     tolerations: tuple[Toleration, ...]
     unmodelled: str
+    between_jobs: bool
 
 
 _shared = lru_cache(maxsize=1024)(Constraints)
@@ -86,7 +88,9 @@ def constraints_of(spec: PodSpec) -> Constraints:
     if required:
         # An empty term matches no node.
         terms = tuple(term for term in required.node_selector_terms if term != Term()) or (Term((_EMPTY_TERM,)),)
-    return _shared(tuple(sorted(spec.node_selector.items())), terms, spec.tolerations, _unmodelled(spec))
+    affinity, selector = spec.affinity, tuple(sorted(spec.node_selector.items()))
+    between = affinity.pod_affinity.required or affinity.pod_anti_affinity.required or spec.topology_spread_constraints
+    return _shared(selector, terms, spec.tolerations, _unmodelled(spec), bool(between))
 
 
 class Placement:
@@ -138,9 +142,9 @@ class Placement:
         return tuple(sorted({name for name, members in self._features.values() if node in members}))
 
     def _work_out(self, constraints: Constraints) -> tuple[Needs, list[Test]]:
-        selector, terms, tolerations, unmodelled = constraints
+        selector, terms, tolerations, unmodelled, between_jobs = constraints
         always: list[Test] = [Expression(key, "In", (value,)) for key, value in selector]
-        if barred := [taint for taint in self._taints if not any(_tolerates(each, taint) for each in tolerations)]:
+        if barred := [taint for taint in self._taints if not any(tolerates(each, taint) for each in tolerations)]:
             always.append(frozenset(barred))
         host = _only_host(terms[0]) if len(terms) == 1 else ""
         # As a feature, that would make each node unlike every other.
@@ -149,7 +153,13 @@ class Placement:
             (*always, *term.match_expressions, *(each for each in term.match_fields if each != pin)) for term in terms
         ]
         features = tuple(tuple(map(_label, option)) for option in options) if any(options) else ()
-        needs = Needs(required_nodes=host, features=features, unmodelled=unmodelled)
+        needs = Needs(
+            required_nodes=host,
+            features=features,
+            unmodelled=unmodelled,
+            between_jobs=between_jobs,
+            tolerates_ill_health=any(tolerates(each, taint) for each in tolerations for taint in _ILLS),
+        )
         return needs, [test for option in options for test in option]
 
 

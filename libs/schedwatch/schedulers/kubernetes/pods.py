@@ -6,10 +6,11 @@ from typing import NamedTuple
 from msgspec import Raw
 from msgspec.structs import replace
 
-from schedwatch.model.observation import Failure, Job, JobState
+from schedwatch.model.observation import ENDED, Failure, Job, JobState
 from schedwatch.model.reasons import Reason, ReasonCode
 from schedwatch.model.records import Resources
 from schedwatch.model.times import bounded
+from schedwatch.schedulers.kubernetes.anti_affinity import Target, packed_labels, targets_of
 from schedwatch.schedulers.kubernetes.objects import (
     MarkedMetadata,
     Pod,
@@ -60,6 +61,11 @@ class ReadPod(NamedTuple):
     kin: Kin
     # `namespace/name` of its claims on devices, while it waits for a node.
     claims: tuple[str, ...] = ()
+    # While it waits for a node: its labels, and the node on which the scheduler is preempting pods for it.
+    labels: bytes = b""
+    nominated: str = ""
+    # The pods that it keeps away from its node.
+    shuns: tuple[Target, ...] = ()
 
     @property
     def job(self) -> Job:
@@ -70,12 +76,17 @@ def read_pod(raw: Raw) -> ReadPod:
     pod = _decode_pod(raw)
     job, metadata, spec = _build_job(pod), pod.metadata, pod.spec
     daemon = any(owner.kind in ("DaemonSet", "Node") for owner in metadata.owner_references)
+    nominated = "" if job.state in ENDED or job.placement else pod.status.nominated_node_name
+    has_place = job.state not in ENDED and (job.placement or nominated)
+    shuns = (
+        tuple(targets_of(spec, metadata.namespace)) if spec.affinity.pod_anti_affinity.required and has_place else ()
+    )
     if job.state != "pending" or job.placement:
-        return ReadPod(Work(job), daemon, kin_of(metadata, "Pod"))
+        return ReadPod(Work(job), daemon, kin_of(metadata, "Pod"), shuns=shuns)
     names = (each.resource_claim_name for each in (*spec.resource_claims, *pod.status.resource_claim_statuses))
     claims = tuple({f"{metadata.namespace}/{name}": None for name in names if name})
     work = Work(job, (constraints_for(spec),), bool(spec.scheduling_gates))
-    return ReadPod(work, daemon, kin_of(metadata, "Pod"), claims)
+    return ReadPod(work, daemon, kin_of(metadata, "Pod"), claims, packed_labels(raw), nominated, shuns)
 
 
 def constraints_for(spec: PodSpec) -> Constraints:

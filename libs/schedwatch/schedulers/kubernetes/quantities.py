@@ -24,10 +24,6 @@ _SCALE = {
 _NO_STATUS = PodStatus()
 
 
-def resource_name(name: str) -> str:
-    return "gpu" if name.endswith("/gpu") else name
-
-
 @lru_cache(maxsize=1024)
 def specific_name(name: str) -> str:
     """Each vendor's GPUs are a kind of their own: `gpu:nvidia`."""

@@ -9,7 +9,6 @@ from schedwatch.model.observation import Node, NodeState, Reservation
 from schedwatch.model.records import Resources
 from schedwatch.model.times import bounded
 from schedwatch.schedulers.kubernetes.objects import KubeNode, condition
-from schedwatch.schedulers.kubernetes.pods import read_pod as read_pod
 from schedwatch.schedulers.kubernetes.quantities import parse_resources, with_gpu_total
 from schedwatch.schedulers.records import node_name, record_decoder
 

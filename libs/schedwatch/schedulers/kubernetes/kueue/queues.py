@@ -8,8 +8,7 @@ from schedwatch.model.observation import Queue
 from schedwatch.schedulers.kubernetes.kueue.objects import AdmissionCheck, FlavorSpec, ResourceFlavor
 from schedwatch.schedulers.kubernetes.kueue.quotas import ReadHolder
 from schedwatch.schedulers.kubernetes.objects import Taint, Toleration, condition
-from schedwatch.schedulers.kubernetes.placement import Constraints
-from schedwatch.schedulers.kubernetes.placement import _tolerates as tolerates
+from schedwatch.schedulers.kubernetes.placement import Constraints, tolerates
 from schedwatch.schedulers.kubernetes.pods import with_doubt
 from schedwatch.schedulers.kubernetes.quantities import specific_name, total, with_gpu_total
 
