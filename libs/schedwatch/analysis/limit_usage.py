@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import cached_property
+from itertools import product
 from math import inf
 from operator import attrgetter
 
@@ -11,11 +12,13 @@ from schedwatch.analysis.charges import least_charge_per_node
 from schedwatch.analysis.job_set import JobSet
 from schedwatch.model.charge import least_charge
 from schedwatch.model.evidence import Holders
-from schedwatch.model.limits import BILLING, NODES, Limit
+from schedwatch.model.limits import BILLING, NODES, JobClass, Limit
 from schedwatch.model.observation import Job
 
 # User, account, QOS and queue: all that decides which limits cover a job.
 Key = tuple[str, str, str, str]
+# "qos" or "queue", and its name.
+_Class = tuple[str, str]
 _class_of = attrgetter("qos", "queue")
 
 
@@ -96,36 +99,48 @@ def _of_account(job: Job) -> Iterable[str]:
     return (job.account,)
 
 
+def _classes(job_class: JobClass) -> list[_Class]:
+    return [*(("qos", name) for name in job_class.qos), *(("queue", name) for name in job_class.queues)]
+
+
+def _of_class(job: Job) -> Iterable[_Class]:
+    return ("qos", job.qos), ("queue", job.queue)
+
+
 class LimitIndex:
     """Finds the limits of a job, and the running jobs of a limit, without a walk over all of either."""
 
     def __init__(self, limits: Sequence[Limit], placed: JobSet, now: datetime, sees_all: bool) -> None:
         self._placed, self._now, self._sees_all = placed, now, sees_all
-        # By user and account. An empty one stands for all.
-        self._limits: dict[tuple[str, str], list[Limit]] = defaultdict(list)
-        for limit in limits:
-            for account in limit.accounts or ("",):
-                self._limits[limit.user, account].append(limit)
+        self._limits = limits
+        # Their positions by user and account, and then by class. An empty name, or no class, stands for all.
+        self._positions: dict[tuple[str, str], dict[_Class | None, list[int]]] = defaultdict(dict)
+        for position, limit in enumerate(limits):
+            for account, each in product(limit.accounts or ("",), _classes(limit.only) if limit.only else [None]):
+                self._positions[limit.user, account].setdefault(each, []).append(position)
         self._usage: dict[tuple[int, str], Usage] = {}
         self._timed: list[tuple[int, str]] = []
 
     def advance(self, now: datetime, changed: Iterable[Job]) -> None:
         """To a later poll. Each Usage that time, or one of the placed jobs that have changed, may alter is outdated."""
         keys = {(job.user, job.account, job.qos, job.queue) for job in changed}
-        touched = [(id(limit), _share(limit, key)) for key in keys for limit in self._of_owner(key)]
+        touched = [(id(limit), _share(limit, key)) for key in keys for limit in self._may_count(key)]
         for each in (*touched, *self._timed):
             if usage := self._usage.pop(each, None):
                 usage.outdated = True
         self._now, self._timed = now, []
 
-    def _of_owner(self, key: Key) -> list[Limit]:
+    def _may_count(self, key: Key) -> list[Limit]:
         """The most personal come first."""
-        user, account, limits = key[0], key[1], self._limits
-        owners = dict.fromkeys([(user, account), (user, ""), ("", account), ("", "")])
-        return [limit for whose in owners if whose in limits for limit in limits[whose]]
+        user, account, qos, queue = key
+        classes, positions = (None, ("qos", qos), ("queue", queue)), list[int]()
+        for owner in dict.fromkeys([(user, account), (user, ""), ("", account), ("", "")]):
+            if by_class := self._positions.get(owner):
+                positions += sorted({position for each in classes for position in by_class.get(each, ())})
+        return [self._limits[position] for position in positions]
 
     def covering(self, key: Key) -> list[Limit]:
-        return [limit for limit in self._of_owner(key) if limit.holds_for(*key[2:])]
+        return [limit for limit in self._may_count(key) if limit.holds_for(*key[2:])]
 
     def usage(self, limit: Limit, allowed: float, key: Key) -> Usage:
         share = _share(limit, key)
@@ -145,8 +160,14 @@ class LimitIndex:
         elif accounts:
             by_account = self._placed.grouped(_of_account)
             jobs = [job for account in accounts for job in by_account.get(account, {}).values()]
+        elif limit.only:
+            by_class = self._placed.grouped(_of_class)
+            by_id = {key: job for each in _classes(limit.only) for key, job in by_class.get(each, {}).items()}
+            jobs = list(by_id.values())
         else:
             jobs = list(self._placed)
+        if not limit.counts_suspended:
+            jobs = [job for job in jobs if job.state != "suspended"]
         if limit.only is None and not (limit.apart.qos or limit.apart.queues):
             return jobs
         counts = {each: limit.counts(*each) for each in set(map(_class_of, jobs))}

@@ -48,6 +48,8 @@ class Limit(Record, frozen=True, kw_only=True):
     waived: JobClass = JobClass()
     # For these the scheduler alters it, in a way that is not told here.
     altered: JobClass = JobClass()
+    # Whether a job goes on counting while it is suspended.
+    counts_suspended: bool = True
 
     resource: str = JOBS
     measure: Measure = "held"

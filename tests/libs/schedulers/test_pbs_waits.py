@@ -176,6 +176,12 @@ def test_a_users_own_limit_replaces_the_one_for_each_user(why):
     assert why(job(1, Job_Owner="bo@head"), BUSY, nodes=HALF_FULL, head=head).diagnosis.cause != "quota"
 
 
+@pytest.mark.parametrize(("state", "cause"), [("R", "quota"), ("S", "not_started")])
+def test_a_suspended_job_does_not_count_toward_a_limit(why, state, cause):
+    other = running(9, "(n1:ncpus=1)", state=state)
+    assert why(job(1), [other], queues=[queue(max_run="[o:PBS_ALL=1]")]).diagnosis.cause == cause
+
+
 def test_a_job_that_is_over_its_owners_limit_by_itself_stalls(why):
     waiting = job(1, "1:ncpus=8", comment="Not Running: Server per-user limit reached on resource ncpus")
     answer = why(waiting, head=server(max_run_res__ncpus="[u:PBS_GENERIC=4]"))

@@ -82,6 +82,7 @@ def limits_of(entries: list[Entry], resources: Mapping[str, str]) -> dict[Entry,
             account=entry.who if noun != "user" else "",
             accounts=(entry.who,) if noun == "project" and not each else (),
             only=JobClass(queues=(entry.queue,)) if entry.queue else None,
+            counts_suspended=False,
             resource=resource or entry.resource,
             per="user" if each and noun == "user" else "account" if each and noun == "project" else "all",
             # An ordinary user is not shown a job's group.
