@@ -85,7 +85,7 @@ def assess_visibility(
         held, explained = words.amount("cpu", hidden.allocated_cpu), words.number(hidden.explained_cpu)
         sign = f"Nodes hold {held}, and the visible jobs explain {explained}."
         if hidden.counted:
-            sign = f"The scheduler counts {words.plural(hidden.counted, 'job')}, and lists {hidden.listed:,}."
+            sign = f"The scheduler lists {words.plural(hidden.listed, 'job')}, but its own count is {hidden.counted:,}."
         why = f"{sign} Read the cluster as a user who may see every job."
         return Visibility("partial", "jobs_hidden", since, "critical", "jobs are hidden, so only nodes are judged", why)
     # Last, so that it never hides a critical cause.

@@ -17,6 +17,7 @@ _WRAPPINGS = (
     (r"Submitted batch job ([0-9]+) on cluster (\S+)", r"\1@@\2"),
     (r"(?:Submitted batch job|(?:salloc: )?(?:Granted|Pending) job allocation) (?=[0-9])|\bJobI[dD]=|\bJob Id: ", ""),
     (r"(?<![^\s,])([0-9]+);([A-Za-z][\w.-]*)(?![^\s,])", r"\1@@\2"),
+    (r"\bJob <([0-9]+(?:\[[0-9]+\])?)>(?: is submitted to (?:default )?queue <[^<>\s]*>\.?)?", r"\1"),
     # The "(+3)" that a list prints after an id is no id.
     (r"(?<=\S) \(\+[0-9]+\)", ""),
     # A narrow column cuts a list of tasks short.

@@ -5,10 +5,23 @@ import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import ClassVar
 
+from schedwatch.model.errors import PollError
+from schedwatch.model.words import clip
 from schedwatch.schedulers.process import Outcome, run_to_end
 
 # These hand their arguments to a shell as one line.
 _REMOTE_SHELLS = frozenset({"ssh", "rsh", "autossh"})
+
+
+def unknown_output(scheduler: str, command: str, output: bytes | str) -> PollError:
+    start = output.lstrip()[:200]
+    lines = (start.decode(errors="replace") if isinstance(start, bytes) else start).strip().splitlines()
+    printed = f'"{clip(lines[0], 60)}"' if lines else "nothing"
+    return PollError(f"`{command}` printed {printed}, which is not what {scheduler} prints; run it by hand to see")
+
+
+def cut_short(command: str) -> PollError:
+    return PollError(f"the output of `{command}` is cut short; run it by hand to see")
 
 
 class Commands:

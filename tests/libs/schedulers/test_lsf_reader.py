@@ -11,6 +11,8 @@ from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Dependency
 from schedwatch.model.packing import pack_observation
 from schedwatch.model.words import Clock
+from schedwatch.query.job_ids import split_ids
+from schedwatch.query.jobs import explain_job
 from schedwatch.query.polling import poll_once
 from schedwatch.schedulers.lsf import cells, reasons
 from schedwatch.schedulers.lsf.exits import parse_exit
@@ -404,3 +406,30 @@ def test_an_exclusive_job_is_sent_only_to_a_queue_that_takes_it(read):
     analysis = lsf.analysed(seen := read(*jobs, hosts=[host("n1", used=1), host("n2")], queues=queues))
     suggestions = analysis.suggest(seen.jobs["2"], analysis.diagnose(seen.jobs["2"]))
     assert [each.queue for each in suggestions if each.queue] == ["whole"]
+
+
+@pytest.mark.parametrize(
+    ("cluster", "said"),
+    [
+        ({"users": {"ada": 4}}, reasons.USER_LIMIT[1]),
+        ({"queues": [queue(limits="- 4 - -")]}, reasons.USER_IN_QUEUE_LIMIT[1]),
+    ],
+)
+def test_a_job_that_is_over_its_owners_limit_by_itself_stalls(read, cluster, said):
+    waiting = [job(slots, options=f", {slots} Task(s)", reasons=[f"{said}: 1 host"]) for slots in (4, 5)]
+    seen = read(running(1, "n1"), *waiting, **cluster)
+    answers = [explain_job(lsf.analysed(seen), [seen.jobs[key]]) for key in "45"]
+    assert [(each.diagnosis.cause, each.stalled) for each in answers] == [("quota", False), ("bad_request", True)]
+
+
+@pytest.mark.parametrize("command", ["bhosts -l", "bqueues -l"])
+def test_a_list_that_breaks_off_fails_the_poll(commands, command):
+    whole = lsf.answer(commands).output(command)
+    commands.answer(command, whole[: whole.index(b"loadSched")])
+    with pytest.raises(PollError, match=f"`{command}` is cut short"):
+        lsf.poll(lsf.source(commands))
+
+
+def test_what_bsub_and_bjobs_print_around_an_id_can_be_pasted():
+    typed = ["Job", "<12>", "is submitted to default queue <normal>.", "Job <7[3]>"]
+    assert [each.id for each in split_ids(typed)] == ["12", "7[3]"]

@@ -151,7 +151,7 @@ def test_a_poll_fails_with_its_cause(tmp_path, command, fault):
     commands = pbs.stage(tmp_path, [job(1)])
     answer, cause = {
         "fails": ((b"", 1, "No Permission.\n"), "failed: No Permission."),
-        "unknown": ((b"Job id  Name  User\n",), 'begins "Job id  Name  User"'),
+        "unknown": ((b"Job id  Name  User\n",), 'printed "Job id  Name  User"'),
         "cut": ((commands.output(command)[:-3],), "is cut short"),
     }[fault]
     commands.answer(command, *answer)

@@ -1,7 +1,5 @@
 """Runs LSF's commands, with only the options that IBM's LSF, volclava and OpenLava all have."""
 
-from schedwatch.model.errors import PollError
-from schedwatch.model.words import clip
 from schedwatch.schedulers.commands import Commands
 
 
@@ -14,9 +12,3 @@ class LsfCommands(Commands):
     )
     IF_MISSING = "source LSF's profile.lsf before schedwatch starts, or give a command_prefix"
     IF_FAILED = "check that LSF's master is up, and that `lsid` and `bhosts` work for this user"
-
-
-def not_lsfs(command: str, output: bytes | str) -> PollError:
-    text = output[:200].decode(errors="replace") if isinstance(output, bytes) else output[:200]
-    printed = f'"{clip(text.strip().splitlines()[0], 60)}"' if text.strip() else "nothing"
-    return PollError(f"`{command}` printed {printed}, which is not what LSF prints; run it by hand to see")

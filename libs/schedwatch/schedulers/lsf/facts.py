@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from schedwatch.schedulers.commands import unknown_output
 from schedwatch.schedulers.lsf import cells
-from schedwatch.schedulers.lsf.commands import LsfCommands, not_lsfs
+from schedwatch.schedulers.lsf.commands import LsfCommands
 from schedwatch.schedulers.slow_facts import SlowFact, SpareTime
 
 _NO_GROUPS = re.compile(rb"No .*group", re.IGNORECASE)
@@ -42,7 +43,7 @@ def table(command: str, output: str, *columns: str) -> list[dict[str, str]]:
     """The last column takes the rest of its line."""
     header, *lines = output.strip().splitlines() or [""]
     if not set(columns) <= set(names := header.split()):
-        raise not_lsfs(command, output)
+        raise unknown_output("LSF", command, output)
     return [dict(zip(names, line.split(None, len(names) - 1), strict=False)) for line in lines if line.strip()]
 
 
@@ -78,7 +79,7 @@ def parse_user_limits(output: str) -> dict[str, int]:
 
 def parse_is_lava(output: str) -> bool:
     if "My cluster name" not in output:
-        raise not_lsfs("lsid", output)
+        raise unknown_output("LSF", "lsid", output)
     return "lava" in output.lstrip().partition("\n")[0].lower()
 
 

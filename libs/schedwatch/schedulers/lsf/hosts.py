@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from schedwatch.model.observation import DEAD, NodeState
+from schedwatch.schedulers.commands import cut_short, unknown_output
 from schedwatch.schedulers.lsf import cells
-from schedwatch.schedulers.lsf.commands import not_lsfs
 from schedwatch.schedulers.records import UNREADABLE, Refusals, node_name, unless_all_failed
 
 # The state, and a reason for a host that has no comment. One that is up takes jobs only if it is "ok".
@@ -82,7 +82,9 @@ class HostList:
 
     def read(self, output: bytes, refusals: Refusals) -> dict[str, Host]:
         if not (blocks := (b"\n" + output).split(b"\nHOST ")[1:]):
-            raise not_lsfs("bhosts -l", output)
+            raise unknown_output("LSF", "bhosts -l", output)
+        if not output.endswith(b"\n") and b"loadStop" not in blocks[-1]:
+            raise cut_short("bhosts -l")
         before, known, problem = self._known, dict[object, Host](), ""
         for position, block in enumerate(blocks, 1):
             try:

@@ -15,7 +15,7 @@ from schedwatch.schedulers.lsf import cells
 from schedwatch.schedulers.lsf.dependencies import parse_dependencies
 from schedwatch.schedulers.lsf.exits import Exit, parse_exit
 from schedwatch.schedulers.lsf.headers import Header
-from schedwatch.schedulers.lsf.reasons import NEVER_SATISFIED
+from schedwatch.schedulers.lsf.reasons import NEVER_SATISFIED, USER_LIMIT
 from schedwatch.schedulers.lsf.requirements import demand, parse_requirement
 from schedwatch.schedulers.lsf.waits import Wait, Waits
 from schedwatch.schedulers.records import node_name
@@ -100,7 +100,8 @@ def parse_job(header: Header, sections: Sections, waits: Waits, now: datetime) -
         return Listed(replace(job, request=request, needs=needs), hosts.total() or slots)
     named = tuple(re.findall(r"[^<>,\s]+", options.get("hosts", "")))
     exclusive, said = "exclusive" in options, sections.reasons
-    wait = Wait(header.status, job.queue, slots, exclusive, named, requirement, bool(combined), said, unread)
+    user = job.user if any(map(said.__contains__, USER_LIMIT)) else ""
+    wait = Wait(header.status, job.queue, slots, exclusive, named, requirement, bool(combined), said, unread, user)
     request, needs, reason = waits.judge(wait)
     job = replace(job, request=request, needs=needs, reason=reason)
     if (begin := _BEGIN.match(submitted[2])) and (at := cells.moment(begin[1], now, past=False)):

@@ -12,8 +12,9 @@ from itertools import accumulate
 from schedwatch.model.changes import revised
 from schedwatch.model.errors import PollError
 from schedwatch.model.observation import ENDED, Job
+from schedwatch.schedulers.commands import cut_short, unknown_output
 from schedwatch.schedulers.listing import Column, Listing
-from schedwatch.schedulers.lsf.commands import LsfCommands, not_lsfs
+from schedwatch.schedulers.lsf.commands import LsfCommands
 from schedwatch.schedulers.lsf.headers import Summary, job_id, parse_header, parse_summaries
 from schedwatch.schedulers.lsf.job_records import Listed, Sections, parse_job
 from schedwatch.schedulers.lsf.site import Site
@@ -92,16 +93,16 @@ class JobList(Listing[_Raw, _Raw, Listed]):
                 "bjobs", self._commands.IF_FAILED
             )
             if not self._begun:
-                raise not_lsfs("bjobs -u all -a -UF", rest.strip() or outcome.stderr)
+                raise unknown_output("LSF", "bjobs -u all -a -UF", rest.strip() or outcome.stderr)
             self._take_records([rest])
             if self._cut and not rest.endswith(b"\n"):
-                raise PollError("the output of `bjobs -u all -a -UF` is cut short; run it by hand to see")
+                raise cut_short("bjobs -u all -a -UF")
         self.finish(refusals)
 
     def _take_chunk(self, chunk: bytes) -> None:
         *records, self._rest = _NEXT_JOB.split(self._rest + chunk)
         if len(self._rest) > _LONGEST_RECORD:
-            raise not_lsfs("bjobs -u all -a -UF", self._rest)
+            raise unknown_output("LSF", "bjobs -u all -a -UF", self._rest)
         if records:
             self._take_records(records if self._begun else records[1:])
             self._begun = True

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from schedwatch.model.limits import JobClass, Limit
 from schedwatch.model.observation import Queue, QueueState
+from schedwatch.schedulers.commands import cut_short, unknown_output
 from schedwatch.schedulers.lsf import cells, reasons
-from schedwatch.schedulers.lsf.commands import not_lsfs
 from schedwatch.schedulers.lsf.facts import Facts
 from schedwatch.schedulers.records import Refusals, checked
 
@@ -62,7 +62,9 @@ class QueueRules(NamedTuple):
 def parse_queues(output: str, refusals: Refusals) -> tuple[dict[str, QueueRules], int]:
     """Also how many slots their jobs have or ask for."""
     if not (blocks := f"\n{output}".split("\nQUEUE:")[1:]):
-        raise not_lsfs("bqueues -l", output)
+        raise unknown_output("LSF", "bqueues -l", output)
+    if not output.endswith("\n") and "\nHOSTS:" not in blocks[-1]:
+        raise cut_short("bqueues -l")
     found = refusals.convert("queue", blocks, _parse_queue)
     return {rules.name: rules for rules, _ in found}, sum([slots for _, slots in found])
 

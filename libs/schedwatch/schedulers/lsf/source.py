@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import partial
 
 from schedwatch.model.changes import compare
-from schedwatch.model.errors import PollError
 from schedwatch.model.observation import Hints, Moving, Observation, Reservation
+from schedwatch.schedulers.gaps import Gaps
 from schedwatch.schedulers.lsf.commands import LsfCommands
 from schedwatch.schedulers.lsf.facts import FactReader
 from schedwatch.schedulers.lsf.hosts import Host, HostList
@@ -53,7 +54,8 @@ class LsfSource:
         site = await self._current_site(hosts, rules, spare)
         await jobs.read(site, at, refusals)
         self._nodes.update(hosts, site, jobs.reserved, jobs.take_reserved_anew())
-        loads, gaps = await self._loads(site, spare)
+        gaps, parse = Gaps(spare, self._commands.output), partial(parse_loads, nodes=self._nodes.by_name, site=site)
+        loads = await gaps.read("the hosts' load", parse, "lsload", "-w") or {}
         hidden = not refusals.jobs and not jobs.explain((slots + 1) // 2, at - _CLOCK_ERROR)
         # IBM's LSF can hide jobs, by a setting that is not read.
         private = not site.facts.is_lava
@@ -73,7 +75,7 @@ class LsfSource:
             refused=refusals.count,
             refused_jobs=refusals.jobs,
             refusal=refusals.first,
-            gaps=(*self._facts.gaps, *gaps),
+            gaps=(*self._facts.gaps, *gaps.found),
             nodes_complete=site.complete and refusals.count == refusals.jobs,
             unseen_rules=_UNSEEN_RULES,
             policy=site.policy,
@@ -100,10 +102,3 @@ class LsfSource:
             name in before and shape_of(host, hardware) == shape_of(before[name], hardware)
             for name, host in changed.items()
         )
-
-    async def _loads(self, site: Site, spare: SpareTime) -> tuple[dict[str, float], list[str]]:
-        try:
-            async with spare.limit():
-                return parse_loads(await self._commands.output("lsload", "-w"), self._nodes.by_name, site), []
-        except (PollError, TimeoutError) as error:
-            return {}, [f"the hosts' load cannot be read: {str(error) or 'no answer in time'}"]

@@ -16,6 +16,7 @@ from schedwatch.schedulers.lsf.queues import QueueRules
 from schedwatch.schedulers.lsf.requirements import demand, parse_requirement
 from schedwatch.schedulers.lsf.selection import Selection, select
 from schedwatch.schedulers.lsf.site import Site
+from schedwatch.schedulers.over_limit import unless_over_limit
 
 IBMS_RULES = "advance reservations, guarantees and the limits of lsb.resources"
 _FOR_HOSTS = ("no_resource", "priority", "host_unavail", "unknown")
@@ -34,6 +35,8 @@ class Wait(NamedTuple):
     combined: bool
     reasons: str
     unread: str
+    # Its owner, if the reasons name their limit.
+    limited_user: str
 
 
 def _folded(sets: HostSets, hosts: int) -> str:
@@ -104,8 +107,15 @@ class Waits:
             code = "no_resource" if selection.exact else "unknown"
         if rules and rules.window_shut and code in _FOR_HOSTS:
             return Reason("time_window", raw, inferred=True, detail="the queue is Inact_Win"), ""
+        if code == "limit_user":
+            return unless_over_limit(Reason(code, raw), wait.slots, self._user_limit(raw, wait, rules)), doubt
         detail = self._host_limit(raw, rules, usable) if rules and code == "limit_host" else ""
         return Reason(code, raw, detail=detail) if raw else None, doubt
+
+    def _user_limit(self, raw: str, wait: Wait, rules: QueueRules | None) -> int | None:
+        if rules and raw in reasons.USER_IN_QUEUE_LIMIT:
+            return rules.slots_per_user
+        return (self._site.facts.user_limits or {}).get(wait.limited_user)
 
     def _host_limit(self, raw: str, rules: QueueRules, usable: int) -> str:
         if "Queue's per-host" in raw and rules.slots_per_host is not None:

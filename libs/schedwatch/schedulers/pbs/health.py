@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from schedwatch.model.scheduler_health import PartState, SchedulerHealth
+from schedwatch.schedulers.commands import unknown_output
 from schedwatch.schedulers.pbs import text
 from schedwatch.schedulers.pbs.hosts import DEFAULT_PARTITION
 from schedwatch.schedulers.pbs.server import Server
@@ -14,7 +15,7 @@ _DEFAULT = "default"
 def parse_schedulers(output: str) -> dict[str, Fields]:
     found = text.blocks(output, "Sched ", "qmgr")
     if not found or any(each.get("state") not in ("idle", "scheduling", "down") for each in found.values()):
-        raise text.unknown_output("qmgr", output)
+        raise unknown_output("OpenPBS", "qmgr", output)
     return found
 
 

@@ -8,7 +8,7 @@ from schedwatch.model.hostlist import fold
 from schedwatch.model.observation import Failure, Job, JobState
 from schedwatch.schedulers.pbs import text
 from schedwatch.schedulers.pbs.inventory import added_up
-from schedwatch.schedulers.pbs.reasons import Wait, unless_beyond_limit, wait_of
+from schedwatch.schedulers.pbs.reasons import Wait, against_its_limit, wait_of
 from schedwatch.schedulers.pbs.requests import parse_request
 from schedwatch.schedulers.pbs.site import Rules, Site
 from schedwatch.schedulers.pbs.text import Fields
@@ -113,7 +113,7 @@ def _waiting(job: Job, fields: Fields, wait: Wait, rules: Rules) -> Job:
     planned = rules.common.inventory.placement(fields.get("estimated.exec_vnode", "")) if planned_at else {}
     return replace(
         job,
-        reason=wait.reason and unless_beyond_limit(wait.reason, job.request, rules),
+        reason=wait.reason and against_its_limit(wait.reason, job.request, rules),
         dependencies=wait.dependencies,
         restarts=text.whole(fields.get("run_count", "")),
         planned_at=planned_at,

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from io import BytesIO
 from typing import ClassVar, TypeVar
 
+from schedwatch.schedulers.commands import cut_short, unknown_output
 from schedwatch.schedulers.listing import Column, Listing
 from schedwatch.schedulers.pbs import text
 from schedwatch.schedulers.records import Refusals
@@ -52,7 +53,7 @@ class Lines(Listing[bytes, bytes, RecordT]):
         if len(self._first) < len(self.HEADING):
             self._first = (self._first + chunk).lstrip()[:100]
             if not self.HEADING.startswith(self._first[: len(self.HEADING)]):
-                raise text.unknown_output(self.COMMAND, text.decode(self._first))
+                raise unknown_output("OpenPBS", self.COMMAND, text.decode(self._first))
         lines = BytesIO(chunk).readlines()
         rest = b"" if chunk.endswith(b"\n") else lines.pop()
         if lines:
@@ -61,7 +62,7 @@ class Lines(Listing[bytes, bytes, RecordT]):
             self.take(self._records(lines))
         self._partial += rest
         if len(self._partial) > _LONGEST_RECORD:
-            raise text.cut_short(self.COMMAND)
+            raise cut_short(self.COMMAND)
 
     def _records(self, lines: list[bytes]) -> list[bytes]:
         doubtful, start, records = [*self._may_go_on(lines), True], 0, list[bytes]()
@@ -80,7 +81,7 @@ class Lines(Listing[bytes, bytes, RecordT]):
 
     def finish(self, refusals: Refusals) -> None:
         if self._partial.strip():
-            raise text.cut_short(self.COMMAND)
+            raise cut_short(self.COMMAND)
         if self._open:
             self.take([b"".join(self._open)])
         super().finish(refusals)

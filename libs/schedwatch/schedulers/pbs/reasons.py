@@ -4,12 +4,11 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from schedwatch.model.observation import Dependency
 from schedwatch.model.reasons import Reason, ReasonCode
 from schedwatch.model.records import Resources
 from schedwatch.model.words import clip
+from schedwatch.schedulers.over_limit import unless_over_limit
 from schedwatch.schedulers.pbs import text
 from schedwatch.schedulers.pbs.site import Rules
 from schedwatch.schedulers.pbs.text import Fields
@@ -120,9 +119,6 @@ def _by_comment(comment: str, rules: Rules) -> Wait:
     return Wait(Reason(code, comment, detail=detail), lacking if "server resource" not in said else "")
 
 
-def unless_beyond_limit(reason: Reason, request: Resources, rules: Rules) -> Reason:
-    """A wait for one's own limit is expected, and is never told. But PBS says the same if the job alone is over it."""
+def against_its_limit(reason: Reason, request: Resources, rules: Rules) -> Reason:
     _, limit = rules.common.limits.get(reason.raw.partition(": ")[2], (None, None))
-    if limit and limit.allowed is not None and request.get(limit.resource, 0) > limit.allowed:
-        return replace(reason, code="bad_resreq", inferred=True, detail="it is over the limit by itself")
-    return reason
+    return unless_over_limit(reason, request.get(limit.resource, 0), limit.allowed) if limit else reason

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from schedwatch.model.limits import License
+from schedwatch.schedulers.commands import cut_short, unknown_output
 from schedwatch.schedulers.pbs import text
 from schedwatch.schedulers.pbs.text import Fields
 
@@ -20,9 +21,9 @@ def parse_attributes(output: str, heading: str, telling_field: str, command: str
     """By name. There is at least one record, and each has the `telling_field`."""
     before, *records = re.split(rf"^{heading}: ", output, flags=re.MULTILINE)
     if before.strip() or not records:
-        raise text.unknown_output(command, output)
+        raise unknown_output("OpenPBS", command, output)
     if not output.endswith("\n"):
-        raise text.cut_short(command)
+        raise cut_short(command)
     found = {}
     for name, *parts in (text.split_record(record.rstrip()) for record in records):
         fields = found[name] = Fields()
@@ -30,7 +31,7 @@ def parse_attributes(output: str, heading: str, telling_field: str, command: str
         for key, _, value in (part.partition("=") for part in parts):
             fields[key] = f"{fields[key]},{value}" if key in fields else value
         if telling_field not in fields:
-            raise text.unknown_output(command, f"{heading}: {name}")
+            raise unknown_output("OpenPBS", command, f"{heading}: {name}")
     return found
 
 

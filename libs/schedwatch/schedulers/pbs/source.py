@@ -1,15 +1,14 @@
 """One poll of a PBS cluster."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
-from typing import TypeVar
 
 from schedwatch.model.errors import PollError
 from schedwatch.model.limits import License
 from schedwatch.model.observation import ENDED, Observation
 from schedwatch.model.times import EARLIEST
+from schedwatch.schedulers.gaps import Gaps
 from schedwatch.schedulers.pbs.cluster import Cluster
 from schedwatch.schedulers.pbs.commands import HINTS, NoHistoryError, PbsCommands
 from schedwatch.schedulers.pbs.health import health_of, parse_schedulers
@@ -18,11 +17,9 @@ from schedwatch.schedulers.pbs.reservations import Reservations, parse_reservati
 from schedwatch.schedulers.pbs.server import Server, parse_attributes, without_counters
 from schedwatch.schedulers.pbs.site import Site
 from schedwatch.schedulers.privacy import store_privacy
-from schedwatch.schedulers.records import UNREADABLE, Refusals
+from schedwatch.schedulers.records import Refusals
 from schedwatch.schedulers.slow_facts import SpareTime
 from schedwatch.schedulers.source import SourceState
-
-T = TypeVar("T")
 
 # qstat lists all of the history or none. Of a long one only the last hours are kept, and one that is longer still would
 # take the server most of a poll to print.
@@ -41,7 +38,8 @@ class PbsSource:
         self._licenses: dict[str, License] = {}
 
     async def read(self, cluster: str, at: datetime) -> list[Observation]:
-        refusals, spare, gaps, known = Refusals(), SpareTime(self._timeout), list[str](), self._cluster
+        refusals, spare, known = Refusals(), SpareTime(self._timeout), self._cluster
+        gaps = Gaps(spare, self._commands.read)
         server = await self._read_server()
         queues = await self._commands.read("qstat", "-Q", "-f", "-F", "dsv")
         # Nodes come before jobs: a job that ends in between is still listed, and explains what they held.
@@ -50,7 +48,7 @@ class PbsSource:
             raise PollError("pbsnodes lists no nodes; run it by hand to see")
         inventory = known.update_inventory()
         parse = partial(self._parse_reservations, inventory)
-        reservations = await self._optional("reservations", parse, spare, gaps, "pbs_rstat", "-f")
+        reservations = await gaps.read("reservations", parse, "pbs_rstat", "-f")
         site = self._site_of(server, queues, reservations, inventory)
         is_long = server.ended_jobs > _LONG_HISTORY
         known.job_lines.prepare(
@@ -58,9 +56,7 @@ class PbsSource:
         )
         no_history = await self._list_jobs(server, refusals)
         known.update(site, reservations)
-        schedulers = await self._optional(
-            "the scheduler's state", parse_schedulers, spare, gaps, "qmgr", "-c", "list sched"
-        )
+        schedulers = await gaps.read("the scheduler's state", parse_schedulers, "qmgr", "-c", "list sched")
         licenses = {name: server.license(name) for name in site.common.licenses}
         self._licenses = self._licenses if licenses == self._licenses else licenses
         private = not server.is_on("query_other_jobs")
@@ -81,7 +77,7 @@ class PbsSource:
             refused=refusals.count,
             refused_jobs=refusals.jobs,
             refusal=refusals.first,
-            gaps=tuple(gaps),
+            gaps=tuple(gaps.found),
             unwatched=(f"ended jobs and their exit codes ({no_history})",) if no_history else (),
             # A routing queue has no nodes, and needs none.
             nodes_complete=not site.routing and refusals.count == refusals.jobs,
@@ -143,14 +139,3 @@ class PbsSource:
         # Some may have ended since they were counted.
         counted = min(server.live_jobs, (await self._read_server()).live_jobs)
         return counted if counted > listed else 0
-
-    async def _optional(
-        self, what: str, parse: Callable[[str], T], spare: SpareTime, gaps: list[str], *command: str
-    ) -> T | None:
-        """A poll can do without it, and then says so."""
-        try:
-            async with spare.limit():
-                return parse(await self._commands.read(*command))
-        except (PollError, TimeoutError, *UNREADABLE) as error:
-            gaps.append(f"{what} cannot be read: {str(error) or f'{command[0]} gave no answer in time'}")
-        return None

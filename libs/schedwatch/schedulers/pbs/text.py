@@ -5,10 +5,9 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import repeat
 
-from schedwatch.model.errors import PollError
 from schedwatch.model.records import Amount
 from schedwatch.model.times import bounded, from_epoch
-from schedwatch.model.words import clip
+from schedwatch.schedulers.commands import unknown_output
 from schedwatch.schedulers.records import LARGEST
 
 Fields = dict[str, str]
@@ -55,22 +54,13 @@ def blocks(output: str, heading: str, command: str) -> dict[str, Fields]:
     """By name, the records that are a heading and then lines of `name = value`."""
     before, *records = re.split(rf"^{heading}", output, flags=re.MULTILINE)
     if before.strip():
-        raise unknown_output(command, before)
+        raise unknown_output("OpenPBS", command, before)
     found = {}
     for name, *lines in (record.split("\n") for record in records):
         # Reversed, so that a line break in a value cannot replace an earlier field.
         pairs = (line.strip().partition(" = ") for line in reversed(lines))
         found[name.strip()] = {key: value for key, _, value in pairs}
     return found
-
-
-def unknown_output(command: str, output: str) -> PollError:
-    shown = f'begins "{clip(output.strip(), 40)}"' if output.strip() else "is empty"
-    return PollError(f"the output of {command} {shown}, which is not what OpenPBS prints; run it by hand to see")
-
-
-def cut_short(command: str) -> PollError:
-    return PollError(f"the output of {command} is cut short; run it by hand to see")
 
 
 @lru_cache(maxsize=4096)
