@@ -122,6 +122,21 @@ def test_a_preempted_job_and_a_host_without_a_limit_are_no_overcommit(read):
     assert captures.judged(read(jobs[2], hosts=[host("n2", slots="-", used=20)]))[1] == {}
 
 
+def test_a_task_that_has_only_been_dispatched_is_running(read):
+    sent = f"{date(EARLIER)}:  [3] dispatched to 1 Task(s) on Host(s) <n1>, Allocated 1 Slot(s) on Host(s) <n1>;"
+    seen = read(job("7[3]", "RUN", events=[sent]))
+    assert (seen.refused, seen.jobs["7[3]"].placement) == (0, {"n1": {"cpu": 1}})
+
+
+@pytest.mark.parametrize(
+    ("status", "state", "cause"),
+    [("Closed:Inact_W", "draining", "time_window"), ("Closed:Inact_A", "closed", "queue_closed")],
+)
+def test_a_queues_status_that_its_column_cuts_short(read, status, state, cause):
+    seen = read(job(1, reasons=NEW), queues=[queue(status=status)])
+    assert (seen.queues["normal"].state, lsf.causes(seen)) == (state, {"1": cause})
+
+
 def test_the_rarer_states_of_a_job(read):
     killed = f"{date(NOW)}: Termination request issued; the job will be killed once the host is ok;"
     zombies = [job(key, "ZOMBI", events=[started(["n1"]), killed]) for key in (4, 5)]

@@ -32,7 +32,7 @@ _STATES: dict[str, JobState] = {
 }
 # A directory's name may have line breaks.
 _SUBMITTED = re.compile(rf"^({cells.DATE}): Submitted from host(.*(?:(?<!;)\n(?!{cells.DATE}).*)*)", re.MULTILINE)
-_STARTED = re.compile(rf"\n({cells.DATE}): (?:\[\d+\] ?)?(?:[Ss]tarted|[Dd]ispatched) [^<\n]*((?:<[^<>\s]+> ?)+)")
+_STARTED = re.compile(rf"\n({cells.DATE}): +(?:\[\d+\] ?)?(?:[Ss]tarted|[Dd]ispatched) [^<\n]*((?:<[^<>\s]+> ?)+)")
 _ENDED = re.compile(rf"\n({cells.DATE}): ((?:Done succ|Exited|Completed <|Termination request).*)")
 _BEGIN = re.compile(rf"[^,]*, Specified Start Time <({cells.DATE})>")
 _OPTION = re.compile(

@@ -76,14 +76,16 @@ def _parse_queue(block: str) -> tuple[QueueRules, int]:
     settings = dict(_SETTING.findall(rest))
     policies = settings.get("SCHEDULING POLICIES", "")
     takes, _, starts = row.get("STATUS", "").partition(":")
+    # The column cuts `Closed:Inact_Win` short.
+    window_shut = starts.startswith("Inact_W")
     per_cpu = row.get("JL/P", "-")
     rules = QueueRules(
         name=match[1],
         priority=checked(int(row.get("PRIO", "")), "PRIO", least=-(2**40)),
-        state=_state(takes, starts),
+        state=_state(takes, starts, window_shut=window_shut),
         refuses_jobs=takes == "Closed",
         comment=settings.get("ADMIN ACTION COMMENT", "").strip('" ')[:200],
-        window_shut=starts == "Inact_Win",
+        window_shut=window_shut,
         max_seconds=cells.run_limit(rest.rpartition("MAXIMUM LIMITS:")[2]),
         slots=cells.limit(row, "MAX"),
         slots_per_user=cells.limit(row, "JL/U"),
@@ -103,11 +105,11 @@ def _parse_queue(block: str) -> tuple[QueueRules, int]:
     return rules, cells.count(row, "NJOBS")
 
 
-def _state(takes: str, starts: str) -> QueueState:
+def _state(takes: str, starts: str, *, window_shut: bool) -> QueueState:
     """A queue that is outside its window has not been closed by anyone."""
     if takes not in ("Open", "Closed") or not starts.startswith(("Active", "Inact")):
         return "unknown"
-    if starts not in ("Active", "Inact_Win"):
+    if starts != "Active" and not window_shut:
         return "closed"
     return "open" if takes == "Open" else "draining"
 
