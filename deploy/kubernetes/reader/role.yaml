@@ -26,6 +26,10 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads, clusterqueues, localqueues, resourceflavors, cohorts, admissionchecks]
     verbs: [list, watch]
+  # Why a Job's pods are not created, once the warning has expired.
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

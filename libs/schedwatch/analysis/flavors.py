@@ -1,5 +1,6 @@
 """Whether a job's queue has quota for it, in a flavor that the job can use."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from math import inf
@@ -50,9 +51,22 @@ class Flavors:
     def _quotas(self) -> dict[tuple[str, str], Quota]:
         return {(quota.queue, quota.flavor): quota for quota in self._observation.quotas}
 
+    @cached_property
+    def _flavors_with(self) -> Counter[tuple[str, str]]:
+        """By queue and resource."""
+        return Counter((quota.queue, name) for quota in self._observation.quotas for name in quota.nominal)
+
+    def _needed(self, job: Job) -> Resources:
+        """In one flavor. Beyond its ranks, its pods may take a resource from another, if the queue has one."""
+        needs = job.needs
+        if not needs.per_rank:
+            return job.request
+        whole = {name: amount for name, amount in job.request.items() if self._flavors_with[job.queue, name] == 1}
+        of_ranks = {name: amount * needs.ranks for name, amount in needs.per_rank.items()}
+        return of_ranks if needs.may_shrink else of_ranks | whole
+
     def _shortages(self, job: Job) -> Iterator[QuotaShort]:
-        # Its ranks are the part of it that is known to need one flavor.
-        needed = {name: amount * job.needs.ranks for name, amount in job.needs.per_rank.items()} or job.request
+        needed = self._needed(job)
         for choice in job.needs.flavors:
             quotas = [quota for flavor in choice if (quota := self._quotas.get((job.queue, flavor)))]
             flavors = tuple(short for quota in quotas if (short := _short(quota, needed)))

@@ -164,6 +164,8 @@ class Needs(Record, frozen=True, kw_only=True):
     licenses: Resources = {}
     # It needs its queue's quota in one flavor of each entry.
     flavors: tuple[tuple[str, ...], ...] = ()
+    # It may start with its `ranks` alone, though its request is for more.
+    may_shrink: bool = False
     # Another queue that it must pass through, and that is closed.
     closed_queue: str = ""
     # A further condition that this model cannot express, in words.

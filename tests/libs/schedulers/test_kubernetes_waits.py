@@ -7,13 +7,13 @@ import pytest
 
 from schedwatch.query.polling import poll_once
 from tests.libs.schedulers.test_kubernetes_reader import cluster
-from tests.support import captures, kube
+from tests.support import captures, kube, kueue
 from tests.support.kueue import JOBS, why
 
 NOW, TIME = ((datetime.now(UTC) - timedelta(hours=ago)).strftime("%Y-%m-%dT%H:%M:%SZ") for ago in (0, 3))
 RUNNING = {"phase": "Running"}
 NO_GPU = kube.unschedulable("0/1 nodes are available: 1 Insufficient nvidia.com/gpu.")
-EVENTS, DEVICES = "/api/v1/events", "/apis/resource.k8s.io/v1/resource"
+EVENTS, QUOTAS, DEVICES = "/api/v1/events", "/api/v1/resourcequotas", "/apis/resource.k8s.io/v1/resource"
 
 
 def read(nodes=(), pods=(), others=None, fixed=None):
@@ -216,7 +216,62 @@ def test_a_job_that_lacks_pods_waits_unless_it_is_between_two(job, refusal, wait
     assert not any("x7k2p" in each.reason.raw for each in seen.jobs.values())
 
 
+def quota(hard, used, namespace="default", **spec):
+    metadata = {"name": "team", "namespace": namespace}
+    return {"metadata": metadata, "spec": {"hard": hard} | spec, "status": {"hard": hard, "used": used}}
+
+
+@pytest.mark.parametrize(
+    ("status", "cap", "cause", "figures"),
+    [
+        ({}, quota({"cpu": "4"}, {"cpu": "3"}), "quota", "team allows 4 CPUs, with 3 in use, and a pod needs 2"),
+        ({}, quota({"requests.cpu": "1500m"}, {}), "bad_request", "team allows 1.5 CPUs"),
+        ({}, quota({"limits.cpu": "4"}, {"limits.cpu": "2"}), "quota", "4 CPUs in limits"),
+        ({}, quota({"requests.nvidia.com/gpu": "1"}, {"requests.nvidia.com/gpu": "1"}), "quota", "1 nvidia GPU"),
+        ({"active": 2}, quota({"count/pods": "2"}, {"count/pods": "2"}), "quota", "2 pods"),
+        ({}, quota({"cpu": "4", "count/jobs.batch": "1"}, {"cpu": "2", "count/jobs.batch": "1"}), "cannot_tell", ""),
+        ({}, quota({"cpu": "1"}, {}, "other"), "cannot_tell", ""),
+        ({}, quota({"cpu": "1"}, {}, scopes=["Terminating"]), "cannot_tell", ""),
+        ({"failed": 1}, quota({"cpu": "4"}, {"cpu": "4"}), None, ""),
+    ],
+)
+def test_a_resource_quota_gives_the_cause_when_no_event_is_left(status, cap, cause, figures):
+    job = batch_job("j", status, parallelism=3)
+    job["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"] = {"cpu": "3", "nvidia.com/gpu": "1"}
+    seen = read([having("n1", {"nvidia.com/gpu": "4"})], others={JOBS: [job], QUOTAS: [cap]})
+    found = [why(seen, key).diagnosis for key in seen.jobs]
+    assert [(each.cause, figures in each.why) for each in found] == ([(cause, True)] if cause else []), found
+
+
+def test_an_old_event_counts_only_for_a_job_that_has_had_no_pod():
+    jobs = [batch_job("never"), batch_job("between", {"failed": 1})]
+    events = [event("Job", name, "FailedCreate", OVER.format(3, 4), TIME) for name in ("never", "between")]
+    seen = read(others={JOBS: jobs, EVENTS: events})
+    assert {key: job.reason.code for key, job in seen.jobs.items()} == {"default/never": "limit_global"}
+
+
+async def test_a_later_poll_follows_a_quota_and_misses_jobs_that_it_may_no_longer_list():
+    with kube.ApiServer([kube.node("n1")], [], {JOBS: [batch_job("j")], QUOTAS: []}) as server:
+        source, codes = kueue.open_source(server), []
+        for quotas in ([], [quota({"cpu": "4"}, {"cpu": "4"})], [quota({"cpu": "4"}, {"cpu": "1"})]):
+            server.objects[QUOTAS] = quotas
+            codes.append((await source.read("k", datetime.now(UTC)))[0].jobs["default/j"].reason.code)
+        server.fixed[JOBS] = 403, b"{}"
+        (blind,) = await source.read("k", datetime.now(UTC))
+        server.fixed.clear()
+        (again,) = await source.read("k", datetime.now(UTC))
+        await source.close()
+    assert codes == ["unknown", "limit_global", "unknown"]
+    assert ("cannot be seen" in blind.unseen_jobs, again.unseen_jobs, list(again.jobs)) == (True, "", ["default/j"])
+
+
+def test_an_absurd_request_is_its_owners_trouble_alone():
+    seen = read(pods=[kube.pod("p", "1e999")])
+    assert (seen.refused, why(seen, "default/p").diagnosis.cause) == (0, "never_fits")
+
+
 def test_an_account_that_may_not_list_jobs_is_told_so_and_reads_the_rest():
     seen = read(pods=[kube.pod("p")], fixed={JOBS: (403, b"{}")})
     assert (list(seen.jobs), seen.gaps[0].startswith("Jobs that have no pods cannot be seen")) == (["default/p"], True)
+    assert seen.unseen_jobs == ""
     assert "answered 500 for jobs" in read(fixed={JOBS: (500, b"{}")}).error

@@ -171,7 +171,8 @@ async def test_it_lists_again_now_and_then(watching, skip_time):
 async def test_an_account_that_may_only_list_is_not_refused_at_each_poll(watching):
     server, poll = watching
     server.answer_watch = lambda _: (403, b"")
-    for names, requests in (("ac", 8), ("ad", 2)):
+    # One request of each poll looks for Kueue.
+    for names, requests in (("ac", 9), ("ad", 3)):
         server.objects[PODS] = [kube.pod(name) for name in names]
         assert ([job.name for job in (await poll()).jobs.values()], len(server.requests)) == ([*names], requests)
 

@@ -117,14 +117,14 @@ class Api:
         page = await self._get(path, {"limit": 1, "fieldSelector": "metadata.name=-", "resourceVersion": "0"})
         return page.version if page else 0
 
-    async def versions(self, group: str) -> list[str]:
-        """Those in which an API group is served. Empty if the cluster does not have it."""
+    async def versions(self, group: str) -> list[str] | None:
+        """Those in which an API group is served. Empty if the cluster does not have it, and None if it will not say."""
         try:
             found = await self._read(f"/apis/{group}", {}, _decode_group)
         except StatusError as error:
             if error.status not in (403, 404):
                 raise
-            return []
+            return [] if error.status == 404 else None
         return [each.version for each in found.versions] if found else []
 
     async def _get(self, path: str, query: dict[str, object]) -> Page | None:

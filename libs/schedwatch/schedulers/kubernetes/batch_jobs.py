@@ -1,6 +1,7 @@
 """Jobs whose pods do not exist, as they are suspended or their pods are refused."""
 
 import re
+from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from schedwatch.model.observation import Job, JobState
 from schedwatch.model.reasons import Reason
-from schedwatch.model.records import Whole
+from schedwatch.model.records import Resources, Whole
 from schedwatch.model.times import bounded
 from schedwatch.schedulers.kubernetes.objects import (
     Condition,
@@ -20,8 +21,9 @@ from schedwatch.schedulers.kubernetes.objects import (
     condition,
     if_true,
 )
-from schedwatch.schedulers.kubernetes.pods import Kin, Work, constraints_for, kin_of
-from schedwatch.schedulers.kubernetes.quantities import effective_request, parse_quantity
+from schedwatch.schedulers.kubernetes.pods import Kin, Work, kin_of, read_template
+from schedwatch.schedulers.kubernetes.quantities import parse_quantity
+from schedwatch.schedulers.kubernetes.resource_quotas import Cap, limits_of, why_over_quota
 from schedwatch.schedulers.records import record_decoder
 
 JOBS = "/apis/batch/v1/jobs"
@@ -61,12 +63,25 @@ class Ending(NamedTuple):
     at: datetime | None
 
 
+class Complaint(NamedTuple):
+    """The latest warning about an object, and the time of the first."""
+
+    message: str
+    since: datetime | None
+    # It has been repeated lately.
+    is_current: bool
+
+
 class BatchJob(NamedTuple):
     kin: Kin
     ending: Ending | None = None
     # The pods that it should have now and has not, as the tasks of an array.
     lacking: Work | None = None
     has_had_pods: bool = False
+    # It may be pausing before it replaces one.
+    has_lost_pods: bool = False
+    # What one pod counts for against a ResourceQuota, if it awaits pods.
+    charged: Resources | None = None
 
     @property
     def awaits_pods(self) -> bool:
@@ -96,7 +111,7 @@ def read_batch_job(raw: Raw) -> BatchJob:
     count = min(spec.parallelism, left) - status.active
     if count <= 0 or settled or metadata.deletion_timestamp or not (spec.suspend or spec.managed_by in _OWN_CONTROLLER):
         return BatchJob(kin)
-    suspended, template = condition(conditions, "Suspended"), spec.template.spec
+    suspended, (request, constraints) = condition(conditions, "Suspended"), read_template(spec.template)
     job = Job(
         id=metadata.key,
         state="pending",
@@ -107,22 +122,27 @@ def read_batch_job(raw: Raw) -> BatchJob:
         tasks=count,
         submitted_at=bounded(metadata.creation_timestamp),
         eligible_at=changed_at(suspended),
-        request=effective_request(template),
+        request=request,
         reason=(_NOT_ADMITTED if metadata.labels.queue else _SUSPENDED) if spec.suspend else _NO_POD,
     )
-    has_had_pods = any((status.active, status.terminating, status.succeeded, status.failed))
-    return BatchJob(kin, None, Work(job, (constraints_for(template),)), has_had_pods)
+    has_lost_pods = bool(status.terminating or status.failed)
+    has_had_pods = has_lost_pods or bool(status.active or status.succeeded)
+    charged = None if spec.suspend else request | limits_of(spec.template.spec)
+    return BatchJob(kin, None, Work(job, (constraints,)), has_had_pods, has_lost_pods, charged)
 
 
-def waiting_part(batch_job: BatchJob, refusal: str = "", refused_since: datetime | None = None) -> Work | None:
+def waiting_part(batch_job: BatchJob, complaint: Complaint | None, caps: Iterable[Cap]) -> Work | None:
     """A Job also lacks pods for a while after one has ended. That is no wait, unless the next is refused."""
     work = batch_job.lacking
     if work is None or not batch_job.awaits_pods:
         return work
-    if not refusal:
-        return None if batch_job.has_had_pods else work
-    since = refused_since if batch_job.has_had_pods else work.job.eligible_at
-    return work._replace(job=replace(work.job, reason=_why_refused(refusal), eligible_at=since))
+    if complaint and complaint.is_current:
+        since = complaint.since if batch_job.has_had_pods else work.job.eligible_at
+        return work._replace(job=replace(work.job, reason=_why_refused(complaint.message), eligible_at=since))
+    reason = None if batch_job.has_lost_pods else why_over_quota(caps, batch_job.charged or {})
+    if not (reason or batch_job.has_had_pods):
+        reason = _why_refused(complaint.message) if complaint else _NO_POD
+    return work._replace(job=replace(work.job, reason=reason)) if reason else None
 
 
 def _why_refused(message: str) -> Reason:

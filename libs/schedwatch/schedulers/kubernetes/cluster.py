@@ -23,6 +23,7 @@ from schedwatch.schedulers.kubernetes.placement import Placement
 from schedwatch.schedulers.kubernetes.pods import ReadPod
 from schedwatch.schedulers.kubernetes.quantities import total, with_gpu_total
 from schedwatch.schedulers.kubernetes.records import ALL_NODES, build_node
+from schedwatch.schedulers.kubernetes.resource_quotas import Cap
 
 
 class Objects(NamedTuple):
@@ -31,6 +32,7 @@ class Objects(NamedTuple):
     nodes: dict[str, KubeNode]
     pods: dict[str, ReadPod]
     jobs: Mapping[str, BatchJob]
+    quotas: Mapping[str, tuple[Cap, ...]]
     slices: Mapping[str, Slice]
     claims: Mapping[str, Claim]
     complaints: Complaints
@@ -66,7 +68,7 @@ class Cluster:
         nodes, of_nodes = objects.nodes, compare(self._kube_nodes, objects.nodes)
         stale = self._starting | self._move_pods(compare(self._pods, objects.pods))
         stale |= self._devices.update(objects.slices, objects.claims)
-        parts = self._parts.update(objects.pods, objects.jobs, objects.complaints)
+        parts = self._parts.update(objects.pods, objects.jobs, objects.complaints, objects.quotas)
         if self.kueue and objects.kueue:
             self._table.take(self.kueue.update(objects.kueue, parts, objects.jobs, at), self._at)
             if (node_queues := NodeQueues(self.kueue.queues)) != self._node_queues:

@@ -1,18 +1,17 @@
-"""Why pods are not created, or do not start on their node. Only events tell."""
+"""Why pods are not created, or do not start on their node, as events tell it."""
 
 import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
 
 from schedwatch.model.changes import compare
 from schedwatch.model.observation import Job
 from schedwatch.model.records import Instant
 from schedwatch.model.times import EARLIEST, bounded
 from schedwatch.schedulers.kubernetes.api import Api
-from schedwatch.schedulers.kubernetes.batch_jobs import BatchJob
+from schedwatch.schedulers.kubernetes.batch_jobs import BatchJob, Complaint
 from schedwatch.schedulers.kubernetes.objects import Wire
 from schedwatch.schedulers.kubernetes.pods import ReadPod
 from schedwatch.schedulers.records import Refusals, decode_each
@@ -45,13 +44,6 @@ class _Event(Wire, frozen=True):
     last_timestamp: Instant | None = None
 
 
-class Complaint(NamedTuple):
-    """The latest warning about an object, and the time of the first."""
-
-    message: str
-    since: datetime | None
-
-
 # By kind, and then by `namespace/name`.
 Complaints = dict[str, dict[str, Complaint]]
 
@@ -80,9 +72,9 @@ class ComplaintReader:
             return {}
         if self._fact.is_due(early=not stuck <= self._asked_about):
             await self._fact.read(partial(_read_complaints, self._api, at), spare)
-            found = self._fact.value or {}
+            found = (self._fact.value or {}).items()
             # A new one may not have its event yet.
-            self._asked_about = {(kind, key) for kind, key in stuck if key in found.get(kind, ())}
+            self._asked_about = stuck & {(kind, key) for kind, said in found for key in said if said[key].is_current}
         return self._fact.value or {}
 
     def _note(self, key: tuple[str, str], waiting: Job | None, grace: timedelta) -> None:
@@ -101,10 +93,12 @@ async def _read_complaints(api: Api, at: datetime) -> Complaints:
             break
     found: Complaints = {}
     for event in sorted(events, key=lambda each: each.last_timestamp or EARLIEST):
-        if _TELLING.fullmatch(event.reason) and at - (event.last_timestamp or at) < _CURRENT_FOR:
+        if _TELLING.fullmatch(event.reason):
             subject = event.involved_object
             of_kind, key = found.setdefault(subject.kind, {}), f"{subject.namespace}/{subject.name}"
-            times = bounded(event.first_timestamp), of_kind[key].since if key in of_kind else None
+            before = of_kind.get(key)
+            times = bounded(event.first_timestamp), before.since if before and before.is_current else None
             message = _PREAMBLE.sub("", event.message)[:_LONGEST]
-            of_kind[key] = Complaint(message, min(filter(None, times), default=None))
+            is_current = at - (event.last_timestamp or at) < _CURRENT_FOR
+            of_kind[key] = Complaint(message, min(filter(None, times), default=None), is_current)
     return found

@@ -52,7 +52,8 @@ class JobTable:
     def finish(self, *, all_needs_differ: bool) -> None:
         changed = {}
         for key in self._sources_of if all_needs_differ else self._touched:
-            for place, source in enumerate(sorted(self._sources_of.get(key, ()), key=self._claim)):
+            sources = self._sources_of.get(key, ())
+            for place, source in enumerate(sorted(sources, key=self._claim) if sources[1:] else sources):
                 job = self._job(source)
                 changed[source if place else key] = replace(job, id=source) if place else job
         self.jobs = revised(self.jobs, changed, self._doubtful)
@@ -80,7 +81,14 @@ class JobTable:
         if others or job.needs != _NO_NEEDS:
             options = [each.features for each in (needs, *others)]
             features = tuple(dict.fromkeys(option for each in options for option in each)) if all(options) else ()
-            kept = ("required_nodes", "unmodelled", "between_jobs", "tolerates_ill_health")
-            needs = replace(job.needs, features=features, **{name: getattr(needs, name) for name in kept})
-        since = filter(None, (job.eligible_at, self._ungated_at.get(source)))
-        return replace(job, needs=needs, eligible_at=max(since, default=None))
+            needs = replace(
+                job.needs,
+                features=features,
+                required_nodes=needs.required_nodes,
+                unmodelled=needs.unmodelled,
+                between_jobs=needs.between_jobs,
+                tolerates_ill_health=needs.tolerates_ill_health,
+            )
+        if ungated_at := self._ungated_at.get(source):
+            job = replace(job, eligible_at=max(ungated_at, job.eligible_at or ungated_at))
+        return replace(job, needs=needs)

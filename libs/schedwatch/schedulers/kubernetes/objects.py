@@ -46,12 +46,14 @@ class NodeMetadata(Metadata, frozen=True):
 
 
 class Marks(Wire, frozen=True):
-    """The labels or annotations by which Kueue knows a pod or a Job."""
+    """The labels or annotations by which Kueue knows a pod, a Job or a Workload."""
 
     queue: str = field(name="kueue.x-k8s.io/queue-name", default="")
     workload: str = field(name="kueue.x-k8s.io/workload", default="")
     prebuilt: str = field(name="kueue.x-k8s.io/prebuilt-workload-name", default="")
+    replaces: str = field(name="kueue.x-k8s.io/workload-slice-replacement-for", default="")
     group: str = field(name="kueue.x-k8s.io/pod-group-name", default="")
+    job_set: str = field(name="jobset.sigs.k8s.io/jobset-name", default="")
 
 
 class MarkedMetadata(Metadata, frozen=True):
@@ -263,7 +265,10 @@ class PodTemplate(Wire, frozen=True):
 
 
 def condition(conditions: list[Condition], kind: str) -> Condition | None:
-    return next((each for each in conditions if each.type == kind), None)
+    for each in conditions:
+        if each.type == kind:
+            return each
+    return None
 
 
 def changed_at(found: Condition | None) -> datetime | None:
@@ -271,4 +276,5 @@ def changed_at(found: Condition | None) -> datetime | None:
 
 
 def if_true(conditions: list[Condition], kind: str) -> Condition | None:
-    return next((each for each in conditions if each.type == kind and each.status == "True"), None)
+    found = condition(conditions, kind)
+    return found if found and found.status == "True" else None

@@ -1,5 +1,6 @@
-"""Pods, and the pods that Jobs lack, with what events and claims add to them."""
+"""Pods, and the pods that Jobs lack, with what events, quotas and claims add to them."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from itertools import chain
 from typing import NamedTuple
@@ -8,16 +9,21 @@ from msgspec.structs import replace
 
 from schedwatch.model.changes import compare
 from schedwatch.schedulers.kubernetes.anti_affinity import AntiAffinities
-from schedwatch.schedulers.kubernetes.batch_jobs import BatchJob, waiting_part
+from schedwatch.schedulers.kubernetes.batch_jobs import BatchJob, Complaint, waiting_part
 from schedwatch.schedulers.kubernetes.devices import Devices
-from schedwatch.schedulers.kubernetes.events import Complaint, Complaints
+from schedwatch.schedulers.kubernetes.events import Complaints
 from schedwatch.schedulers.kubernetes.pods import Kin, ReadPod, Work, with_doubt
 from schedwatch.schedulers.kubernetes.quantities import total, with_gpu_total
+from schedwatch.schedulers.kubernetes.resource_quotas import Cap
 
 
 class Part(NamedTuple):
     work: Work
     kin: Kin
+
+
+def _namespace(key: str) -> str:
+    return key.partition("/")[0]
 
 
 class Parts:
@@ -26,11 +32,20 @@ class Parts:
         self._pods: Mapping[str, ReadPod] = {}
         self._jobs: Mapping[str, BatchJob] = {}
         self._complaints: Complaints = {}
+        self._quotas: Mapping[str, tuple[Cap, ...]] = {}
+        # By namespace.
+        self._caps: dict[str, list[Cap]] = {}
+        # The keys of pods, and of Jobs.
         self._with_claims: set[str] = set()
+        self._awaiting_pods: set[str] = set()
         self._anti_affinities = AntiAffinities()
 
     def update(
-        self, pods: Mapping[str, ReadPod], jobs: Mapping[str, BatchJob], complaints: Complaints
+        self,
+        pods: Mapping[str, ReadPod],
+        jobs: Mapping[str, BatchJob],
+        complaints: Complaints,
+        quotas: Mapping[str, tuple[Cap, ...]],
     ) -> dict[str, Part | None]:
         """By source, those that may have changed. None is gone."""
 
@@ -45,11 +60,23 @@ class Parts:
             found[f"pod/{key}"] = pod and Part(self._work(self._with_others(key, pod), of_pods.get(key)), pod.kin)
             if pod and pod.claims:
                 self._with_claims.add(key)
-        for key in touched(self._jobs, jobs, "Job"):
-            work = waiting_part(jobs[key], *of_jobs.get(key, ())) if key in jobs else None
+        for key in dict.fromkeys([*touched(self._jobs, jobs, "Job"), *self._take_quotas(quotas)]):
+            job, caps = jobs.get(key), self._caps.get(_namespace(key), ())
+            work = job and waiting_part(job, of_jobs.get(key), caps)
             found[f"job/{key}"] = work and Part(work, jobs[key].kin)
+            (self._awaiting_pods.add if job and job.awaits_pods else self._awaiting_pods.discard)(key)
         self._pods, self._jobs, self._complaints, self._kinds = pods, jobs, complaints, self._devices.kinds
         return found
+
+    def _take_quotas(self, quotas: Mapping[str, tuple[Cap, ...]]) -> list[str]:
+        """Gives the Jobs to which their changes may matter."""
+        namespaces, self._quotas = set(map(_namespace, chain(*compare(self._quotas, quotas)))), quotas
+        if not namespaces:
+            return []
+        self._caps = defaultdict(list)
+        for key, caps in quotas.items():
+            self._caps[_namespace(key)] += caps
+        return sorted(key for key in self._awaiting_pods if _namespace(key) in namespaces)
 
     def _newly_shunned(self, pods: Mapping[str, ReadPod]) -> list[str]:
         """And those that are no longer."""
@@ -71,7 +98,8 @@ class Parts:
     def _work(self, pod: ReadPod, complaint: Complaint | None) -> Work:
         work, reason = pod.work, pod.job.reason
         if complaint and reason and reason.code == "setup":
-            return work._replace(job=replace(pod.job, reason=replace(reason, raw=f"{reason.raw}: {complaint.message}")))
+            raw = f"{reason.raw}{'' if complaint.is_current else '; earlier'}: {complaint.message}"
+            return work._replace(job=replace(pod.job, reason=replace(reason, raw=raw)))
         if wanted := pod.claims and self._devices.wanted_by(pod.claims):
             return work._replace(job=replace(pod.job, request=with_gpu_total(total([pod.job.request, wanted]))))
         if not work.constraints:

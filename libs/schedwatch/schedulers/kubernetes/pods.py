@@ -1,9 +1,10 @@
 """Pods as jobs."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
-from msgspec import Raw
+from msgspec import Raw, msgpack
 from msgspec.structs import replace
 
 from schedwatch.model.observation import ENDED, Failure, Job, JobState
@@ -15,6 +16,7 @@ from schedwatch.schedulers.kubernetes.objects import (
     MarkedMetadata,
     Pod,
     PodSpec,
+    PodTemplate,
     StateDetails,
     changed_at,
     condition,
@@ -30,6 +32,7 @@ _NODE_FAILURES = ("NodeLost", "NodeShutdown", "Terminated", "DeletionByTaintMana
 _DEFAULT_SCHEDULER = ("", "default-scheduler")
 
 _decode_pod = record_decoder(Pod)
+_pack, _unpack_spec = msgpack.Encoder().encode, msgpack.Decoder(PodSpec).decode
 
 
 class Work(NamedTuple):
@@ -49,6 +52,7 @@ class Kin(NamedTuple):
     owner: str
     # `namespace/name`, if it is one of a group of plain pods.
     group: str = ""
+    names_queue: bool = False
 
     @property
     def links(self) -> tuple[str, str]:
@@ -85,11 +89,22 @@ def read_pod(raw: Raw) -> ReadPod:
         return ReadPod(Work(job), daemon, kin_of(metadata, "Pod"), shuns=shuns)
     names = (each.resource_claim_name for each in (*spec.resource_claims, *pod.status.resource_claim_statuses))
     claims = tuple({f"{metadata.namespace}/{name}": None for name in names if name})
-    work = Work(job, (constraints_for(spec),), bool(spec.scheduling_gates))
+    work = Work(job, (_constraints_for(spec),), bool(spec.scheduling_gates))
     return ReadPod(work, daemon, kin_of(metadata, "Pod"), claims, packed_labels(raw), nominated, shuns)
 
 
-def constraints_for(spec: PodSpec) -> Constraints:
+def read_template(template: PodTemplate) -> tuple[Resources, Constraints]:
+    """What one of its pods asks for. Most templates are alike in that, and share what this gives: do not change it."""
+    return _read_template(_pack(template.spec))
+
+
+@lru_cache(maxsize=4096)
+def _read_template(packed: bytes) -> tuple[Resources, Constraints]:
+    spec = _unpack_spec(packed)
+    return effective_request(spec), _constraints_for(spec)
+
+
+def _constraints_for(spec: PodSpec) -> Constraints:
     constraints, name = constraints_of(spec), spec.scheduler_name
     return constraints if name in _DEFAULT_SCHEDULER else with_doubt(constraints, f"its own scheduler, {name[:63]}")
 
@@ -105,7 +120,11 @@ def kin_of(metadata: MarkedMetadata, kind: str) -> Kin:
     # What names a queue has a Workload of its own.
     controller = None if labels.queue else metadata.controller
     owner = f"{controller.kind}/{controller.name}" if controller else f"{kind}/{metadata.name}"
-    return Kin(named and f"{namespace}/{named}", f"{namespace}/{owner}", group and f"{namespace}/{group}")
+    # A JobSet's pods belong to its Jobs.
+    owner = f"JobSet/{labels.job_set}" if labels.job_set and controller and controller.kind == "Job" else owner
+    return Kin(
+        named and f"{namespace}/{named}", f"{namespace}/{owner}", group and f"{namespace}/{group}", bool(labels.queue)
+    )
 
 
 def _build_job(pod: Pod) -> Job:

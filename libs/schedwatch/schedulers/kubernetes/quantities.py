@@ -16,7 +16,7 @@ from schedwatch.schedulers.kubernetes.objects import (
 )
 from schedwatch.schedulers.records import LARGEST
 
-_QUANTITY = re.compile(r"\+?(\d+\.?\d*|\.\d+)(?:([eE][+-]?\d{1,2})|([KMGTPE]i|[numkMGTPE]))?")
+_QUANTITY = re.compile(r"\+?(\d+\.?\d*|\.\d+)(?:([eE][+-]?\d{1,5})|([KMGTPE]i|[numkMGTPE]))?")
 _SCALE = {
     **{unit: Decimal(1000) ** power for power, unit in enumerate(("n", "u", "m", "", *"kMGTPE"), -3)},
     **{f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)},

@@ -193,7 +193,8 @@ class WatchedIfAllowed(Watched[T]):
 
     # Why the last attempt has failed, if it has.
     error: StatusError | None = None
-    _retry_at = 0.0
+    was_read = _is_expected = False
+    _retry_at = _failing_since = 0.0
 
     @property
     def is_forbidden(self) -> bool:
@@ -204,18 +205,25 @@ class WatchedIfAllowed(Watched[T]):
             return
         try:
             await super().refresh(timeout)
-            self.error = None
+            self.error, self.was_read = None, True
         except StatusError as error:
             if not self._can_do_without(error):
                 raise
+            now = time.monotonic()
+            self._failing_since = self._failing_since if self.error else now
             self.error, self.objects = error, revised(self.objects, {}, self.objects)
             self._refused, self._listed = {}, {}
-            # Each refusal is a line in the cluster's audit log.
-            self._retry_at = time.monotonic() + _ASK_AGAIN_SECONDS * (error.status < 500)
+            self._retry_at = now + self._pause(error.status, now - self._failing_since)
 
     def add_refusals(self, refusals: Refusals) -> None:
         for each in self._refused.values():
             refusals.refuse(self._kind, *each)
+
+    def _pause(self, status: int, failing_for: float) -> float:
+        """Each refusal is a line in the cluster's audit log, so the longer it lasts, the less often it is tried."""
+        if status == 404 and not (self.was_read or self._is_expected):
+            return _ASK_AGAIN_SECONDS
+        return min(failing_for / 2, _ASK_AGAIN_SECONDS) if status < 500 else 0
 
     def _can_do_without(self, error: StatusError) -> bool:
         return error.status in (403, 404)

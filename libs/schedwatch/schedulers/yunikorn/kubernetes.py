@@ -40,7 +40,7 @@ class KubernetesFacts:
         await refresh_all(self._api, self._timeout, refusals, self._nodes, self._pods)
         complaints = await self._complaints.about(self._pods.objects, {}, at, spare)
         await self._autoscaler_status.refresh(partial(has_status, self._api), spare)
-        for source, part in self._parts.update(self._pods.objects, {}, complaints).items():
+        for source, part in self._parts.update(self._pods.objects, {}, complaints, {}).items():
             if part and part.work.job.placement and part.work.job.state != "running":
                 self._jobs[source] = part.work.job
             else:

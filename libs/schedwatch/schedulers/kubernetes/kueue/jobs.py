@@ -14,7 +14,7 @@ from schedwatch.schedulers.kubernetes.batch_jobs import Ending
 from schedwatch.schedulers.kubernetes.kueue.queues import Route, usable_flavors
 from schedwatch.schedulers.kubernetes.kueue.workloads import Workload
 from schedwatch.schedulers.kubernetes.pods import Work, with_doubt
-from schedwatch.schedulers.kubernetes.quantities import total
+from schedwatch.schedulers.kubernetes.quantities import tidy, times, total
 
 _LASTING = EXPECTED_CODES | {"system_hold"}
 _BEHIND = Reason("priority", inferred=True, detail="Kueue tries only the first of a StrictFIFO queue")
@@ -39,9 +39,22 @@ def queued(workload: Workload, job: Job, route: Route | None, *, controller_stop
         reason, flavors = _STALE, ()
     elif reason is None and queue.strict_order:
         reason = _BEHIND
-    closed = workload.local_queue if route.is_stopped else ""
+    closed = f"LocalQueue {workload.local_queue}" if route.is_stopped else ""
     needs = replace(job.needs, flavors=flavors if workload.stage == "queued" else (), closed_queue=closed)
     return Work(replace(job, queue=queue.name, reason=reason, needs=needs), constraints)
+
+
+def growth(admitted: Workload, larger: Workload) -> Job:
+    """An elastic job that runs waits only for what it has asked for since."""
+    job, has = larger.job, admitted.job.request
+    request = total([{name: tidy(max(0, amount - has.get(name, 0))) for name, amount in job.request.items()}])
+    # Its new pods may be of any of its pod sets.
+    pods, each = int(request.get("pods", 0)), job.needs.per_rank
+    are_alike = pods and request == times(each, pods)
+    needs = Needs(ranks=pods, may_spread=True, per_rank=each) if are_alike else Needs(may_spread=True)
+    return replace(
+        job, request=request, needs=needs, submitted_at=admitted.job.submitted_at, eligible_at=job.waiting_since
+    )
 
 
 def admitted(workload: Workload, job: Job, pods: Sequence[Work], lacking: Work | None, ending: Ending | None) -> Work:

@@ -1,7 +1,6 @@
 """Finds Kueue on a cluster, and keeps its objects current."""
 
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,6 +10,7 @@ from schedwatch.schedulers.kubernetes.api import Api, StatusError
 from schedwatch.schedulers.kubernetes.kueue.objects import AdmissionCheck, LocalQueue, ResourceFlavor
 from schedwatch.schedulers.kubernetes.kueue.quotas import ReadHolder, read_holder
 from schedwatch.schedulers.kubernetes.kueue.workloads import Workload, read_workload
+from schedwatch.schedulers.kubernetes.pods import Kin
 from schedwatch.schedulers.kubernetes.watched import WatchedIfAllowed, refresh_together
 from schedwatch.schedulers.records import Refusals, record_decoder
 
@@ -18,7 +18,8 @@ T = TypeVar("T")
 
 _GROUP = "kueue.x-k8s.io"
 _VERSIONS = ("v1beta2", "v1beta1")
-_LOOK_AGAIN_SECONDS = 300
+_GRANT = "grant the role in deploy/kubernetes/reader"
+_NO_FLAVORS = f"Kueue's ResourceFlavors cannot be seen, so each queue is taken to have all nodes: {_GRANT}"
 _NO_CONVERSION = "its conversion webhook does not answer"
 
 
@@ -38,8 +39,9 @@ class KueueObjects(NamedTuple):
     marks_pods: bool
     # The sign that its controller has stopped, if the API shows one.
     controller_error: str
-    # Why the Workloads cannot be read.
+    # Why the Workloads cannot be read, and what else cannot.
     unseen: str
+    gap: str
 
 
 def _needs_the_controller(error: StatusError | None) -> bool:
@@ -47,7 +49,15 @@ def _needs_the_controller(error: StatusError | None) -> bool:
     return error is not None and error.status >= 500 and b"conversion webhook" in error.body
 
 
+def _why_unseen(kind: str, error: StatusError) -> str:
+    causes = {403: f"This account may not list {kind}: {_GRANT}.", 404: f"The cluster does not serve {kind}."}
+    return f"Kueue's Workloads cannot be seen. {causes.get(error.status, 'Its controller does not answer.')}"
+
+
 class _Kind(WatchedIfAllowed[T]):
+    # While Kueue is being installed, its kinds come one by one.
+    _is_expected = True
+
     def _can_do_without(self, error: StatusError) -> bool:
         return super()._can_do_without(error) or _needs_the_controller(error)
 
@@ -56,17 +66,20 @@ class KueueKinds:
     """It asks for nothing more where the cluster has no Kueue."""
 
     def __init__(self, api: Api) -> None:
-        self._api, self._look_at = api, 0.0
+        self._api = api
         self._versions: list[str] = []
         self._controller_error = ""
+        # The server will not say whether it has Kueue.
+        self._is_guess = False
 
     async def refresh(self, timeout: timedelta) -> None:
-        if time.monotonic() >= self._look_at:
-            served = await self._api.versions(_GROUP)
-            self._look_at = time.monotonic() + _LOOK_AGAIN_SECONDS
-            # A release that is newer than any that is known here is still tried.
-            if (versions := [each for each in _VERSIONS if each in served] or served[:1]) != self._versions:
-                self._begin(versions)
+        served = await self._api.versions(_GROUP)
+        self._is_guess = served is None
+        if served is None:
+            served = self._versions or [_VERSIONS[0]]
+        # A release that is newer than any that is known here is still tried.
+        if (versions := [each for each in _VERSIONS if each in served] or served[:1]) != self._versions:
+            self._begin(versions)
         if self._versions:
             await refresh_together(timeout, self._kinds)
             self._controller_error = _NO_CONVERSION if await self._fails_to_convert() else ""
@@ -75,34 +88,29 @@ class KueueKinds:
         for kind in self._kinds if self._versions else ():
             kind.add_refusals(refusals)
 
-    @property
-    def objects(self) -> KueueObjects | None:
-        if not self._versions:
+    def objects(self, work: Iterable[Kin]) -> KueueObjects | None:
+        """None if the cluster has no Kueue. Where the server will not say, its pods and Jobs show it."""
+        if not self._versions or ((error := self._workloads.error) and error.status == 404):
+            return None
+        is_unproven = self._is_guess and not self._workloads.was_read
+        if is_unproven and not any(kin.names_queue or kin.workload for kin in work):
             return None
         needed: dict[str, _Kind[Any]] = {
             "Workloads": self._workloads,
             "ClusterQueues": self._queues,
             "LocalQueues": self._local_queues,
         }
-        needed |= {"ResourceFlavors": self._flavors}
-        name, error = next(((name, kind.error) for name, kind in needed.items() if kind.error), ("", None))
-        if error and error.status == 404:
-            return None
-        unseen = ""
-        if error:
-            why = f"This account may not list {name}: grant the role in deploy/kubernetes/reader."
-            unseen = (
-                f"Kueue's Workloads cannot be seen. {why if error.status == 403 else 'Its controller does not answer.'}"
-            )
+        unseen = next((_why_unseen(name, kind.error) for name, kind in needed.items() if kind.error), "")
         cohorts = None if self._cohorts.is_forbidden else self._cohorts.objects
         return KueueObjects(
-            {} if error else self._workloads.objects,
+            {} if unseen else self._workloads.objects,
             Queueing(
                 self._queues.objects, self._local_queues.objects, self._flavors.objects, self._checks.objects, cohorts
             ),
             marks_pods=self._versions[0] != "v1beta1",
             controller_error=self._controller_error,
             unseen=unseen,
+            gap=_NO_FLAVORS if self._flavors.error and not unseen else "",
         )
 
     def _begin(self, versions: list[str]) -> None:

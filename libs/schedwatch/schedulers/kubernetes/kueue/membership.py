@@ -1,6 +1,7 @@
 """Which pods and Jobs belong to which Workload, so that nothing is counted twice."""
 
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from itertools import chain
 
 from schedwatch.model.changes import compare
@@ -22,8 +23,10 @@ class _Index(dict[str, set[str]]):
 
 
 def _links(key: str, workload: Workload | None) -> tuple[str, ...]:
-    """By which a part may name it."""
-    return (key, workload.owner) if workload and workload.stage != "superseded" else ()
+    """By which a part may name it, and by which the Workload that it replaces finds it."""
+    if workload is None or workload.stage == "superseded":
+        return ()
+    return key, workload.owner, workload.replaces and f"after {workload.replaces}"
 
 
 class Membership:
@@ -53,6 +56,8 @@ class Membership:
                 self._workloads_by.drop(before, key)
                 self._workloads_by.put(now, key)
                 sources.update(*(self._parts_by.get(link, ()) for link in (*before, *now)))
+        versions = (each for key in keys for each in (self.workloads.get(key), workloads.get(key)))
+        keys.update([each.replaces for each in versions if each and each.replaces])
         self.workloads = workloads
         for source in sources:
             was, found = self.workload_of.pop(source, ""), self._find(source)
@@ -61,10 +66,15 @@ class Membership:
             if found:
                 self.workload_of[source] = found
             keys.update(filter(None, (was, found)))
+        keys.update([each for key in keys for each in self.successors(key)])
         return sources, keys
 
     def owned_by(self, owner: str) -> Iterable[str]:
         return self._workloads_by.get(owner, ())
+
+    def successors(self, key: str) -> Iterable[str]:
+        """The Workloads that are to take its place."""
+        return self._workloads_by.get(f"after {key}", ())
 
     def _find(self, source: str) -> str:
         if (part := self.parts.get(source)) is None:
@@ -72,4 +82,7 @@ class Membership:
         if part.kin.workload in self._workloads_by:
             return part.kin.workload
         owned = self.owned_by(part.kin.owner)
-        return min(owned, key=lambda key: (self.workloads[key].job.submitted_at or LATEST, key), default="")
+        return min(owned, key=self._seniority, default="")
+
+    def _seniority(self, key: str) -> tuple[datetime, bool, str]:
+        return self.workloads[key].job.submitted_at or LATEST, bool(self.workloads[key].replaces), key

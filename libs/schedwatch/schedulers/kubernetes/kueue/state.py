@@ -10,7 +10,7 @@ from schedwatch.model.changes import compare, revised
 from schedwatch.model.observation import ENDED
 from schedwatch.model.quotas import Quota
 from schedwatch.model.reasons import Reason
-from schedwatch.schedulers.kubernetes.batch_jobs import BatchJob, Ending
+from schedwatch.schedulers.kubernetes.batch_jobs import BatchJob
 from schedwatch.schedulers.kubernetes.kueue import jobs
 from schedwatch.schedulers.kubernetes.kueue.kinds import KueueObjects
 from schedwatch.schedulers.kubernetes.kueue.membership import Membership
@@ -21,7 +21,7 @@ from schedwatch.schedulers.kubernetes.parts import Part
 from schedwatch.schedulers.kubernetes.pods import Work
 
 # The controller marks a Workload as finished within seconds of its Job.
-_OVERDUE = timedelta(minutes=3)
+_PROMPTLY, _OVERDUE = timedelta(seconds=30), timedelta(minutes=3)
 _INCOMPLETE = Reason("dependency", inferred=True, detail="its group of pods is not complete, so it has no Workload")
 
 
@@ -79,16 +79,23 @@ class Kueue:
     def _note_ending(self, key: str) -> None:
         self._outlived.pop(key, None)
         workload = self._objects.workloads.get(key)
-        if workload and workload.stage == "admitted" and (ending := self._ending_of_job(workload)) and ending.at:
-            self._outlived[key] = ending.at
+        owner = self._job_of(workload) if workload and workload.stage == "admitted" else None
+        # Kueue leaves alone a Job that names no queue.
+        if owner and owner.kin.names_queue and owner.ending and owner.ending.at:
+            self._outlived[key] = owner.ending.at
 
     def _sign_of_neglect(self, at: datetime) -> str:
-        overdue = [key for key, ended_at in self._outlived.items() if at - ended_at > _OVERDUE]
-        return f"Workload {min(overdue)} keeps its quota, although its Job has ended" if overdue else ""
+        """One Workload may be stuck by itself, so it counts only if the controller has touched no other since."""
+        overdue = [(ended_at, key) for key, ended_at in self._outlived.items() if at - ended_at > _OVERDUE]
+        if not overdue:
+            return ""
+        ended_at, key = max(overdue)
+        if max(each.touched_at for each in self._objects.workloads.values()) - ended_at > _PROMPTLY:
+            return ""
+        return f"Workload {key} keeps its quota, although its Job has ended"
 
-    def _ending_of_job(self, workload: Workload) -> Ending | None:
-        owner = self._batch_jobs.get(workload.job.id) if workload.owner == _as_owner(workload.job.id) else None
-        return owner.ending if owner else None
+    def _job_of(self, workload: Workload) -> BatchJob | None:
+        return self._batch_jobs.get(workload.job.id) if workload.owner == _as_owner(workload.job.id) else None
 
     def _alone(self, source: str) -> Work | None:
         """A part that is a job by itself."""
@@ -104,10 +111,10 @@ class Kueue:
     def _combine(self, key: str, found: dict[str, Work | None]) -> None:
         """Adds the Workload, and each of its parts."""
         workload, parts = self._objects.workloads.get(key), self._membership.parts
-        if workload is None or workload.stage == "superseded":
-            found[f"workload/{key}"] = None
-            return
         own = {source: parts[source].work for source in sorted(self._membership.members.get(key, ()))}
+        if workload is None or self._is_told_by_another(workload):
+            found |= {source: self._alone(source) for source in own} | {f"workload/{key}": None}
+            return
         pods = {source: work for source, work in own.items() if source.startswith("pod/")}
         lacking = next((work for source, work in own.items() if source not in pods), None)
         found |= dict.fromkeys(own)
@@ -118,17 +125,28 @@ class Kueue:
             each for each, work in pods.items() if workload.stage == "ended" and work.job.state not in ENDED
         ]:
             found[source] = self._alone(source)
-        found[f"workload/{key}"] = self._work(workload, [pods[each] for each in pods if not found[each]], lacking)
+        found[f"workload/{key}"] = self._work(key, [pods[each] for each in pods if not found[each]], lacking)
 
-    def _work(self, workload: Workload, pods: list[Work], lacking: Work | None) -> Work | None:
-        route, job = self._routes.get(workload.local_queue), workload.job
+    def _is_told_by_another(self, workload: Workload) -> bool:
+        """An elastic job has two Workloads while it grows, and the one that is admitted stands for both."""
+        replaced = self._objects.workloads.get(workload.replaces)
+        return workload.stage == "superseded" or (replaced is not None and replaced.stage == "admitted")
+
+    def _work(self, key: str, pods: list[Work], lacking: Work | None) -> Work | None:
+        workloads = self._objects.workloads
+        workload, job = workloads[key], workloads[key].job
+        larger = workloads.get(max(self._membership.successors(key), default=""))
+        if larger and workload.stage == "admitted" and larger.stage in ("queued", "reserved"):
+            workload, job = larger, jobs.growth(workload, larger)
+        route = self._routes.get(workload.local_queue)
         if job.queue in self.queues:
             job = replace(job, queue=_apart_from_cluster_queue(job.queue))
         if workload.stage in ("queued", "reserved"):
             work = jobs.queued(workload, job, route, controller_stopped=bool(self.controller_error))
         elif pods or self._objects.marks_pods or workload.owner.split("/")[1:2] in (["Job"], ["Pod"], []):
             job = replace(job, queue=workload.cluster_queue or (route.name if route else job.queue))
-            has_ended, ending = workload.stage == "ended", self._ending_of_job(workload)
+            has_ended, owner = workload.stage == "ended", self._job_of(workload)
+            ending = owner.ending if owner else None
             work = Work(jobs.ended(job, pods)) if has_ended else jobs.admitted(workload, job, pods, lacking, ending)
         else:
             # Its pods cannot be told from others, and are counted in its place.

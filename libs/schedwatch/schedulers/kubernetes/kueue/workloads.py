@@ -5,16 +5,17 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from schedwatch.model.observation import Job, JobState, Needs
 from schedwatch.model.reasons import Reason, ReasonCode
-from schedwatch.model.records import Resources, Signed, Whole
-from schedwatch.model.times import bounded
+from schedwatch.model.records import Amount, Resources, Signed, Whole
+from schedwatch.model.times import EARLIEST, bounded
 from schedwatch.schedulers.kubernetes.kueue.objects import Named
 from schedwatch.schedulers.kubernetes.objects import (
     Condition,
+    MarkedMetadata,
     Metadata,
     Owner,
     PodTemplate,
@@ -25,8 +26,8 @@ from schedwatch.schedulers.kubernetes.objects import (
     if_true,
 )
 from schedwatch.schedulers.kubernetes.placement import Constraints
-from schedwatch.schedulers.kubernetes.pods import constraints_for
-from schedwatch.schedulers.kubernetes.quantities import effective_request, parse_resources, tidy, times, total
+from schedwatch.schedulers.kubernetes.pods import read_template
+from schedwatch.schedulers.kubernetes.quantities import parse_resources, tidy, times, total
 from schedwatch.schedulers.records import record_decoder
 
 # The first match wins. With several flavors, one that only lacks unused quota is the one that will take it.
@@ -41,6 +42,9 @@ _RULES: tuple[tuple[str, ReasonCode], ...] = (
 )
 _PATTERNS = [(re.compile(pattern), code) for pattern, code in _RULES]
 _MAX_RAW = 1000
+_ONE_POD = Needs()
+# A TrainJob's Jobs belong to a JobSet of the same name.
+_OWNS_THROUGH = {"TrainJob": "JobSet"}
 # Another Workload has taken its place, or its owner is gone.
 _SUPERSEDED = ("WorkloadSliceReplaced", "OutOfSync", "OwnerNotFound")
 # After an eviction for one of these it has still not run, so its wait goes on.
@@ -95,9 +99,18 @@ class _Status(Wire, frozen=True):
 
 
 class _Workload(Wire, frozen=True):
-    metadata: Metadata
+    metadata: MarkedMetadata
     spec: _Spec
     status: _Status = _Status()
+
+
+class _Pods(Struct, gc=False):
+    """A pod set: what each pod asks for, how many there are, and with how few it may start."""
+
+    request: Resources
+    constraints: Constraints
+    count: int
+    least: int
 
 
 class Workload(NamedTuple):
@@ -112,10 +125,14 @@ class Workload(NamedTuple):
     cluster_queue: str
     # Those of its largest pods.
     constraints: Constraints
-    pods: int
+    # When one of its conditions last changed, which shows that the controller was at work then.
+    touched_at: datetime
+    # Of an elastic job that grows, the Workload whose place this one is to take.
+    replaces: str = ""
     admitted_at: datetime | None = None
-    # Its pods run, here or elsewhere; it has been evicted because they did not come up.
+    # Its pods run, here or elsewhere.
     is_ready: bool = False
+    # It has been evicted because they did not come up, and they still have not.
     has_timed_out: bool = False
 
 
@@ -133,9 +150,13 @@ def read_workload(raw: Raw) -> Workload:
     if not spec.pod_sets:
         raise ValueError("it has no pod set")
     owner, namespace = _owner(metadata), metadata.namespace
-    name, each = owner.name if owner else metadata.name, [(_pod_request(it, status), it) for it in spec.pod_sets]
-    request, largest = max(each, key=lambda pair: (pair[1].count > 0, pair[0].get("gpu", 0), pair[0].get("cpu", 0)))
-    pods, ranks = sum(it.count for it in spec.pod_sets), largest.min_count or largest.count
+    name, pod_sets = owner.name if owner else metadata.name, [_read_pod_set(each, status) for each in spec.pod_sets]
+    largest = max(pod_sets, key=_pod_size)
+    request, needs = largest.request, _ONE_POD
+    if sum([each.count for each in pod_sets]) != 1:
+        request = total(times(each.request, each.count) for each in pod_sets)
+        may_shrink = any(each.least < each.count for each in pod_sets)
+        needs = Needs(ranks=largest.least, may_spread=True, per_rank=largest.request, may_shrink=may_shrink)
     job = Job(
         id=f"{namespace}/{name}",
         state="pending",
@@ -147,22 +168,24 @@ def read_workload(raw: Raw) -> Workload:
         submitted_at=bounded(metadata.creation_timestamp),
         eligible_at=_waiting_since(status),
         time_limit_seconds=spec.maximum_execution_time_seconds and min(spec.maximum_execution_time_seconds, 2**40),
-        request=request if pods == 1 else total(times(request, it.count) for request, it in each),
-        needs=Needs(ranks=ranks, may_spread=True, per_rank=request) if pods > 1 else Needs(),
+        request=request,
+        needs=needs,
     )
-    constraints = constraints_for(largest.template.spec)
-    admitted = if_true(status.conditions, "Admitted")
+    admitted, ready = if_true(status.conditions, "Admitted"), condition(status.conditions, "PodsReady")
+    came_up = ready and (ready.status == "True" or ready.reason == "WaitForRecovery")
     workload = Workload(
         job,
         "admitted" if admitted else "reserved" if if_true(status.conditions, "QuotaReserved") else "queued",
-        owner=f"{namespace}/{owner.kind}/{owner.name}" if owner else "",
+        owner=f"{namespace}/{_OWNS_THROUGH.get(owner.kind, owner.kind)}/{owner.name}" if owner else "",
         local_queue=f"{namespace}/{spec.queue_name}",
         cluster_queue=status.admission.cluster_queue,
-        constraints=constraints,
-        pods=pods,
+        constraints=largest.constraints,
+        touched_at=max([each.last_transition_time or EARLIEST for each in status.conditions], default=EARLIEST),
+        replaces=metadata.annotations.replaces,
         admitted_at=changed_at(admitted),
         is_ready=bool(if_true(status.conditions, "PodsReady") or status.cluster_name),
-        has_timed_out=any(
+        has_timed_out=not came_up
+        and any(
             it.reason == "PodsReadyTimeout" and it.underlying_cause != "WaitForRecovery"
             for it in status.scheduling_stats.evictions
         ),
@@ -175,16 +198,19 @@ def _owner(metadata: Metadata) -> Owner | None:
     return metadata.controller or next((each for each in metadata.owner_references if each.kind != "Pod"), None)
 
 
-def _pod_request(pod_set: _PodSet, status: _Status) -> Resources:
+def _read_pod_set(pod_set: _PodSet, status: _Status) -> _Pods:
     """Kueue's own figures have the namespace's defaults, but may have resources renamed or left out."""
-    request = effective_request(pod_set.template.spec)
-    counted = next(
-        (parse_resources(each.resources) for each in status.resource_requests if each.name == pod_set.name), {}
-    )
-    defaults = {
-        name: tidy(counted[name] / pod_set.count) for name in ("cpu", "memory") if name in counted and pod_set.count
-    }
-    return defaults | request
+    request, constraints = read_template(pod_set.template)
+    for each in status.resource_requests:
+        if each.name == pod_set.name and pod_set.count:
+            counted = parse_resources(each.resources)
+            lacking = (name for name in ("cpu", "memory") if name in counted and name not in request)
+            request = request | {name: tidy(counted[name] / pod_set.count) for name in lacking}
+    return _Pods(request, constraints, pod_set.count, pod_set.min_count or pod_set.count)
+
+
+def _pod_size(pods: _Pods) -> tuple[bool, Amount, Amount]:
+    return pods.count > 0, pods.request.get("gpu", 0), pods.request.get("cpu", 0)
 
 
 def _waiting_since(status: _Status) -> datetime | None:
@@ -192,9 +218,11 @@ def _waiting_since(status: _Status) -> datetime | None:
     evicted, requeued = condition(status.conditions, "Evicted"), if_true(status.conditions, "Requeued")
     if requeued and requeued.reason == "Reactivated":
         return changed_at(requeued)
+    if evicted is None:
+        return None
     causes = {(each.reason, each.underlying_cause == "WaitForRecovery") for each in status.scheduling_stats.evictions}
     has_run = any(reason not in _BEFORE_ITS_START or was_ready for reason, was_ready in causes)
-    if evicted and (has_run or (evicted.status == "True" and evicted.reason not in _BEFORE_ITS_START)):
+    if has_run or (evicted.status == "True" and evicted.reason not in _BEFORE_ITS_START):
         return changed_at(evicted)
     return None
 
