@@ -110,6 +110,11 @@ def test_every_host_state_has_its_meaning(read):
     assert [name for name, node in seen.nodes.items() if node.state == "up" and not node.blocked] == ["ok"]
 
 
+def test_an_old_comment_is_not_why_a_host_is_dead(read):
+    reason = read(hosts=[host("n1", "unreach", comment="repaired")]).nodes["n1"].reason
+    assert reason == "unreach: its sbatchd does not answer; last comment: repaired"
+
+
 def test_a_master_without_slots_is_healthy_and_in_no_queue_even_if_it_is_closed(read):
     seen = read(running(1, *["n1"] * 16), hosts=[host("head", "closed_Adm", 0), host("n1", "closed_Full", used=16)])
     assert (seen.nodes["head"].state, seen.nodes["head"].queues, captures.judged(seen)[1]) == ("up", (), {})

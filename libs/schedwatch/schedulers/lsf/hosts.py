@@ -68,7 +68,10 @@ def _host(name: bytes, titles: bytes, figures: bytes, free_memory: int, comment:
     if state == "drained":
         # A master has no slots, and is often closed as well.
         state = "draining" if used else "up" if slots == 0 else state
-    reason = "" if state == "up" else re.sub(r'^"(.*)"$', r"\1", comment.decode(errors="replace").strip()) or reason
+    said = re.sub(r'^"(.*)"$', r"\1", comment.decode(errors="replace").strip())
+    # A comment may be left from when the host was opened, so it is not why the host is dead.
+    said = f"{reason}; last comment: {said}" if said and state in DEAD else said
+    reason = "" if state == "up" else said or reason
     takes_jobs = state != "up" or status == "ok"
     per_user = cells.limit(row, "JL/U")
     return Host(node_name(name.decode()), state, reason, takes_jobs, slots, per_user, used, reserved, free_memory)
