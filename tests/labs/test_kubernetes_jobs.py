@@ -61,6 +61,11 @@ def test_jobs_that_a_quota_holds_back_or_that_are_suspended_are_seen(lab, write)
         wait_until(lambda: wanted.items() <= waits().items(), waits)
         why = answers(config, "why", "default/wide")["job"]["diagnosis"]["why"]
         assert "exceeded quota: team, requested: cpu=2, used: cpu=4, limited: cpu=4" in why
+        no_events = '[{"op": "remove", "path": "/rules/2"}]'
+        lab.kubectl("patch", "clusterrole", "schedwatch-reader", "--type=json", "-p", no_events)
+        figures = "ResourceQuota team allows 4 CPUs, with 4 in use, and a pod needs 2"
+        wait_until(lambda: figures in answers(config, "why", "default/wide")["job"]["diagnosis"]["why"], waits)
+        assert wanted.items() <= waits().items()
         # No kubelet starts the two pods that it has.
         assert [wait for wait in waits().values() if wait not in wanted.values()] == [(2, "setup")]
     finally:

@@ -78,46 +78,78 @@ def code_of(job: Job) -> ReasonCode | None:
 
 
 def find_obstacle(job: Job, fit: Fit, *, nodes_complete: bool) -> Obstacle:
-    """Of the job it must read only what all the jobs of a batch have in common."""
+    """Of the job it must read only what all the jobs of a batch have in common.
+
+    What is free now is asked last, and only where it matters: the other answers last from poll to poll.
+    """
+    return (
+        _in_its_queue(job, fit, nodes_complete=nodes_complete)
+        or _in_unhealthy_nodes(job, fit)
+        or _in_its_reason(job, fit)
+        or _in_free_room(job, fit)
+    )
+
+
+def _in_its_queue(job: Job, fit: Fit, *, nodes_complete: bool) -> Obstacle | None:
+    """Its queue could not start it even if nothing ran."""
     candidates, code = fit.candidates, code_of(job)
-    # What is free now is asked only where it matters: the other answers last from poll to poll.
     too_large = candidates.has_nodes and not fit.fits("ever") and not fit.fits("open")
-    may_grow = candidates.queue.grown_by and not job.needs.required_nodes
-    if too_large and not may_grow:
+    if too_large and not _may_get_nodes(job, fit):
         return Obstacle.TOO_LARGE
-    awaits_reservation = job.needs.reservation and not candidates.own_reservation
-    over_limit = is_over_limit(job, candidates.queue)
     # An administrator can exempt one job, so the limit is blamed only if the scheduler may mean it, or all else fails.
-    surely_over = over_limit and not may_be_exempt(job, candidates.columns.policy)
-    if (over_limit and code in REFUSED_CODES) or (surely_over and job.other_queues):
+    if (code in REFUSED_CODES and is_over_limit(job, candidates.queue)) or (
+        job.other_queues and _surely_over(job, fit)
+    ):
         return Obstacle.OVER_QUEUE_LIMIT
     if (job.reason and job.reason.maintenance) or candidates.all_in_maintenance:
         return Obstacle.MAINTENANCE
     if code != "bad_resreq" and _is_closed(job, candidates.queue):
         return Obstacle.QUEUE_CLOSED
-    if may_grow and (too_large or not candidates.has_nodes):
+    if _may_get_nodes(job, fit) and (too_large or not candidates.has_nodes):
         return Obstacle.RULE if code in BELIEVED and code != "match_fail" else Obstacle.SCALE_UP
-    if code != "bad_resreq" and nodes_complete and not candidates.has_nodes:
-        return Obstacle.NO_NODES
+    return Obstacle.NO_NODES if code != "bad_resreq" and nodes_complete and not candidates.has_nodes else None
+
+
+def _in_unhealthy_nodes(job: Job, fit: Fit) -> Obstacle | None:
+    """The healthy nodes could never hold it, and its reason does not rule that out as the cause."""
+    code, columns = code_of(job), fit.candidates.columns
     # A reader that finds a request too large for the nodes does not know what they once had.
-    lost = code == "bad_resreq" and job.reason and job.reason.inferred and candidates.columns.short_of & fit.size.keys()
-    could_be_nodes = (code in _MAY_BE_NODES or code not in BELIEVED or lost) and not awaits_reservation
-    if could_be_nodes and fit.fits("healthy") is False and not fit.fits("open"):
-        return Obstacle.UNHEALTHY
-    if (awaits_reservation and code not in BELIEVED) or (job.needs.reservation and code == "reservation"):
+    lost = code == "bad_resreq" and job.reason and job.reason.inferred and columns.short_of & fit.size.keys()
+    could_be_nodes = (code in _MAY_BE_NODES or code not in BELIEVED or lost) and not _awaits_reservation(job, fit)
+    return Obstacle.UNHEALTHY if could_be_nodes and fit.fits("healthy") is False and not fit.fits("open") else None
+
+
+def _in_its_reason(job: Job, fit: Fit) -> Obstacle | None:
+    """The scheduler names something that the nodes cannot show."""
+    code, needs = code_of(job), job.needs
+    if (_awaits_reservation(job, fit) and code not in BELIEVED) or (needs.reservation and code == "reservation"):
         return Obstacle.OWN_RESERVATION
-    if code == "priority" and candidates.queue.strict_order:
+    if code == "priority" and fit.candidates.queue.strict_order:
         return Obstacle.BEHIND
     # Quotas that add up to the whole cluster are used up whenever it is full. More quota would then not help.
-    if code == "limit_global" and job.needs.flavors and not may_grow and not fit.fits("open"):
+    if code == "limit_global" and needs.flavors and not _may_get_nodes(job, fit) and not fit.fits("open"):
         return obstacle if (obstacle := _why_no_room(fit)) in CROWDED else Obstacle.RULE
-    if code in BELIEVED and not (code == "match_fail" and job.needs.between_jobs):
-        return Obstacle.RULE
-    if not fit.size or not candidates.has_nodes:
+    return Obstacle.RULE if code in BELIEVED and not (code == "match_fail" and needs.between_jobs) else None
+
+
+def _in_free_room(job: Job, fit: Fit) -> Obstacle:
+    if not fit.size or not fit.candidates.has_nodes:
         return Obstacle.NOTHING_TO_JUDGE
     if not fit.fits("open"):
         return _why_no_room(fit)
-    return Obstacle.OVER_QUEUE_LIMIT if surely_over else Obstacle.NONE
+    return Obstacle.OVER_QUEUE_LIMIT if _surely_over(job, fit) else Obstacle.NONE
+
+
+def _may_get_nodes(job: Job, fit: Fit) -> bool:
+    return bool(fit.candidates.queue.grown_by) and not job.needs.required_nodes
+
+
+def _awaits_reservation(job: Job, fit: Fit) -> bool:
+    return bool(job.needs.reservation) and not fit.candidates.own_reservation
+
+
+def _surely_over(job: Job, fit: Fit) -> bool:
+    return is_over_limit(job, fit.candidates.queue) and not may_be_exempt(job, fit.candidates.columns.policy)
 
 
 def _why_no_room(fit: Fit) -> Obstacle:

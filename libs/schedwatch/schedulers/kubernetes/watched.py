@@ -183,7 +183,7 @@ class Watched(Generic[T]):
                     changed[key] = self._convert(raw)
             except UNREADABLE as error:
                 self._refused[key] = _Refused(position, ValueError(f"{error}, in {key}"))
-        self.objects = revised(self.objects, changed, changes)
+        self.objects = revised(self.objects, changed, [key for key in changes if key not in changed])
         if changes:
             self._listed = {}
 

@@ -27,9 +27,12 @@ def queued(workload: Workload, job: Job, route: Route | None, *, controller_stop
     reason = job.reason
     lasting = reason and reason.code in _LASTING
     if route is None or route.to is None:
-        missing = f"ClusterQueue {route.name}" if route else f"LocalQueue {workload.local_queue}"
+        missing = (
+            f"there is no ClusterQueue {route.name}" if route else f"there is no LocalQueue {workload.local_queue}"
+        )
+        missing = "it names no queue" if workload.local_queue.endswith("/") else missing
         said = reason if reason and reason.code == "bad_resreq" else None
-        reason = reason if lasting else said or Reason("bad_resreq", inferred=True, detail=f"there is no {missing}")
+        reason = reason if lasting else said or Reason("bad_resreq", inferred=True, detail=missing)
         return Work(replace(job, reason=reason), (workload.constraints,))
     queue = route.to.queue
     flavors, constraints = usable_flavors(

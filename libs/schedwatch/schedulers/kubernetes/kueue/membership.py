@@ -23,10 +23,8 @@ class _Index(dict[str, set[str]]):
 
 
 def _links(key: str, workload: Workload | None) -> tuple[str, ...]:
-    """By which a part may name it, and by which the Workload that it replaces finds it."""
-    if workload is None or workload.stage == "superseded":
-        return ()
-    return key, workload.owner, workload.replaces and f"after {workload.replaces}"
+    """By which a part may name it."""
+    return (key, workload.owner) if workload and workload.stage != "superseded" else ()
 
 
 class Membership:
@@ -37,27 +35,31 @@ class Membership:
         self.parts: dict[str, Part] = {}
         self.workloads: Mapping[str, Workload] = {}
         self.workload_of: dict[str, str] = {}
-        self.members = _Index()
+        # By a Workload's key: its parts, and the Workloads that are to take its place.
+        self.members, self.successors = _Index(), _Index()
         # Both by their links.
         self._parts_by, self._workloads_by = _Index(), _Index()
 
     def update(self, parts: Mapping[str, Part | None], workloads: Mapping[str, Workload]) -> tuple[set[str], set[str]]:
         """`parts` are those that have changed. Gives the parts and the Workloads that a change has touched."""
         for source, part in parts.items():
-            if old := self.parts.pop(source, None):
-                self._parts_by.drop(old.kin.links, source)
+            if gone := self.parts.pop(source, None):
+                self._parts_by.drop(gone.kin.links, source)
             if part:
                 self.parts[source] = part
                 self._parts_by.put(part.kin.links, source)
         sources, keys = set(parts), {*chain(*compare(self.workloads, workloads))}
-        for key in keys:
-            before, now = _links(key, self.workloads.get(key)), _links(key, workloads.get(key))
+        for key in list(keys):
+            old, new = self.workloads.get(key), workloads.get(key)
+            for workload, note in ((old, self.successors.drop), (new, self.successors.put)):
+                if workload and workload.replaces:
+                    note((workload.replaces,), key)
+                    keys.add(workload.replaces)
+            before, now = _links(key, old), _links(key, new)
             if before != now:
                 self._workloads_by.drop(before, key)
                 self._workloads_by.put(now, key)
                 sources.update(*(self._parts_by.get(link, ()) for link in (*before, *now)))
-        versions = (each for key in keys for each in (self.workloads.get(key), workloads.get(key)))
-        keys.update([each.replaces for each in versions if each and each.replaces])
         self.workloads = workloads
         for source in sources:
             was, found = self.workload_of.pop(source, ""), self._find(source)
@@ -66,15 +68,11 @@ class Membership:
             if found:
                 self.workload_of[source] = found
             keys.update(filter(None, (was, found)))
-        keys.update([each for key in keys for each in self.successors(key)])
+        keys.update(*[self.successors[key] for key in self.successors.keys() & keys])
         return sources, keys
 
     def owned_by(self, owner: str) -> Iterable[str]:
         return self._workloads_by.get(owner, ())
-
-    def successors(self, key: str) -> Iterable[str]:
-        """The Workloads that are to take its place."""
-        return self._workloads_by.get(f"after {key}", ())
 
     def _find(self, source: str) -> str:
         if (part := self.parts.get(source)) is None:

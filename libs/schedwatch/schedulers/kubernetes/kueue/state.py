@@ -115,6 +115,13 @@ class Kueue:
         if workload is None or self._is_told_by_another(workload):
             found |= {source: self._alone(source) for source in own} | {f"workload/{key}": None}
             return
+        pods, lacking = self._take_in(workload, own, found) if own else ([], None)
+        found[f"workload/{key}"] = self._work(key, pods, lacking)
+
+    def _take_in(
+        self, workload: Workload, own: dict[str, Work], found: dict[str, Work | None]
+    ) -> tuple[list[Work], Work | None]:
+        """Gives the pods that it stands for, and those that its Job lacks. The others are jobs of their own."""
         pods = {source: work for source, work in own.items() if source.startswith("pod/")}
         lacking = next((work for source, work in own.items() if source not in pods), None)
         found |= dict.fromkeys(own)
@@ -125,7 +132,7 @@ class Kueue:
             each for each, work in pods.items() if workload.stage == "ended" and work.job.state not in ENDED
         ]:
             found[source] = self._alone(source)
-        found[f"workload/{key}"] = self._work(key, [pods[each] for each in pods if not found[each]], lacking)
+        return [pods[each] for each in pods if not found[each]], lacking
 
     def _is_told_by_another(self, workload: Workload) -> bool:
         """An elastic job has two Workloads while it grows, and the one that is admitted stands for both."""
@@ -135,9 +142,9 @@ class Kueue:
     def _work(self, key: str, pods: list[Work], lacking: Work | None) -> Work | None:
         workloads = self._objects.workloads
         workload, job = workloads[key], workloads[key].job
-        larger = workloads.get(max(self._membership.successors(key), default=""))
-        if larger and workload.stage == "admitted" and larger.stage in ("queued", "reserved"):
-            workload, job = larger, jobs.growth(workload, larger)
+        for successor in sorted(self._membership.successors.get(key, ())) if workload.stage == "admitted" else ():
+            if (larger := workloads[successor]).stage in ("queued", "reserved"):
+                workload, job = larger, jobs.growth(workloads[key], larger)
         route = self._routes.get(workload.local_queue)
         if job.queue in self.queues:
             job = replace(job, queue=_apart_from_cluster_queue(job.queue))
