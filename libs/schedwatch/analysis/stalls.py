@@ -14,7 +14,7 @@ from schedwatch.analysis.analysis import Analysis
 from schedwatch.analysis.explain.diagnosis import describe_cause
 from schedwatch.analysis.waits import Seniority, seniority
 from schedwatch.model import words
-from schedwatch.model.arrays import fold_ids, fold_tasks
+from schedwatch.model.arrays import fold_tasks, ids_to_release
 from schedwatch.model.diagnosis import NodesOut
 from schedwatch.model.hashing import set_digest
 from schedwatch.model.hostlist import abridge, expand, fold
@@ -177,7 +177,7 @@ def would_start(analysis: Analysis, groups: ByCause) -> int:
 
 def held_jobs(groups: ByCause) -> tuple[str, ...]:
     """As many ids as fit into one command."""
-    ids = fold_ids(job for job, _ in groups.get("system_hold", ()))
+    ids = ids_to_release(job for job, _ in groups.get("system_hold", ()))
     return tuple(ids[: bisect_right(list(accumulate(len(job) + 1 for job in ids)), _LONGEST_LIST)])
 
 

@@ -54,3 +54,9 @@ def _fold_in_brackets(members: Sequence[Job], stem: str, server: str) -> str:
 
 def fold_ids(jobs: Iterable[Job]) -> list[str]:
     return sorted(map(fold_tasks, by_array(jobs)), key=id_order)
+
+
+def ids_to_release(jobs: Iterable[Job]) -> list[str]:
+    """The tasks of an array that has an id such as `7[].head` can be released only all together."""
+    ids = (group[0].array if "[]" in group[0].array else fold_tasks(group) for group in by_array(jobs))
+    return sorted(ids, key=id_order)

@@ -9,7 +9,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from schedwatch.alerting import next_step
 from schedwatch.analysis import Analysis, advise, describe_cause, describe_holding, is_held_by_system
-from schedwatch.model.arrays import fold_ids, fold_tasks, id_order
+from schedwatch.model.arrays import fold_tasks, id_order, ids_to_release
 from schedwatch.model.diagnosis import Diagnosis, NodesOut, Suggestion
 from schedwatch.model.evidence import Fact
 from schedwatch.model.hostlist import fold
@@ -156,7 +156,7 @@ def _pending_job(analysis: Analysis, job: Job, members: list[Job], cause: Cause)
 def _command_for(found: Diagnosis, hints: Hints, jobs: list[Job], queue: str) -> tuple[str, Sequence[str]]:
     """An operator's next command, if there is one, and its arguments."""
     if found.cause == "system_hold":
-        return hints.release, hints.of_jobs(fold_ids(jobs))
+        return hints.release, hints.of_jobs(ids_to_release(jobs))
     if isinstance(main := found.evidence[0], NodesOut) and main.state in LOOKS_UP:
         return hints.node, hints.of_nodes(main.nodes)
     return hints.for_cause(found.cause), (queue,)

@@ -210,6 +210,7 @@ def test_a_system_hold_is_a_fault_with_its_command(why):
     task = job("1[1]", **held, array_index=1, comment="job held, too many failed attempts to run")
     answer = why(job("1[]", **held, array_indices_remaining="2-5", comment=comment), [task])
     assert (answer.tasks, answer.next.partition("See: ")[2]) == (5, "qrls -h s '1[].head'")
+    assert why(task).next.partition("See: ")[2] == "qrls -h s '1[].head'"
     assert why(job(1, **held, comment="Job held by root on Sat Jan  2 09:00:00 2027")).diagnosis.cause == "chosen"
 
 
