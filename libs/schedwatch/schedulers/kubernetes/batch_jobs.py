@@ -138,11 +138,11 @@ def waiting_part(batch_job: BatchJob, complaint: Complaint | None, caps: Iterabl
         return work
     if complaint and complaint.is_current:
         since = complaint.since if batch_job.has_had_pods else work.job.eligible_at
-        return work._replace(job=replace(work.job, reason=_why_refused(complaint.message), eligible_at=since))
+        return replace(work, job=replace(work.job, reason=_why_refused(complaint.message), eligible_at=since))
     reason = None if batch_job.has_lost_pods else why_over_quota(caps, batch_job.charged or {})
     if not (reason or batch_job.has_had_pods):
         reason = _why_refused(complaint.message) if complaint else _NO_POD
-    return work._replace(job=replace(work.job, reason=reason)) if reason else None
+    return replace(work, job=replace(work.job, reason=reason)) if reason else None
 
 
 def _why_refused(message: str) -> Reason:

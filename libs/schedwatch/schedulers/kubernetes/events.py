@@ -66,7 +66,7 @@ class ComplaintReader:
             self._note(("Pod", key), job if job and job.reason and job.reason.code == "setup" else None, _USUAL_SETUP)
         for key in chain(*compare(self._seen[1], jobs)):
             lacking = jobs[key].lacking if key in jobs and jobs[key].awaits_pods else None
-            self._note(("Job", key), lacking and lacking.job, timedelta())
+            self._note(("Job", key), lacking.job if lacking else None, timedelta())
         self._seen, stuck = (pods, jobs), {key for key, since in self._suspects.items() if since <= at}
         if not stuck:
             return {}

@@ -14,6 +14,13 @@ from schedwatch.schedulers.kubernetes.pods import Work
 _NO_NEEDS = Needs()
 
 
+def _any_of(choices: list[Needs]) -> tuple[tuple[str, ...], ...]:
+    """The features of the nodes that meet one of them."""
+    if not all(each.features for each in choices):
+        return ()
+    return tuple(dict.fromkeys(option for each in choices for option in each.features))
+
+
 class JobTable:
     """Each poll calls `take`, lets the placement settle, and calls `finish`.
 
@@ -74,16 +81,14 @@ class JobTable:
         return self._work[source].job.state in ENDED, not source.startswith("pod/"), source
 
     def _job(self, source: str) -> Job:
-        job, constraints, _ = self._work[source]
-        if not constraints:
-            return job
-        needs, *others = map(self._placement.needs, constraints)
+        work = self._work[source]
+        if not work.constraints:
+            return work.job
+        job, (needs, *others) = work.job, map(self._placement.needs, work.constraints)
         if others or job.needs != _NO_NEEDS:
-            options = [each.features for each in (needs, *others)]
-            features = tuple(dict.fromkeys(option for each in options for option in each)) if all(options) else ()
             needs = replace(
                 job.needs,
-                features=features,
+                features=_any_of([needs, *others]) if others else needs.features,
                 required_nodes=needs.required_nodes,
                 unmodelled=needs.unmodelled,
                 between_jobs=needs.between_jobs,

@@ -33,7 +33,10 @@ class Metadata(Wire, frozen=True):
 
     @property
     def controller(self) -> Owner | None:
-        return next((owner for owner in self.owner_references if owner.controller), None)
+        for owner in self.owner_references:
+            if owner.controller:
+                return owner
+        return None
 
 
 class NodeAnnotations(Wire, frozen=True):

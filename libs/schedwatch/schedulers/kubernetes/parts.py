@@ -63,7 +63,7 @@ class Parts:
         for key in dict.fromkeys([*touched(self._jobs, jobs, "Job"), *self._take_quotas(quotas)]):
             job, caps = jobs.get(key), self._caps.get(_namespace(key), ())
             work = job and waiting_part(job, of_jobs.get(key), caps)
-            found[f"job/{key}"] = work and Part(work, jobs[key].kin)
+            found[f"job/{key}"] = Part(work, jobs[key].kin) if work else None
             (self._awaiting_pods.add if job and job.awaits_pods else self._awaiting_pods.discard)(key)
         self._pods, self._jobs, self._complaints, self._kinds = pods, jobs, complaints, self._devices.kinds
         return found
@@ -93,15 +93,15 @@ class Parts:
             return pod
         doubted = (with_doubt(each, "other pods' anti-affinity") for each in pod.work.constraints)
         constraints = tuple(each._replace(between_jobs=True) for each in doubted)
-        return pod._replace(work=pod.work._replace(constraints=constraints))
+        return pod._replace(work=replace(pod.work, constraints=constraints))
 
     def _work(self, pod: ReadPod, complaint: Complaint | None) -> Work:
         work, reason = pod.work, pod.job.reason
         if complaint and reason and reason.code == "setup":
             raw = f"{reason.raw}{'' if complaint.is_current else '; earlier'}: {complaint.message}"
-            return work._replace(job=replace(pod.job, reason=replace(reason, raw=raw)))
+            return replace(work, job=replace(pod.job, reason=replace(reason, raw=raw)))
         if wanted := pod.claims and self._devices.wanted_by(pod.claims):
-            return work._replace(job=replace(pod.job, request=with_gpu_total(total([pod.job.request, wanted]))))
+            return replace(work, job=replace(pod.job, request=with_gpu_total(total([pod.job.request, wanted]))))
         if not work.constraints:
             return work
         request, kinds = pod.job.request, self._devices.kinds
@@ -112,4 +112,4 @@ class Parts:
         elif kinds.isdisjoint(request):
             return work
         constraints = tuple(with_doubt(each, "devices that are served through claims") for each in work.constraints)
-        return work._replace(job=replace(pod.job, request=request), constraints=constraints)
+        return replace(work, job=replace(pod.job, request=request), constraints=constraints)

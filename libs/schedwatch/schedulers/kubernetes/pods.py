@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from msgspec import Raw, msgpack
+from msgspec import Raw, Struct, msgpack
 from msgspec.structs import replace
 
 from schedwatch.model.observation import ENDED, Failure, Job, JobState
@@ -35,7 +35,7 @@ _decode_pod = record_decoder(Pod)
 _pack, _unpack_spec = msgpack.Encoder().encode, msgpack.Decoder(PodSpec).decode
 
 
-class Work(NamedTuple):
+class Work(Struct, frozen=True, gc=False):
     """A job, before it is known which nodes its constraints allow. A node must meet one of them."""
 
     job: Job

@@ -63,7 +63,7 @@ class Watched(Generic[T]):
     def __init__(
         self, api: Api, path: str, convert: Callable[[Raw], T], selector: str = "", *, few: bool = False
     ) -> None:
-        """A kind that has `few` objects is listed at each poll: that is one request, where a watch takes three."""
+        """A kind that often has `few` objects is listed while they fit a page, as a watch takes three requests."""
         self._few = few
         self._api, self._path, self._convert, self._selector = api, path, convert, selector
         self._kind = path.rpartition("/")[2]
@@ -77,7 +77,8 @@ class Watched(Generic[T]):
         self._relist_at = self._refused_until = self._proven_at = 0.0
 
     async def refresh(self, timeout: timedelta) -> None:
-        may_watch = not self._few and self._version and self._refused_until <= time.monotonic() < self._relist_at
+        is_one_page = self._few and len(self.objects) <= self._api.page_size
+        may_watch = not is_one_page and self._version and self._refused_until <= time.monotonic() < self._relist_at
         if not (may_watch and await self._catch_up(timeout)):
             await self._list()
 

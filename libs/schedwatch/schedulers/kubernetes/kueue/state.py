@@ -106,7 +106,7 @@ class Kueue:
             job = replace(job, queue=_apart_from_cluster_queue(job.queue))
         if part.kin.group and job.reason and job.reason.code == "admission" and not self._objects.unseen:
             job = replace(job, array=part.kin.group, reason=job.reason if self.controller_error else _INCOMPLETE)
-        return part.work._replace(job=job)
+        return replace(part.work, job=job)
 
     def _combine(self, key: str, found: dict[str, Work | None]) -> None:
         """Adds the Workload, and each of its parts."""
@@ -158,7 +158,7 @@ class Kueue:
         else:
             # Its pods cannot be told from others, and are counted in its place.
             return None
-        return work._replace(job=jobs.with_pods(work.job, pods)) if pods else work
+        return replace(work, job=jobs.with_pods(work.job, pods)) if pods else work
 
 
 def _as_owner(job: str) -> str:

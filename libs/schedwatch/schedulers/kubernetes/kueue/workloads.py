@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Raw, Struct
 from msgspec.structs import replace
@@ -113,7 +113,7 @@ class _Pods(Struct, gc=False):
     least: int
 
 
-class Workload(NamedTuple):
+class Workload(Struct, frozen=True, gc=False):
     """`job` is what it comes to with neither its queue nor its pods."""
 
     job: Job
@@ -184,11 +184,7 @@ def read_workload(raw: Raw) -> Workload:
         replaces=metadata.annotations.replaces,
         admitted_at=changed_at(admitted),
         is_ready=bool(if_true(status.conditions, "PodsReady") or status.cluster_name),
-        has_timed_out=not came_up
-        and any(
-            it.reason == "PodsReadyTimeout" and it.underlying_cause != "WaitForRecovery"
-            for it in status.scheduling_stats.evictions
-        ),
+        has_timed_out=not came_up and any(map(_never_came_up, status.scheduling_stats.evictions)),
     )
     return _as_its_conditions_say(workload, wire)
 
@@ -207,6 +203,10 @@ def _read_pod_set(pod_set: _PodSet, status: _Status) -> _Pods:
             lacking = (name for name in ("cpu", "memory") if name in counted and name not in request)
             request = request | {name: tidy(counted[name] / pod_set.count) for name in lacking}
     return _Pods(request, constraints, pod_set.count, pod_set.min_count or pod_set.count)
+
+
+def _never_came_up(eviction: _Eviction) -> bool:
+    return eviction.reason == "PodsReadyTimeout" and eviction.underlying_cause != "WaitForRecovery"
 
 
 def _pod_size(pods: _Pods) -> tuple[bool, Amount, Amount]:
@@ -231,7 +231,7 @@ def _as_its_conditions_say(workload: Workload, wire: _Workload) -> Workload:
     conditions = wire.status.conditions
     finished, evicted = if_true(conditions, "Finished"), if_true(conditions, "Evicted") or Condition()
     if finished and finished.reason in _SUPERSEDED:
-        return workload._replace(stage="superseded")
+        return replace(workload, stage="superseded")
     if finished:
         timed_out = "deadline" in finished.message.lower()
         return _ended(
@@ -248,15 +248,15 @@ def _as_its_conditions_say(workload: Workload, wire: _Workload) -> Workload:
             if by_kueue
             else Reason("held", "The workload is deactivated")
         )
-        return workload._replace(stage="queued", job=replace(workload.job, reason=reason))
+        return replace(workload, stage="queued", job=replace(workload.job, reason=reason))
     if workload.stage == "admitted":
         return workload
-    return workload._replace(job=replace(workload.job, reason=_why_not_admitted(workload, wire.status)))
+    return replace(workload, job=replace(workload.job, reason=_why_not_admitted(workload, wire.status)))
 
 
 def _ended(workload: Workload, state: JobState, by: Condition) -> Workload:
     job = replace(workload.job, state=state, ended_at=changed_at(by), started_at=workload.admitted_at)
-    return workload._replace(stage="ended", job=job)
+    return replace(workload, stage="ended", job=job)
 
 
 def _why_not_admitted(workload: Workload, status: _Status) -> Reason | None:
