@@ -62,6 +62,10 @@ services:
     <<: *service
     command: [serve, notify]
 
+  history:
+    <<: *service
+    command: [serve, history]
+
   web:
     <<: *service
     command: [serve, web]

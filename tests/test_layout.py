@@ -7,6 +7,8 @@ ROOT = Path(__file__).parents[1]
 LIBRARIES = {path.parent.name: path for path in ROOT.glob("libs/schedwatch/*/__init__.py")}
 # They load a library that is slow to import, and most commands do not need it.
 SLOW = {
+    "archive.objects",
+    "bus.client",
     "bus.dead_letters",
     "bus.jetstream",
     "bus.layout",

@@ -10,7 +10,7 @@ from tests.support.pagers import Alertmanager
 from tests.support.processes import Daemon, free_port
 from tests.support.servers import Program, find_program, start_nats, start_redis
 
-SERVICES = ("ingest", "snapshot", "detect", "notify")
+SERVICES = ("ingest", "snapshot", "detect", "notify", "history")
 # The default, in seconds.
 POLL = 30
 

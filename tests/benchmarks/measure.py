@@ -17,12 +17,14 @@ class Cost:
     peak_mib: float
 
 
-def cost_of(*arguments, env=None, runs=3, statuses=(0, 1, 2)):
+def cost_of(*arguments, env=None, runs=3, statuses=(0, 1, 2), errors=None):
     """The median cost of a command, its children included."""
     costs = []
     for _ in range(runs):
         started = time.perf_counter()
-        process = subprocess.Popen([SCHEDWATCH, *map(str, arguments)], env=environment(env), stdout=subprocess.DEVNULL)
+        process = subprocess.Popen(
+            [SCHEDWATCH, *map(str, arguments)], env=environment(env), stdout=subprocess.DEVNULL, stderr=errors
+        )
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         assert process.returncode in statuses, process

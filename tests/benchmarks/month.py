@@ -1,43 +1,69 @@
-"""One-minute polls of 500 nodes and 2,000 jobs: the recording's size, backtest and the debugger. Usage: month [DAYS]"""
+"""Questions about the past, and what the history takes. Usage: month [DAYS [FOLDER]]
 
-import os
+A month of one-minute polls of 500 nodes and 2,000 jobs, as history and as a recording. Then two hours of the large
+cluster and of a small one, at the default poll. With a FOLDER, what is generated is kept and used again.
+"""
+
+import json
+import random
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
-from schedwatch.feed.writer import FeedWriter
-from schedwatch.model.packing import pack_observation
+from schedwatch.config.loading import load_config
 from schedwatch.replay.output import FeedOutput
-from schedwatch.replay.pipeline import Pipeline
+from schedwatch.replay.recorder import Recorder
 from tests.benchmarks.churn import Churn
 from tests.benchmarks.measure import cost_of
-from tests.support.processes import SCHEDWATCH
-from tests.support.world import START, configure
+from tests.support.archives import Planter
+from tests.support.processes import SCHEDWATCH, schedwatch
 
-SAMPLE_EVERY = 100
-
-
-def record(path, polls):
-    """Returns the size of the observations, as JSON and as they travel on the bus, from a sample."""
-    cluster, writer, pipeline = Churn("month", 500, 2000, START), FeedWriter(), Pipeline(configure().rules_of)
-    as_json = packed = 0
-    with FeedOutput(path) as output:
-        for poll in range(polls):
-            cluster.advance(60)
-            observation = pipeline.add_job_history(cluster.observation())
-            output.write(writer.line(observation))
-            if poll % SAMPLE_EVERY == SAMPLE_EVERY // 2:
-                as_json += SAMPLE_EVERY * len(msgspec.json.encode(observation))
-                packed += SAMPLE_EVERY * len(pack_observation(observation))
-    return as_json, packed
+CONFIG = 'state_dir = "."\n[history]\nkeep = "40d"\n[[cluster]]\nname = "c"\nscheduler = "feed"\npath = "none"\n'
+ASKED = 7
 
 
-def debugger_times(path, polls):
-    process = subprocess.Popen([SCHEDWATCH, "debug", path], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+def generate(folder, nodes, jobs, span, poll, *, record=False):
+    """A node fails every two hours, and is back in about eight. Returns when it began."""
+    if not (folder / "began").exists():
+        folder.mkdir(exist_ok=True)
+        (folder / "schedwatch.toml").write_text(CONFIG)
+        config, cluster = load_config(folder / "schedwatch.toml"), Churn("c", nodes, jobs, datetime.now(UTC) - span)
+        planter, rng, out, began = Planter(config, poll), random.Random(0), [], cluster.at
+        with FeedOutput(folder / "all.zst") if record else nullcontext() as output:
+            recorder = output and Recorder(output, None, config.rules_of)
+            for _ in range(int(span.total_seconds()) // poll):
+                cluster.advance(poll)
+                if rng.random() < poll / 7200:
+                    out.append(name := rng.choice(list(cluster.nodes)))
+                    cluster.nodes[name] = replace(
+                        cluster.nodes[name], state="draining", reason=f"fault {len(name) % 3}"
+                    )
+                    for name in [out.pop(0)] if out[4:] else ():
+                        cluster.nodes[name] = replace(cluster.nodes[name], state="up", reason="")
+                observation = planter.poll(cluster.observation())
+                if recorder:
+                    recorder.write(observation)
+            if recorder:
+                recorder.finish()
+        planter.close()
+        (folder / "began").write_text(began.isoformat())
+    return datetime.fromisoformat((folder / "began").read_text())
+
+
+def first_goto(arguments, target):
+    process = subprocess.Popen(
+        [SCHEDWATCH, "debug", *arguments],
+        stderr=subprocess.DEVNULL,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        bufsize=0,
+    )
 
     def answer(command=None):
         started, shown = time.perf_counter(), b""
@@ -48,31 +74,71 @@ def debugger_times(path, polls):
         return time.perf_counter() - started
 
     answer()
-    times = {"goto": answer(f"goto {polls - 300}")}
-    times["step"] = max(answer("step") for _ in range(200))
-    times["back"] = max(answer("back") for _ in range(200))
-    times["back 1000"] = answer("back 1000")
-    times["info node"] = max(answer("step") + answer("info node cn00001") for _ in range(70))
+    took = answer(f"goto {target}")
     process.stdin.close()
-    return times, os.wait4(process.pid, 0)[2].ru_maxrss / 1024
+    assert process.wait() == 0
+    return took
 
 
-def main(days=30):
-    with tempfile.TemporaryDirectory() as scratch:
-        for length in (1, int(days)):
-            path, polls = Path(scratch, f"{length}-{time.monotonic_ns()}.zst"), length * 1440
-            as_json, packed = record(path, polls)
-            size = path.stat().st_size
-            print(f"{length} d, {polls:,} polls: {size / 2**20:.1f} MiB,", end=" ")
-            print(f"{as_json / size:.0f} times smaller than JSON, {packed / size:.0f} times than msgpack + zstd")
-            cost = cost_of("backtest", path, runs=1)
-            print(f"  backtest: {cost.wall:.0f} s, peak {cost.peak_mib:.0f} MiB")
-            times, peak = debugger_times(path, polls)
-            print(
-                "  debug, slowest:",
-                ", ".join(f"{name} {seconds * 1000:.0f} ms" for name, seconds in times.items()),
-                f"peak {peak:.0f} MiB",
-            )
+def show(what, seconds):
+    print(f"  {what}: {min(seconds):.2f} to {max(seconds):.2f} s", flush=True)
+
+
+def measure(title, folder, began, span):
+    config, rng = ("-c", str(folder / "schedwatch.toml")), random.Random(1)
+    sizes = {
+        kind: sum(each.stat().st_size for each in folder.glob(f"*/c/*.{kind}.zst"))
+        for kind in ("jsonl", "notes", "parts", "jobs")
+    }
+    per_day = {kind: size / 10**6 * (timedelta(days=1) / span) for kind, size in sizes.items()}
+    print(f"{title}: {sum(per_day.values()):.1f} MB a day", {kind: round(each, 2) for kind, each in per_day.items()})
+    times = [(began + span * rng.uniform(0.1, 0.95)).isoformat() for _ in range(ASKED)]
+    listed = (schedwatch("pending", "--at", at, "--limit", 100, "--json", *config).stdout for at in times)
+    jobs = [
+        [each["id"] for each in json.loads(one)["clusters"][0]["jobs"] if each["id"].isdigit()][-1] for one in listed
+    ]
+    show(
+        "why --at",
+        [
+            cost_of("why", job, "--at", at, *config, runs=1, errors=subprocess.DEVNULL).wall
+            for job, at in zip(jobs, times, strict=True)
+        ],
+    )
+    for command in (("status",), ("nodes",), ("nodes", "cn00001"), ("pending", "--limit", 50)):
+        show(
+            " ".join(map(str, command)) + " --at",
+            [cost_of(*command, "--at", at, *config, runs=1, errors=subprocess.DEVNULL).wall for at in times],
+        )
+    end = (began + span).isoformat()
+    show(
+        "why, of those jobs at the end",
+        [cost_of("why", job, "--at", end, *config, runs=1, errors=subprocess.DEVNULL).wall for job in jobs],
+    )
+    show(
+        "report",
+        [
+            cost_of("report", "--since", began.isoformat(), *form, *config, runs=1, errors=subprocess.DEVNULL).wall
+            for form in ((), ("--html",))
+        ],
+    )
+    show("first goto, history", [first_goto(("--since", began.isoformat(), *config), at) for at in times])
+    if (recording := folder / "all.zst").exists():
+        show(
+            f"first goto, file of {recording.stat().st_size / 10**6:.0f} MB",
+            [first_goto((recording, *config), at) for at in times],
+        )
+
+
+def main(days=30, folder=None):
+    with nullcontext(folder) if folder else tempfile.TemporaryDirectory() as scratch:
+        hours, month = timedelta(hours=2), timedelta(days=float(days))
+        for name, nodes, jobs, span, poll in (
+            ("month", 500, 2000, month, 60),
+            ("large", 10_000, 100_000, hours, 30),
+            ("small", 200, 1000, hours, 30),
+        ):
+            began = generate(own := Path(scratch, name), nodes, jobs, span, poll, record=name == "month")
+            measure(f"{nodes:,} nodes and {jobs:,} jobs, {span}", own, began, span)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ from tests.support.processes import wait_until
 WARM_CYCLES, CYCLES = 3, 11
 LARGE, FLEET = (1, 10_000, 100_000), (100, 200, 1000)
 TITLES = {LARGE: "10,000 nodes and 100,000 jobs, as Slurm's text", FLEET: "100 clusters of 200 nodes and 1,000 jobs"}
-WAYS = {"peer": Peer, "run": Ours, "four services": partial(Ours, services=True), "rest": partial(Ours, rest=True)}
+WAYS = {"peer": Peer, "run": Ours, "five services": partial(Ours, services=True), "rest": partial(Ours, rest=True)}
 
 
 @dataclass
@@ -64,7 +64,7 @@ def measure(sizes, ways, poll=POLL):
     fleets, contenders = {size: generate(*size) for size in sizes}, {}
     with ExitStack() as stack:
         for size, way in product(sizes, ways):
-            shared = {"shown_by": contenders.get((size, "run"))} if way == "four services" else {}
+            shared = {"shown_by": contenders.get((size, "run"))} if way == "five services" else {}
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             contenders[size, way] = stack.enter_context(WAYS[way](folder, fleets[size], poll, **shared))
         began, memory = time.monotonic(), defaultdict(list)
@@ -98,15 +98,15 @@ def _cost(contender, clusters, before, memory):
 
 
 def compare(*sizes):
-    costs = measure(sizes, ("peer", "run", "four services"))
+    costs = measure(sizes, ("peer", "run", "five services"))
     for size in sizes:
         peer = costs[size, "peer"]
         print(f"{TITLES[size]}\n  {'peer':14} {peer.cpu:.2f} s a cycle, {peer.memory:.0f} MiB")
-        for way in ("run", "four services"):
+        for way in ("run", "five services"):
             ours = costs[size, way]
             ratios = f"{ours.cpu / peer.cpu:.2f} and {ours.memory / peer.memory:.2f} of the peer's"
             print(f"  {way:14} {ours.cpu:.2f} s a cycle, {ours.memory:.0f} MiB: {ratios}")
-        print(f"    NATS, Redis, {', '.join(SERVICES)}: {costs[size, 'four services'].parts}", flush=True)
+        print(f"    NATS, Redis, {', '.join(SERVICES)}: {costs[size, 'five services'].parts}", flush=True)
 
 
 def cost():
@@ -141,7 +141,7 @@ def rest():
 
 def latency(poll=5, changes=15):
     print(f"From a drained node to the webhook, at {poll} s polls of 1,000 jobs: median of {changes}")
-    for way in ("peer", "run", "four services"):
+    for way in ("peer", "run", "five services"):
         clusters, rng, delays, own = generate(changes, 200, 1000), random.Random(1), [], []
         for cluster in clusters:
             cluster.nodes = {name: replace(node, state="up", reason="") for name, node in cluster.nodes.items()}

@@ -1,4 +1,4 @@
-"""Clusters of 200 nodes and 1,000 jobs, through the four services. Usage: soak [MINUTES] [CLUSTERS] [POLL_SECONDS]
+"""Clusters of 200 nodes and 1,000 jobs, through the five services. Usage: soak [MINUTES] [CLUSTERS] [POLL_SECONDS]
 
 Exits are remembered for 20 polls, so a shorter poll shows in minutes what takes hours at the default pace.
 """

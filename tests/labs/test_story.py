@@ -8,7 +8,7 @@ import pytest
 from tests.support.processes import wait_until
 from tests.support.slurm_lab import Lab
 
-SERVICES = ("ingest", "snapshot", "detect", "notify")
+SERVICES = ("ingest", "snapshot", "detect", "notify", "history")
 DETECT = """
 [detect]
 resolve_after = "3s"

@@ -27,7 +27,7 @@ from tests.support.pagers import PagerDuty
 from tests.support.processes import Daemon, free_port, schedwatch, wait_until
 from tests.support.servers import start_nats, start_redis
 
-SERVICES = ("ingest", "snapshot", "detect", "notify")
+SERVICES = ("ingest", "snapshot", "detect", "notify", "history")
 LAYOUT = StreamLayout("chaos")
 DETECT = '[detect]\nresolve_after = "4s"\ncooldown = "3s"\nworker_health.after = "1s"\n'
 # Longer than a lease and than an acknowledgement's deadline.

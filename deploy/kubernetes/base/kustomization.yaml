@@ -1,5 +1,5 @@
 namespace: schedwatch
-resources: [ingest, snapshot, detect, notify, web, servers.yaml]
+resources: [ingest, snapshot, detect, notify, history, web, servers.yaml]
 configMapGenerator:
   - name: schedwatch
     files: [schedwatch.toml]

@@ -46,7 +46,7 @@ def summarise_nodes(analysis: Analysis) -> Nodes:
         unjudged=fold(node.name for node in nodes_in(pools, ("maintenance", "starting", "unknown"))),
         unknown=fold(node.name for node in nodes_in(pools, ("unknown",))),
         losses=tuple(_losses(analysis)),
-        lost_jobs=_jobs_hit(_lost_jobs(analysis, dead)),
+        lost_jobs=_jobs_hit(lost_jobs(analysis, dead)),
         cut_off_jobs=_jobs_hit(
             (name, job) for job in running if not job.completing_at for name in dead & job.placement.keys()
         ),
@@ -87,7 +87,7 @@ def _losses(analysis: Analysis) -> Iterator[Loss]:
             yield Loss(nodes=fold(node.name for node in pool.nodes), queues=queues, each=lost_by(pool))
 
 
-def _lost_jobs(analysis: Analysis, dead: set[str]) -> Iterator[tuple[str, Job]]:
+def lost_jobs(analysis: Analysis, dead: set[str]) -> Iterator[tuple[str, Job]]:
     """The scheduler may give up on some only long after their node has died."""
     for job in analysis.job_index.exits if dead else ():
         if job.failure == "node_failure":

@@ -8,6 +8,7 @@ from schedwatch.analysis.exits import summarise_exits
 from schedwatch.analysis.health import lost_by, summarise_nodes
 from schedwatch.analysis.overcommit import find_overcommit
 from schedwatch.analysis.skew import find_skew
+from schedwatch.analysis.tally import count_up
 from schedwatch.model.hashing import digest
 from schedwatch.model.hostlist import fold
 from schedwatch.model.observation import OUT_OF_SERVICE, UNHEALTHY, Job, Observation, Queue
@@ -26,12 +27,13 @@ class Snapshots:
     def __init__(self) -> None:
         self._last: Analysis | None = None
 
-    def of(self, observation: Observation, settings: SnapshotSettings) -> Snapshot:
-        state = None
+    def of(self, observation: Observation, settings: SnapshotSettings, *, tally: bool = False) -> Snapshot:
+        state = counted = None
         if not observation.error:
             # If this fails halfway, the next begins afresh.
             last, self._last = self._last, None
             state = summarise(analysis := Analysis(observation, settings, last))
+            counted = count_up(analysis, state, is_first=last is None) if tally else None
             self._last = analysis
         return Snapshot(
             cluster=observation.cluster,
@@ -41,6 +43,7 @@ class Snapshots:
             state=state,
             hints=observation.hints,
             replayed=observation.replayed,
+            tally=counted,
         )
 
 

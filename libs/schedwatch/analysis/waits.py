@@ -42,6 +42,10 @@ def unchosen_waits(pending: JobSet, settings: SnapshotSettings) -> Iterator[Iter
         yield (pending.by_id[key] for _, _, key in entries)
 
 
+def queues_with_unchosen_waits(pending: JobSet, settings: SnapshotSettings) -> Iterable[str]:
+    return pending.ordered(_in_queues_unless(settings.expected_waits)).keys()
+
+
 def late_jobs(pending: JobSet, settings: SnapshotSettings, now: datetime) -> dict[str, list[Job]]:
     """By queue, those that are past its threshold."""
     late = {}

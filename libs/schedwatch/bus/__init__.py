@@ -2,4 +2,4 @@
 
 from schedwatch.bus.local import LocalBus
 from schedwatch.bus.protocol import Bus
-from schedwatch.bus.topics import DELIVERIES, NOTICES, OBSERVATIONS, SNAPSHOTS, EventT, Topic
+from schedwatch.bus.topics import DELIVERIES, JUDGEMENTS, NOTICES, OBSERVATIONS, SNAPSHOTS, EventT, Topic

@@ -89,14 +89,18 @@ class NatsClient:
         self._jetstream = self._jetstream or connection.jetstream(timeout=REQUEST_SECONDS, domain=self._domain)
         return self._jetstream
 
-    def fits(self, body: bytes) -> bool:
+    @property
+    def largest_body(self) -> int:
         """A body near the server's limit makes it drop the connection once headers are added."""
-        return len(body) <= self.connection.max_payload / 2
+        return self.connection.max_payload // 2
+
+    def fits(self, body: bytes) -> bool:
+        return len(body) <= self.largest_body
 
     async def put_body(self, body: bytes) -> dict[str, str]:
         """Puts a body that does not fit into the object store, and gives the header that stands for it."""
         name = uuid.uuid4().hex
-        chunks = ObjectMetaOptions(max_chunk_size=self.connection.max_payload // 2)
+        chunks = ObjectMetaOptions(max_chunk_size=self.largest_body)
         meta = ObjectMeta(name=name, options=chunks)
         with as_outage():
             await (await self.jetstream.object_store(self._bucket)).put(name, body, meta)

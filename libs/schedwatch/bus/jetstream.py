@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from nats.js import JetStreamContext
-from nats.js.errors import NotFoundError
+from nats.js.errors import APIError, NotFoundError
 from prometheus_client import Counter, Histogram
 
-from schedwatch.bus.client import NatsClient, as_outage
+from schedwatch.bus.client import REQUEST_SECONDS, NatsClient, as_outage
 from schedwatch.bus.layout import StreamLayout
 from schedwatch.bus.protocol import BusHealth, Handler
 from schedwatch.bus.streams import Streams
@@ -49,9 +50,29 @@ class JetStreamBus:
     def jetstream(self) -> JetStreamContext:
         return self._client.jetstream
 
-    def subscribe(self, topic: Topic[EventT], group: str, handler: Handler[EventT]) -> None:
+    @property
+    def largest_body(self) -> int:
+        return self._client.largest_body
+
+    async def subjects(self, stream: str, pattern: str) -> dict[str, int]:
+        """Those in a stream, with how many messages each has. The client's own call gives only the first page."""
+        found: dict[str, int] = {}
+        while True:
+            asked = msgspec.json.encode({"subjects_filter": pattern, "offset": len(found)})
+            reply = await self._client.connection.request(
+                self.layout.api(f"STREAM.INFO.{stream}"), asked, REQUEST_SECONDS
+            )
+            if "error" in (answer := msgspec.json.decode(reply.data)):
+                APIError.from_error(answer["error"])
+            found |= (page := answer["state"].get("subjects") or {})
+            if not page or len(found) >= answer.get("total", 0):
+                return found
+
+    def subscribe(
+        self, topic: Topic[EventT], group: str, handler: Handler[EventT], while_set: asyncio.Event | None = None
+    ) -> None:
         self._streams.groups.append((topic.name, group))
-        self._subscribers.add(topic, group, handler)
+        self._subscribers.add(topic, group, handler, while_set)
 
     async def connect(self) -> None:
         await self._client.connect()
@@ -77,6 +98,11 @@ class JetStreamBus:
     async def publish(self, topic: Topic[EventT], event: EventT, encoded: bytes | None = None) -> None:
         body, subject = encoded or topic.encode(event), self.layout.subject(topic.name, event.cluster)
         headers: dict[str, str] = {"Nats-Msg-Id": event.id} if isinstance(event, Notice) and not event.replayed else {}
+        if topic.optional:
+            with suppress(OutageError), as_outage():
+                headers = {} if self._client.fits(body) else await self._client.put_body(body)
+                await self._client.connection.publish(subject, b"" if headers else body, headers=headers or None)
+            return
         if not self._client.fits(body):
             headers |= await self._client.put_body(body)
             body = b""

@@ -1,3 +1,4 @@
+from collections.abc import Container
 from dataclasses import dataclass
 from datetime import timedelta
 from urllib.parse import quote
@@ -5,7 +6,7 @@ from zlib import crc32
 
 from nats.js.api import AckPolicy, ConsumerConfig, DiscardPolicy, StreamConfig
 
-from schedwatch.bus.topics import DELIVERIES, NOTICES, OBSERVATIONS, SNAPSHOTS
+from schedwatch.bus.topics import DELIVERIES, JUDGEMENTS, NOTICES, OBSERVATIONS, SNAPSHOTS
 
 SHARDS = 16
 DEAD = "dead"
@@ -51,9 +52,11 @@ class StreamLayout:
         token = quote(cluster, safe="").replace(".", "%2E")
         return f"{self.namespace}.{topic}.{shard_of(cluster)}.{token}"
 
+    def api(self, request: str) -> str:
+        return f"$JS.{self.domain}.API.{request}" if self.domain else f"$JS.API.{request}"
+
     def pull_subject(self, topic: str, consumer: str) -> str:
-        api = f"$JS.{self.domain}.API" if self.domain else "$JS.API"
-        return f"{api}.CONSUMER.MSG.NEXT.{self.stream(topic)}.{consumer}"
+        return self.api(f"CONSUMER.MSG.NEXT.{self.stream(topic)}.{consumer}")
 
     def consumer(self, topic: str, group: str, shard: int) -> ConsumerConfig:
         return ConsumerConfig(
@@ -65,8 +68,9 @@ class StreamLayout:
             max_ack_pending=1,
         )
 
-    def streams(self) -> list[StreamConfig]:
-        bounds = [(each.name, each.max_age, each.max_bytes) for each in (OBSERVATIONS, SNAPSHOTS, NOTICES, DELIVERIES)]
+    def streams(self, consumed: Container[str] = ()) -> list[StreamConfig]:
+        topics = (OBSERVATIONS, SNAPSHOTS, NOTICES, DELIVERIES, JUDGEMENTS)
+        bounds = [(one.name, one.max_age, one.max_bytes) for one in topics if not one.optional or one.name in consumed]
         streams = [
             self._bounded(self.stream(name), [f"{self.namespace}.{name}.>"], age, size)
             for name, age, size in (*bounds, (DEAD, _DEAD_AGE, _DEAD_BYTES))

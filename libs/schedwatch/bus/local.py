@@ -1,3 +1,4 @@
+import asyncio
 import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
@@ -27,7 +28,9 @@ class LocalBus:
         self.health, self._keep_beside = BusHealth(), keep_beside
         self._handlers: dict[str, dict[str, Callable[[Any], Awaitable[None]]]] = defaultdict(dict)
 
-    def subscribe(self, topic: Topic[EventT], group: str, handler: Handler[EventT]) -> None:
+    def subscribe(
+        self, topic: Topic[EventT], group: str, handler: Handler[EventT], while_set: asyncio.Event | None = None
+    ) -> None:
         self._handlers[topic.name][group] = handler
 
     async def publish(self, topic: Topic[EventT], event: EventT, encoded: bytes | None = None) -> None:

@@ -1,5 +1,6 @@
 """What a service sees of the bus."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -25,11 +26,14 @@ class Bus(Protocol):
 
     health: BusHealth
 
-    def subscribe(self, topic: Topic[EventT], group: str, handler: Handler[EventT]) -> None:
+    def subscribe(
+        self, topic: Topic[EventT], group: str, handler: Handler[EventT], while_set: asyncio.Event | None = None
+    ) -> None:
         """Before `start`. Each group gets every message, a cluster's in order, and its replicas share them.
 
         On NATS, a message comes again, before its cluster's next, if its handler raises OutageError or its replica
-        dies. Any other failure makes it a dead letter, which blocks nothing. No group holds up another.
+        dies. Any other failure makes it a dead letter, which blocks nothing. No group holds up another. Unless
+        `while_set` is set, this replica asks for no more messages.
 
         Locally, the first failure is raised to the publisher, once every group has had the event.
         """

@@ -20,8 +20,15 @@ _RETRY_SECONDS = 1
 class Puller:
     """Takes one durable consumer's messages, one at a time."""
 
-    def __init__(self, client: NatsClient, layout: StreamLayout, topic: str, consumer: str) -> None:
-        self._client, self._seconds = client, layout.repair_seconds
+    def __init__(
+        self,
+        client: NatsClient,
+        layout: StreamLayout,
+        topic: str,
+        consumer: str,
+        while_set: asyncio.Event | None = None,
+    ) -> None:
+        self._client, self._seconds, self._while_set = client, layout.repair_seconds, while_set
         self._subject = layout.pull_subject(topic, consumer)
         self._request = b'{"batch":1,"expires":%d}' % (self._seconds * 10**9)
         # None stands for a pull that may have been lost.
@@ -33,6 +40,8 @@ class Puller:
 
     async def next(self) -> Msg:
         while True:
+            if self._while_set:
+                await self._while_set.wait()
             with suppress(OutageError):
                 # The server says when a pull has expired, unless it has forgotten it.
                 with suppress(TimeoutError):

@@ -56,7 +56,8 @@ class Streams:
     async def declare(self) -> None:
         jetstream = self._client.jetstream
         with as_outage():
-            states = {stream.name: await self._declare_stream(stream) for stream in self._layout.streams()}
+            wanted = self._layout.streams([topic for topic, _ in self.groups])
+            states = {stream.name: await self._declare_stream(stream) for stream in wanted}
             self._health.dead_letters = states[self._layout.stream(DEAD)].messages
             for topic, group in self.groups:
                 name = self._layout.stream(topic)

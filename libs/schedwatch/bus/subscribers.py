@@ -38,7 +38,7 @@ class Subscribers:
         self._extending: asyncio.Task[None] | None = None
         self._stopping = False
 
-    def add(self, topic: Topic[EventT], group: str, handler: Handler[EventT]) -> None:
+    def add(self, topic: Topic[EventT], group: str, handler: Handler[EventT], while_set: asyncio.Event | None) -> None:
         lag = self._lag.labels(topic.name)
 
         async def handle(message: Msg) -> None:
@@ -47,7 +47,7 @@ class Subscribers:
 
         for shard in range(SHARDS):
             consumer = cast(str, self._layout.consumer(topic.name, group, shard).durable_name)
-            self._handlers[Puller(self._client, self._layout, topic.name, consumer)] = handle
+            self._handlers[Puller(self._client, self._layout, topic.name, consumer, while_set)] = handle
 
     def start(self) -> None:
         self._tasks = {

@@ -11,12 +11,13 @@ import msgspec
 
 from schedwatch.model.codec import UnreadableError, from_json
 from schedwatch.model.delivery import DeliveryEvent
+from schedwatch.model.judged import Judged
 from schedwatch.model.notice import Notice
 from schedwatch.model.observation import Observation
 from schedwatch.model.packing import Unpacker, pack_observation
 from schedwatch.model.snapshot import Snapshot
 
-EventT = TypeVar("EventT", Observation, Snapshot, Notice, DeliveryEvent)
+EventT = TypeVar("EventT", Observation, Snapshot, Notice, DeliveryEvent, Judged)
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Topic(Generic[EventT]):
     # A bus that retains messages drops the oldest past either bound.
     max_age: timedelta
     max_bytes: int
+    # Only a service that consumes it makes its stream, and a publisher does not wait to learn whether there is one.
+    optional: bool = False
 
 
 OBSERVATIONS: Topic[Observation] = Topic(
@@ -42,6 +45,9 @@ NOTICES: Topic[Notice] = Topic(
 )
 DELIVERIES: Topic[DeliveryEvent] = Topic(
     "deliveries", msgspec.json.encode, partial(from_json, kind=DeliveryEvent), NOTICES.max_age, 16 * 2**20
+)
+JUDGEMENTS: Topic[Judged] = Topic(
+    "judgements", msgspec.json.encode, partial(from_json, kind=Judged), OBSERVATIONS.max_age, 64 * 2**20, optional=True
 )
 
 

@@ -16,6 +16,7 @@ from schedwatch.config.rules import resolve_rules
 from schedwatch.config.tables import Table, keys_of, keyword, nearest, read_table, require_known_keys, require_table
 from schedwatch.config.toml_file import read_toml
 from schedwatch.model.errors import ConfigError
+from schedwatch.model.history_settings import HistorySettings
 from schedwatch.model.scrubbing import has_secret_shape, quoted, reads_as_words
 from schedwatch.model.settings import Duration, Secret, Settings
 from schedwatch.receivers import RECEIVERS, ReceiverSettings, Site, TerminalSettings
@@ -78,6 +79,7 @@ class Config:
     receivers: list[ReceiverSettings]
     default_rules: Rules
     own_rules: dict[str, Rules]
+    history: HistorySettings
     # None if no file was given.
     path: Path | None = None
 
@@ -119,13 +121,17 @@ class Config:
             raise ConfigError(str(error)) from None
 
 
+def default_state_dir() -> Path:
+    """Where there is no configuration file."""
+    # Path.home() fails for a user who has no home, as in a container.
+    return Path(os.getenv("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")) / "schedwatch"  # noqa: PTH111
+
+
 def load_config(path: Path | None) -> Config:
     if path is None and os.getenv("SCHEDWATCH_CONFIG"):
         path = Path(os.environ["SCHEDWATCH_CONFIG"])
     if path is None:
-        # Path.home() fails for a user who has no home, as in a container.
-        state_home = Path(os.getenv("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))  # noqa: PTH111
-        return parse_config({}, Path(), state_home / "schedwatch")
+        return parse_config({}, Path(), default_state_dir())
     document = read_toml(path)
     try:
         return replace(parse_config(document, path.parent, path.parent / "state"), path=path)
@@ -134,7 +140,7 @@ def load_config(path: Path | None) -> Config:
 
 
 def parse_config(document: Table, folder: Path, default_state_dir: Path) -> Config:
-    site = read_table(document, SiteSettings, "", folder, also=("cluster", "detect", "receiver"))
+    site = read_table(document, SiteSettings, "", folder, also=("cluster", "detect", "receiver", "history"))
     shared = ("detect", require_table(document.get("detect", {}), "detect"))
     clusters = _entries(document, "cluster", "scheduler", SCHEDULERS, folder, also=("detect",))
     own_rules = {}
@@ -147,7 +153,9 @@ def parse_config(document: Table, folder: Path, default_state_dir: Path) -> Conf
         for scenario in set(receiver.scenarios) - ALL_SCENARIOS.keys():
             advice = nearest(scenario, ALL_SCENARIOS)
             raise ConfigError(f"receiver.{receiver.name}.scenarios has {quoted(scenario, 'an unknown name')}; {advice}")
-    return Config(site, site.state_dir or default_state_dir, clusters, receivers, resolve_rules([shared]), own_rules)
+    history = read_table(require_table(document.get("history", {}), "history"), HistorySettings, "history", folder)
+    state_dir = site.state_dir or default_state_dir
+    return Config(site, state_dir, clusters, receivers, resolve_rules([shared]), own_rules, history)
 
 
 def _entries(

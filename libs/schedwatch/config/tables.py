@@ -13,6 +13,7 @@ import msgspec
 from msgspec import structs
 
 from schedwatch.model.errors import ConfigError
+from schedwatch.model.history_settings import Size
 from schedwatch.model.scrubbing import HIDDEN, has_secret_shape, may_quote, quoted
 from schedwatch.model.settings import Duration, Secret, Settings, placeholder_in, variable_name
 
@@ -95,8 +96,8 @@ def read_table(
     def decode(wanted: type, value: Any) -> Any:
         if wanted is Secret:
             return value
-        if wanted is Duration:
-            return Duration.parse(value)
+        if wanted is Duration or wanted is Size:
+            return wanted.parse(value)
         if not isinstance(value, str):
             raise ValueError("expected a quoted string")
         if wanted is Path:

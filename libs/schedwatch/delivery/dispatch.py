@@ -94,6 +94,7 @@ class Dispatcher:
                     cluster=latest.cluster,
                     incident=latest.incident,
                     receiver=receiver.key,
+                    receiver_name=receiver.name,
                     delivery=state.deliveries[receiver.key],
                 )
                 self.keep_copy(copy)

@@ -15,7 +15,16 @@ from schedwatch.model.errors import OutageError, SchedwatchError
 from schedwatch.model.notice import Notice
 from schedwatch.model.settings import Secret
 from schedwatch.receivers import Poster, secret_url
-from schedwatch.state import ESSENTIAL, LONGEST_ENTRY, IncidentStore, deliveries, keys, read_rosters, read_visibility
+from schedwatch.state import (
+    ESSENTIAL,
+    LONGEST_ENTRY,
+    IncidentStore,
+    deliveries,
+    keys,
+    read_history_status,
+    read_rosters,
+    read_visibility,
+)
 from schedwatch.store import Change, Store, fetch, fetch_all, load
 from schedwatch.telemetry import forever
 
@@ -44,7 +53,10 @@ class SelfWatch:
         heartbeat: Heartbeat | None,
         bus: Bus,
         store: Store,
+        *,
+        with_history: bool = False,
     ) -> None:
+        self._with_history = with_history
         self._notify, self._clusters, self._settings, self._bus, self._store = notify, clusters, settings, bus, store
         self._incidents = IncidentStore(bus, store)
         self._heartbeat, self._poster = heartbeat, Poster(timedelta(seconds=10))
@@ -82,11 +94,13 @@ class SelfWatch:
         self._away_at = self._away_at if connected else time.monotonic()
         # The outage is not over until the services have had the time to sign on again.
         signing_on = missing and time.monotonic() - self._away_at < LONGEST_ENTRY.total_seconds()
+        history = await read_history_status(self._store) if self._with_history else None
         return SelfReport(
             bus_connected=connected and not signing_on,
             missing_services=missing,
             dead_letters=self._bus.health.dead_letters,
             failing_receivers=list((await self._failing()).values()),
+            history_problem=history.problem if history else "",
         )
 
     async def _judge_forever(self) -> None:

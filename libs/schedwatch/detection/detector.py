@@ -4,13 +4,14 @@ from functools import cache
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
 from schedwatch.alerting import ClusterRecord, Judgement, SettingsByScenario, judge, retire
 from schedwatch.analysis import Evidence
-from schedwatch.bus import Bus
+from schedwatch.bus import JUDGEMENTS, Bus
 from schedwatch.model.hostlist import expand
 from schedwatch.model.snapshot import Snapshot
-from schedwatch.state import IncidentStore, LastJudged, keys, silences, snapshots
+from schedwatch.state import IncidentStore, LastJudged, as_judged, keys, silences, snapshots
 from schedwatch.store import AsRead, Store, fetch
 from schedwatch.telemetry.metrics import DECISIONS
 
@@ -29,15 +30,19 @@ class Detector:
         store: Store,
         settings_of: Callable[[str], SettingsByScenario],
         analysed_with: Mapping[str, str] | None = None,
+        rules_digest: Callable[[str], str] | None = None,
     ) -> None:
-        """`analysed_with` has each cluster's `settings_digest`. Without one, commands do not use its snapshots."""
-        self._analysed_with = analysed_with or {}
+        """`analysed_with` has each cluster's `settings_digest`. Without one, commands do not use its snapshots.
+
+        With `rules_digest`, it tells the history of each judgement.
+        """
+        self._analysed_with, self._rules_digest, self._bus = analysed_with or {}, rules_digest, bus
         self._store, self._settings_of, self._incidents = store, settings_of, IncidentStore(bus, store)
         self._silences: AsRead = {keys.SILENCES: None}
 
     async def handle(self, snapshot: Snapshot, in_place_of: datetime | None = None) -> None:
         """If the last snapshot that was judged is from `in_place_of`, this one is judged even if it seems no newer."""
-        cluster, seen_before, judged = snapshot.cluster, None, False
+        cluster, seen_before, judged, for_history = snapshot.cluster, None, False, None
         silences_matter = not snapshot.replayed and snapshot.state and snapshot.state.nodes.unhealthy
 
         def step(record: ClusterRecord) -> Judgement:
@@ -50,11 +55,16 @@ class Detector:
             return judgement
 
         async def extras(record: ClusterRecord) -> dict[str, bytes]:
+            nonlocal for_history
             is_shown = judged and not snapshot.replayed
+            digest = self._rules_digest if is_shown else None
+            for_history = as_judged(snapshot, record, digest(cluster)) if digest else None
             return await self._records_for_readers(snapshot, record, seen_before) if is_shown else {}
 
         key = keys.incident_record(cluster, replayed=snapshot.replayed)
         judgement = await self._incidents.update(key, step, extras, self._silences if silences_matter else None)
+        if for_history:
+            await self._bus.publish(JUDGEMENTS, for_history)
         for decision in judgement.decisions:
             _counter(decision.scenario, decision.reason).inc()
             if decision.reason != "absent":
@@ -78,7 +88,7 @@ class Detector:
         )
         shown: dict[str, object] = {keys.last_judged(cluster): judged}
         if snapshot.state:
-            shown[keys.snapshot(cluster)] = snapshot
+            shown[keys.snapshot(cluster)] = replace(snapshot, tally=None)
             if snapshots.trend_slot(snapshot.at) != (seen_before and snapshots.trend_slot(seen_before)):
                 trend = await fetch(self._store, keys.trend(cluster), snapshots.Trend) or snapshots.Trend()
                 shown[keys.trend(cluster)] = trend.extended(snapshot.at, snapshot.state)

@@ -101,7 +101,10 @@ class Watchdog:
         )
         if await self._store.commit(Change(expect=expect, put={key: (written := msgspec.json.encode(silent))})):
             self._polled.unchanged_for(cluster, written)
-            failed = Observation(cluster=cluster, at=at, clock_steps=clock_steps, error=_NOT_POLLED)
+            fresh = silent.fresh_for.total_seconds()
+            failed = Observation(
+                cluster=cluster, at=at, clock_steps=clock_steps, error=_NOT_POLLED, fresh_seconds=fresh
+            )
             await self._bus.publish(OBSERVATIONS, failed)
 
     async def _check_judged(self, cluster: str, last_poll: polls.LastPoll, judged: LastJudged | None) -> None:

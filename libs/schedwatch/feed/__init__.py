@@ -1,5 +1,6 @@
 """The feed's format: read, merge and write its lines."""
 
+from schedwatch.feed.exact import Checkpoint, ExactLine, after_lines, failed_poll, read_exact
 from schedwatch.feed.format import Line, ParsedLine, is_blank, is_cut_short, parse_line
 from schedwatch.feed.history import history_lines
 from schedwatch.feed.line_check import LineCheck

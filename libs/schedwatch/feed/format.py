@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
-from schedwatch.model.codec import UnreadableError, require_known
-from schedwatch.model.observation import Observation
+from schedwatch.feed.exact import EXACT_VERSION, ExactLine, read_exact, require_sound
+from schedwatch.model.codec import VERSION, UnreadableError, require_known
 from schedwatch.model.packed_parts import Collection
 from schedwatch.model.reasons import Reason
 from schedwatch.model.records import Instant
@@ -19,8 +19,6 @@ from schedwatch.model.words import clip
 
 Patch = dict[str, Any]
 
-_ON_THE_LINE = ("version", "cluster", "at", "clock_steps", "error", "replayed", "nodes", "queues", "jobs", "moving")
-RECORDED_FIELDS = [name for name in Observation.__struct_fields__ if name not in _ON_THE_LINE]
 _BLANK = re.compile(rb"[ \t\r\xef\xbb\xbf]*(?:(?:#|//|```)[^\r]*\r?)?")
 _ONE_ON_EACH = "write one object on each line"
 _Value = list[Raw] | str | int | float | bool | None
@@ -59,6 +57,8 @@ class ParsedLine(NamedTuple):
     text: bytes
     # What in it was not taken as it stood.
     notes: list[str]
+    # A recording's line in format 2. `line` then has only its time, cluster and kind.
+    exact: ExactLine | None = None
 
     @property
     def digest(self) -> int:
@@ -88,7 +88,9 @@ def parse_line(text: bytes) -> ParsedLine:
     if not isinstance(found, dict):
         raise UnreadableError(f"it is not a JSON object; {_ONE_ON_EACH}, with no array around them")
     if isinstance(version := found.get("version"), int):
-        require_known(version)
+        require_known(version, EXACT_VERSION if "recorded" in found else VERSION)
+        if version == EXACT_VERSION:
+            return _parse_exact(text.removeprefix(codecs.BOM_UTF8).strip())
     if found.keys() - _LINE_KEYS:
         found = known_fields(found, _LINE_KEYS, "line", notes)
     try:
@@ -100,6 +102,13 @@ def parse_line(text: bytes) -> ParsedLine:
         raise UnreadableError(f"`at` is in the year {line.at.year}")
     line.at = at
     return ParsedLine(line, text.strip(), notes)
+
+
+def _parse_exact(text: bytes) -> ParsedLine:
+    require_sound(exact := read_exact(text))
+    recorded = {"clock_steps": exact.recorded.get("clock_steps", 0), "scheduler": exact.recorded.get("scheduler", "")}
+    line = Line(at=exact.at, cluster=exact.cluster, full=exact.full, error=exact.error, recorded=recorded)
+    return ParsedLine(line, text, [], exact)
 
 
 def _decode(given: bytes, notes: list[str]) -> object:

@@ -14,7 +14,8 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import fields, replace
 
-from schedwatch.feed.format import RECORDED_FIELDS, Line, Patch, decode_record, known_fields
+from schedwatch.feed.exact import RECORDED_FIELDS
+from schedwatch.feed.format import Line, Patch, decode_record, known_fields
 from schedwatch.model import hostlist
 from schedwatch.model.codec import UnreadableError
 from schedwatch.model.observation import Job, Needs, Node, Observation, Queue, Reservation

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from schedwatch.feed import records
 from schedwatch.feed.allocations import Allocations
+from schedwatch.feed.exact import ExactLine, after_lines
 from schedwatch.feed.format import Line, ParsedLine, Patch, digest_of
 from schedwatch.feed.missing_data import MissingData
 from schedwatch.feed.order import REORDERING, LineOrder, Place
@@ -37,6 +38,8 @@ class FeedState:
         # Its dicts are changed in place, and each change is told to `_revisions`.
         self._known = Observation(cluster=cluster, at=_NEVER, scheduler="feed")
         self._revisions, self._allocations = Revisions(self._known), Allocations()
+        # It stands in for `_known` while the lines are those of a recording in format 2.
+        self._exact: Observation | None = None
         # By the digest of its text, each node and job of the last full line that the same text would give again.
         self._settled: dict[Kind, dict[int, Any]] = {}
         self.order, self.missing_data = LineOrder(), MissingData()
@@ -92,7 +95,9 @@ class FeedState:
         for each in lines:
             if place != "late":
                 self.error = None if each.error is None else (each.error or "unknown", header.get("scheduler", "feed"))
-            if each.error is None:
+            if each.error is None and parsed.exact:
+                self._take_exact(parsed.exact)
+            elif each.error is None:
                 self._merge(each, header, written_at or each.at, late=place == "late")
         for note in self._notes:
             if note not in self._noted and len(self._noted) < _MAX_NOTES:
@@ -107,14 +112,14 @@ class FeedState:
         missing.of_lines = missing.of_lines or f"changes may be missing until the next full line, because {cause}"
 
     def observation(self) -> Observation:
-        known, missing = self._known, self.missing_data
+        known, missing = self._exact or self._known, self.missing_data
         if self.error:
             error, scheduler = self.error
             return Observation(
                 cluster=known.cluster, at=self.at, clock_steps=self.clock_steps, error=error, scheduler=scheduler
             )
         return replace(
-            self._revisions.next(known, None if self._is_recording else self._allocations),
+            self._last_good(),
             at=self.at,
             clock_steps=self.clock_steps,
             refused=known.refused + len(missing),
@@ -142,6 +147,24 @@ class FeedState:
         allocations.own = {name for name, node in last.nodes.items() if node.allocated != allocations.on(name)}
         allocations.changed.clear()
 
+    def _last_good(self) -> Observation:
+        return self._exact or self._revisions.next(self._known, None if self._is_recording else self._allocations)
+
+    def _take_exact(self, line: ExactLine) -> None:
+        self._exact, self.revision = after_lines(self._last_good(), [line]), self.revision + 1
+        if line.full:
+            self.has_base, self.missing_data = True, MissingData()
+
+    def _leave_exact(self, exact: Observation) -> None:
+        """For lines that somebody has added to a recording."""
+        before, merged, missing = self._known, exact.merged(), self.missing_data
+        self._start_afresh(Line(at=exact.at, recorded={}))
+        self._known = replace(merged, **{name: {} for name in COLLECTIONS})
+        self._exact, self.missing_data = None, missing
+        for collection in COLLECTIONS:
+            self._put_all(collection, getattr(merged, collection))
+        self._drop_unlisted(before)
+
     def _advance(self, clock_steps: int, at: datetime) -> None:
         self.clock_steps, self.at = max((clock_steps, at), (self.clock_steps, self.at + timedelta(microseconds=1)))
 
@@ -151,6 +174,8 @@ class FeedState:
         self._expiring = OrderedDict((key, min(mentioned, at)) for key, mentioned in self._expiring.items())
 
     def _merge(self, line: Line, recorded: Patch, when: datetime, *, late: bool) -> None:
+        if self._exact:
+            self._leave_exact(self._exact)
         before = self._known
         self.revision += line.changes_records
         if late and line.full:

@@ -31,7 +31,9 @@ class DeliveryEvent(Struct, frozen=True, kw_only=True):
     at: datetime
     cluster: str
     incident: str
+    # Its key, and the name that it had.
     receiver: str
+    receiver_name: str = ""
     delivery: Delivery
     # If set, `incident` is the key of a page, and the delivery's kind says whether that is open.
     page: PageCopy | None = None

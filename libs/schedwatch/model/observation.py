@@ -424,6 +424,8 @@ class Observation(Struct, frozen=True, kw_only=True, gc=False):
     # Which jobs are known to be missing, and what to do about it.
     unseen_jobs: str = ""
 
+    # For how long it counts as the present, unless a later one comes. Ingest sets it.
+    fresh_seconds: float = 0
     # Carried forward by ingest. `look` numbers the good polls; recordings store it by that name.
     look: int = 0
     reason_logs: dict[str, tuple[ReasonEntry, ...]] = {}

@@ -9,6 +9,7 @@ from schedwatch.model.observation import Hints, NodeState, QueueState
 from schedwatch.model.reasons import Cause, Reason
 from schedwatch.model.records import Amount, Resources
 from schedwatch.model.scheduler_health import SchedulerHealth
+from schedwatch.model.tally import Tally
 from schedwatch.model.words import share
 
 # A sum may pass the bound that each of its amounts keeps.
@@ -235,3 +236,5 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     state: ClusterState | None = None
     hints: Hints = Hints()
     replayed: bool = False
+    # For the history, if that is on.
+    tally: Tally | None = None

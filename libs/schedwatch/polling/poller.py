@@ -163,7 +163,7 @@ class Poller:
         clock_steps, at = next_position(load(last_poll_key, stored, LastPoll), polled_at)
         observation = replace(observation, at=at, clock_steps=clock_steps)
         observation = with_job_history(self._previous, observation, self._exit_window)
-        packed, error, quiet = self._packer.pack(observation), observation.error, self._cluster.longest_quiet
+        error, quiet = observation.error, self._cluster.longest_quiet
         last_poll = LastPoll(
             at=at,
             clock_steps=clock_steps,
@@ -172,7 +172,8 @@ class Poller:
             slack_seconds=(quiet + abs(now - at)).total_seconds() if quiet else 0,
             error=error,
         )
-        written = msgspec.json.encode(last_poll)
+        observation = replace(observation, fresh_seconds=round(last_poll.fresh_for.total_seconds(), 1))
+        written, packed = msgspec.json.encode(last_poll), self._packer.pack(observation)
         put = {last_poll_key: written} if error else {last_poll_key: written, observation_key: packed}
         if not await self._lease.commit(Change(expect={last_poll_key: stored}, put=put)):
             return False

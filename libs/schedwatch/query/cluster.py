@@ -35,7 +35,7 @@ from schedwatch.query.nodes import (
 )
 from schedwatch.query.queues import QueueAnswer, QueueList, list_queues, one_queue
 from schedwatch.replay import LineResult, Rules, Timeline
-from schedwatch.state import LastPoll
+from schedwatch.state import LastJudged, LastPoll, StoredCluster, visibility_now
 
 
 @dataclass
@@ -87,6 +87,35 @@ class Cluster:
     polled_for: frozenset[str] | None = None
     # Ends the message on a name that is not there.
     where: str = "now"
+    # It comes from the history, and `now` is the moment that was asked about.
+    is_past: bool = False
+
+    @classmethod
+    def stored(
+        cls, name: str, rules: Rules, now: datetime, good: Observation | None, error: str | None, stored: StoredCluster
+    ) -> Self:
+        """`good` is the last good observation, and `error` that of the last poll."""
+        last_poll, judged, record, snapshot = stored
+        observed = Observed(good, rules.snapshot) if good else None
+        polled_at = last_poll.at if last_poll else now
+        evidence = Evidence.of(snapshot) if snapshot else evidence_of(observed, error, polled_at)
+        # Of the observation that answers come from, unless the incidents are out of date.
+        seen = visibility_now(last_poll, judged, now)
+        if error or not judged or seen.extent != "none":
+            latest = LastJudged(evidence, judged.unseen_since if judged else None) if evidence else None
+            seen = visibility_now(last_poll, latest, now) if last_poll else assess_visibility(evidence)
+        return cls(
+            name=name,
+            rules=rules,
+            now=now,
+            visibility=seen,
+            error=error,
+            observed=observed,
+            last_poll=last_poll,
+            snapshot=snapshot,
+            judged_at=record.at if record else None,
+            judged_incidents=record.incidents if record else (),
+        )
 
     @classmethod
     def recorded(cls, timeline: Timeline, result: LineResult) -> Self:
@@ -135,6 +164,11 @@ class Cluster:
     def stale(self) -> bool:
         """Whether its figures are not those of the present."""
         return self.visibility.extent == "none"
+
+    @property
+    def is_unrecorded(self) -> bool:
+        """Whether the history lacks the moment that was asked about, so that nothing at all can be said of it."""
+        return self.visibility.cause == "unrecorded"
 
     @property
     def can_be_newer(self) -> bool:
@@ -206,8 +240,8 @@ class Cluster:
         """The records for each answer. An array or a heterogeneous job may have several."""
         return find_jobs(self._finder, job_id)
 
-    def explain_job(self, records: list[Job]) -> Waiting | NotWaiting:
-        return explain_job(self._analysed, records)
+    def explain_job(self, records: list[Job], *, is_gone: bool = False) -> Waiting | NotWaiting:
+        return explain_job(self._analysed, records, is_gone=is_gone)
 
     def why(self, job_id: str) -> Waiting | NotWaiting | None:
         """None if there is no such job. Of a heterogeneous job, its first component."""

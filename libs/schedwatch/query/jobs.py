@@ -19,6 +19,7 @@ from schedwatch.model.reasons import Cause, Reason
 from schedwatch.model.records import Resources
 from schedwatch.model.words import Clock
 from schedwatch.query.answer import Detailed
+from schedwatch.query.story import JobStory
 
 
 class PendingJob(Detailed[Job]):
@@ -70,6 +71,7 @@ class NotWaiting(_JobFacts):
     # Those of its nodes that are still being powered up.
     starting_nodes: str
     diagnosis: None = None
+    story: JobStory | UnsetType = UNSET
 
 
 class JobDiagnosis(Detailed[tuple[Diagnosis, datetime]]):
@@ -162,15 +164,16 @@ def _command_for(found: Diagnosis, hints: Hints, jobs: list[Job], queue: str) ->
     return hints.for_cause(found.cause), (queue,)
 
 
-def explain_job(analysis: Analysis, members: list[Job]) -> Waiting | NotWaiting:
+def explain_job(analysis: Analysis, members: list[Job], *, is_gone: bool = False) -> Waiting | NotWaiting:
+    """A job that `is_gone` has left the list since this observation, so it no longer waits."""
     observation = analysis.observation
     members = [member for member in members if member.state not in ENDED] or members
     job = min(members, key=lambda member: (member.waiting_since or observation.at, id_order(member.id)))
     members = [member for member in members if member.state == job.state]
     tasks = sum(member.tasks for member in members)
     facts = (fold_tasks(members), job.state, job.queue, job.user, job.name, tasks, job.request, job.needs)
-    if job.state != "pending":
-        nodes = (observation.nodes.get(name) for name in job.placement if job.state == "running")
+    if job.state != "pending" or is_gone:
+        nodes = (observation.nodes.get(name) for name in job.placement if job.state == "running" and not is_gone)
         starting = fold(node.name for node in nodes if node and node.state in ("starting", "powered_off"))
         return NotWaiting(*facts, fold(job.placement), job.exit_code, job.signal, starting).with_detail(job)
     found, clock = analysis.diagnose(job, in_full=True), Clock(observation.at)

@@ -6,18 +6,23 @@ from typing import Generic, TypeVar
 from msgspec import UNSET, Struct
 
 from schedwatch.model.errors import ConfigError, SchedwatchError
+from schedwatch.model.observation import Job
 from schedwatch.model.typed_names import expand_nodes, no_such, split_names, suggestion
 from schedwatch.model.words import clip, listing
 from schedwatch.query.answer import merged
 from schedwatch.query.cluster import Cluster, listed_ids
 from schedwatch.query.job_ids import TypedId, split_ids
-from schedwatch.query.jobs import PendingList, PendingScope, WhyAnswer
+from schedwatch.query.jobs import NotWaiting, PendingList, PendingScope, Waiting, WhyAnswer
 from schedwatch.query.nodes import BucketList, NodeAnswer, NodeList
 from schedwatch.query.own_jobs import OwnJobs, few_of, waiting_jobs_of
+from schedwatch.query.past import Past
 from schedwatch.query.queues import QueueAnswer, QueueList
 from schedwatch.query.second_poll import MOST_POLLED
 
 AnswerT = TypeVar("AnswerT", bound=Struct, covariant=True)
+
+# Each takes up to half a second, and a script may ask about thousands of running jobs.
+_MOST_STORIES = 10
 
 
 class Answers(Struct, Generic[AnswerT], frozen=True):
@@ -45,9 +50,12 @@ def typed_nodes(typed: Iterable[str], known: Container[str]) -> list[str]:
 class Lookup:
     """Answers one question. If only some of its names are missing, it warns of those and answers the rest."""
 
-    def __init__(self, clusters: list[Cluster], warn: Callable[[str], None], *, summaries: bool = False) -> None:
+    def __init__(
+        self, clusters: list[Cluster], warn: Callable[[str], None], past: Past | None = None, *, summaries: bool = False
+    ) -> None:
         """`summaries`: the question needs only snapshots."""
-        self._clusters, self._warn, self._names_missing = clusters, warn, False
+        self._clusters, self._warn, self._past, self._names_missing = clusters, warn, past, False
+        self._stories = 0
         self._seen = [cluster for cluster in clusters if cluster.observed or (summaries and cluster.has_figures)]
         self._where = f"on {listing([cluster.name for cluster in clusters if cluster.has_figures])}"
 
@@ -65,7 +73,7 @@ class Lookup:
                 return None
             if buckets:
                 return cluster.buckets(queues, wanted)
-            return cluster.node(names[0]) if len(names) == 1 else cluster.nodes(queues, wanted)
+            return self._node(cluster, names[0]) if len(names) == 1 else cluster.nodes(queues, wanted)
 
         return self._answers(ask, queues)
 
@@ -92,17 +100,23 @@ class Lookup:
         names = {cluster.name for cluster in self._clusters}
         for other in sorted({each.cluster for each in ids} - names - {""}) if self._seen else ():
             self._warn(f"no cluster is named {clip(other)} here, so its jobs are sought {self._where}")
-        found = {
-            cluster.name: {each: cluster.find_jobs(each.id) for each in ids if each.may_be_on(cluster.name, names)}
-            for cluster in self._seen
-        }
-        if self._seen and (missing := [each for each in ids if not any(its.get(each) for its in found.values())]):
+        # By cluster and id: the cluster as it lists the job, now or in the past.
+        found: dict[str, dict[TypedId, Cluster]] = {cluster.name: {} for cluster in self._seen}
+        for each in ids:
+            places = [cluster for cluster in self._seen if each.may_be_on(cluster.name, names)]
+            listings = [cluster for cluster in places if cluster.find_jobs(each.id)]
+            if self._past and not listings:
+                listings = [then for cluster in places if (then := self._past.last_listing(cluster, each.id))]
+            for cluster in listings:
+                found[cluster.name][each] = cluster
+        if self._seen and (missing := [each for each in ids if not any(each in its for its in found.values())]):
             self._report_missing(self._no_such_jobs(missing), is_all=missing == ids)
 
         def ask(cluster: Cluster) -> WhyAnswer | None:
             # Several ids can name one record.
-            distinct = {tuple(job.id for job in its): its for each in found[cluster.name].values() for its in each}
-            if not (jobs := [cluster.explain_job(records) for records in distinct.values()]):
+            listed = ((then, its) for each, then in found[cluster.name].items() for its in then.find_jobs(each.id))
+            distinct = {tuple(job.id for job in its): (then, its) for then, its in listed}
+            if not (jobs := [self._job(then, its, is_gone=then is not cluster) for then, its in distinct.values()]):
                 return None
             # A script that asks about one id finds `job`, even if that id stands for several.
             return WhyAnswer(job=UNSET if ids[1:] else jobs[0], jobs=jobs if ids[1:] or jobs[1:] else UNSET)
@@ -118,11 +132,26 @@ class Lookup:
 
         return self._answers(ask)
 
+    def _node(self, cluster: Cluster, name: str) -> NodeAnswer:
+        answer, outages = cluster.node(name), self._past.outages(cluster, name) if self._past else None
+        return answer if outages is None else NodeAnswer(answer.node, outages)
+
+    def _job(self, cluster: Cluster, records: list[Job], *, is_gone: bool) -> Waiting | NotWaiting:
+        answer = cluster.explain_job(records, is_gone=is_gone)
+        if self._past and isinstance(answer, NotWaiting) and (is_gone or self._stories < _MOST_STORIES):
+            answer.story, self._stories = (
+                self._past.story(cluster, answer.detail, is_gone=is_gone) or UNSET,
+                self._stories + 1,
+            )
+        return answer
+
     def _no_such_jobs(self, missing: list[TypedId]) -> str:
         names = {cluster.name for cluster in self._clusters}
         sought = [cluster for cluster in self._seen if any(each.may_be_on(cluster.name, names) for each in missing)]
         where = f"on {listing([cluster.name for cluster in sought])}" if sought else "that can be seen"
         problem = no_such("job", [each.id for each in missing], where, ())
+        if any(cluster.is_past for cluster in sought):
+            return f"{problem} at that time"
         if not any(cluster.last_poll and cluster.polled_for is None for cluster in sought):
             return problem
         advice = "; if it is newer, give its --cluster" if sought[MOST_POLLED:] else ""

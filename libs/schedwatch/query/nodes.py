@@ -3,9 +3,10 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import asdict
 
 from schedwatch.analysis import BUCKETS, SLACK, Analysis, Pool, bucket_edges, describe_holders, held_on, usage
@@ -16,6 +17,7 @@ from schedwatch.model.records import Amount
 from schedwatch.model.snapshot import Usage
 from schedwatch.query.answer import Detailed
 
+OUTAGE_DAYS = 90
 BUCKET_NAMES = [f"{low}-{low + 10}%" for low in range(0, 100, 10)]
 
 
@@ -48,10 +50,21 @@ class NodeWithJobs(Node, frozen=True, kw_only=True, omit_defaults=False):
     jobs: list[str]
 
 
+class NodeOutage(Struct):
+    """A spell of ill health, from the first poll that showed it to the first that did not."""
+
+    since: datetime
+    until: datetime | None
+    state: NodeState
+    reasons: list[str]
+    lost_jobs: int
+
+
 class NodeAnswer(Struct):
-    """One node in full."""
+    """One node in full, with its outages if there is a history."""
 
     node: NodeWithJobs
+    outages: list[NodeOutage] | UnsetType = UNSET
 
 
 class Bucket(Detailed[list[str]]):

@@ -4,7 +4,16 @@ from collections.abc import Sequence
 
 from msgspec import UNSET, Struct, UnsetType
 
-from schedwatch.state import ESSENTIAL, Loss, ReceiverStatus, read_losses, read_rosters, receiver_statuses
+from schedwatch.state import (
+    ESSENTIAL,
+    HistoryStatus,
+    Loss,
+    ReceiverStatus,
+    read_history_status,
+    read_losses,
+    read_rosters,
+    receiver_statuses,
+)
 from schedwatch.store import Store
 
 
@@ -15,6 +24,7 @@ class OwnStatus(Struct):
     dead_letters: int | UnsetType = UNSET
     lost: list[Loss] | UnsetType = UNSET
     receivers: list[ReceiverStatus] | UnsetType = UNSET
+    history: HistoryStatus | UnsetType = UNSET
 
     @property
     def missing(self) -> list[str]:
@@ -23,8 +33,11 @@ class OwnStatus(Struct):
         return [name for name in ESSENTIAL if not counts[name]] if any(counts.values()) else []
 
 
-async def read_own_status(store: Store, services: Sequence[str], receivers: Sequence[str]) -> OwnStatus:
+async def read_own_status(
+    store: Store, services: Sequence[str], receivers: Sequence[str], *, with_history: bool
+) -> OwnStatus:
     replicas = await read_rosters(store, services)
     counts = {name: len(members) for name, members in replicas.items()}
     dead_letters = max((member.dead_letters for members in replicas.values() for member in members), default=0)
-    return OwnStatus(counts, dead_letters, await read_losses(store), await receiver_statuses(store, receivers))
+    losses, history = await read_losses(store), await read_history_status(store) if with_history else None
+    return OwnStatus(counts, dead_letters, losses, await receiver_statuses(store, receivers), history or UNSET)

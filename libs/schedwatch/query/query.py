@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from itertools import product
 
 from schedwatch.alerting import self_health
-from schedwatch.analysis import Evidence, assess_visibility, with_job_history
+from schedwatch.analysis import assess_visibility, with_job_history
 from schedwatch.config import Config
 from schedwatch.model.errors import OutageError
 from schedwatch.model.observation import Job, Observation
@@ -14,7 +14,7 @@ from schedwatch.model.packing import may_mention
 from schedwatch.model.privacy import Privacy
 from schedwatch.model.settings import SnapshotSettings
 from schedwatch.query.analysis_cache import AnalysisCache
-from schedwatch.query.cluster import Cluster, Observed, evidence_of, listed_ids
+from schedwatch.query.cluster import Cluster, Observed, listed_ids
 from schedwatch.query.fleet import ClusterTrend, Fleet, list_fleet
 from schedwatch.query.incidents import IncidentTimeline, TimelineEntry
 from schedwatch.query.job_ids import TypedId, id_stem, job_of_step, split_ids
@@ -23,7 +23,7 @@ from schedwatch.query.own_status import OwnStatus, read_own_status
 from schedwatch.query.polling import poll_once
 from schedwatch.query.second_poll import MOST_POLLED, lacks_details, likeliest_for
 from schedwatch.schedulers import ClusterSettings
-from schedwatch.state import ESSENTIAL, LastJudged, StoredCluster, reading, visibility_now
+from schedwatch.state import ESSENTIAL, StoredCluster, keys, reading, visibility_now
 from schedwatch.store import Store
 
 
@@ -200,27 +200,7 @@ class Query:
     def _observed(
         self, name: str, observation: Observation | None, error: str | None, stored: StoredCluster
     ) -> Cluster:
-        (last_poll, judged, record, snapshot), rules, now = stored, self.config.rules_of(name), self.now()
-        observed = Observed(observation, rules.snapshot) if observation else None
-        polled_at = last_poll.at if last_poll else now
-        evidence = Evidence.of(snapshot) if snapshot else evidence_of(observed, error, polled_at)
-        # Of the observation that answers come from, unless the incidents are out of date.
-        seen = visibility_now(last_poll, judged, now)
-        if error or not judged or seen.extent != "none":
-            latest = LastJudged(evidence, judged.unseen_since if judged else None) if evidence else None
-            seen = visibility_now(last_poll, latest, now) if last_poll else assess_visibility(evidence)
-        return Cluster(
-            name=name,
-            rules=rules,
-            now=now,
-            visibility=seen,
-            error=error,
-            observed=observed,
-            last_poll=last_poll,
-            snapshot=snapshot,
-            judged_at=record.at if record else None,
-            judged_incidents=record.incidents if record else (),
-        )
+        return Cluster.stored(name, self.config.rules_of(name), self.now(), observation, error, stored)
 
     async def last_observed(self, name: str) -> Cluster | None:
         """As a watcher last saw it, even if none runs now."""
@@ -257,7 +237,14 @@ class Query:
             return OwnStatus()
         if self._store is None:
             return OwnStatus(services={}, receivers=[])
-        return await read_own_status(self._store, services, self.receivers if receivers is None else receivers)
+        receivers = self.receivers if receivers is None else receivers
+        return await read_own_status(self._store, services, receivers, with_history=self.config.history.enabled)
+
+    async def may_have_history(self) -> bool:
+        """Files are cheap to look for. NATS is not, so with servers the store must say that it has one."""
+        if not self.config.site.nats_url:
+            return True
+        return not self.store_error and any(await self.store.get(keys.HISTORY))
 
     async def hides_jobs(self) -> bool:
         """Whether the store holds jobs that a scheduler hides from ordinary users."""

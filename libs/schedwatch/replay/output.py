@@ -20,8 +20,8 @@ class FeedOutput:
 
     def __init__(self, path: Path, *, all_or_nothing: bool = False) -> None:
         self._path, self._is_empty = path, True
-        packer = zstandard.ZstdCompressor(level=9, write_checksum=True)
-        self._packer = None if path.suffix == ".jsonl" else packer.compressobj()
+        self.is_packed, self._zstd = path.suffix != ".jsonl", zstandard.ZstdCompressor(level=9, write_checksum=True)
+        self._packer, self._ending = self._zstd.compressobj() if self.is_packed else None, b""
         with self._writing():
             self._require_new()
             self._draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.part") if all_or_nothing else None
@@ -47,6 +47,16 @@ class FeedOutput:
             lines += self._packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK) if flush else b""
         self._put(lines)
 
+    def new_frame(self) -> int:
+        """Returns the offset from which what follows can be unpacked."""
+        if self._packer and not self._is_empty:
+            self._put(self._packer.flush())
+            self._packer = self._zstd.compressobj()
+        return self._file.tell()
+
+    def end_with(self, frame: bytes) -> None:
+        self._ending = frame
+
     def _put(self, data: bytes) -> None:
         with self._writing():
             while data:
@@ -56,7 +66,7 @@ class FeedOutput:
     def _finish(self) -> None:
         with self._writing():
             if self._packer:
-                self._put(self._packer.flush())
+                self._put(self._packer.flush() + self._ending)
             # A network file system may tell of a full disk only now.
             os.fsync(self._file.fileno())
             self._file.close()

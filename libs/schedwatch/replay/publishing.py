@@ -23,6 +23,7 @@ log = structlog.get_logger()
 
 # Streams drop their oldest messages when full, so the replay must stay only a little ahead of the services.
 _AHEAD_MESSAGES, _AHEAD_BYTES = 200, 32 * 2**20
+_CONSUMERS = {OBSERVATIONS.name: "snapshot", SNAPSHOTS.name: "detect", NOTICES.name: "notify"}
 
 
 class ReplayClock:
@@ -45,11 +46,16 @@ async def wait_for_earlier_replay(bus: "JetStreamBus") -> None:
 
 async def _catch_up(bus: "JetStreamBus", allowed: int, *topics: Topic[Any]) -> None:
     complain_at = time.monotonic() + 10
-    while (backlog := await bus.backlog(*topics)) > allowed:
+    while (backlog := await _backlog(bus, topics)) > allowed:
         if time.monotonic() > complain_at:
             complain_at = math.inf
             log.warning("waiting for the snapshot, detect and notify services", messages=backlog)
         await asyncio.sleep(0.02)
+
+
+async def _backlog(bus: "JetStreamBus", topics: tuple[Topic[Any], ...]) -> int:
+    """The history keeps nothing of a replay, and may not be running."""
+    return sum([await bus.backlog(topic, group=_CONSUMERS[topic.name]) for topic in topics])
 
 
 async def publish_recording(

@@ -4,9 +4,11 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
-from schedwatch.feed import FeedState, Line, LineSplitter, is_blank, is_cut_short, parse_line
+from schedwatch.feed import Checkpoint, FeedState, LineSplitter, is_blank, is_cut_short, parse_line
 from schedwatch.model.codec import NewerVersionError, UnreadableError
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.observation import Observation
@@ -32,10 +34,13 @@ class FeedFile:
         self._complain(f"{self.path}, line {self.line_number}: {problem}")
 
     def __iter__(self) -> Iterator[bytes]:
-        splitter = LineSplitter()
+        return self.lines_from(0, 1)
+
+    def lines_from(self, offset: int, number: int) -> Iterator[bytes]:
+        splitter, self.line_number = LineSplitter(), number - 1
         try:
             with sys.stdin.buffer if str(self.path) == "-" else self.path.open("rb") as file:
-                size, read = os.fstat(file.fileno()).st_size, 0
+                size, read = os.fstat(file.fileno()).st_size, offset and file.seek(offset)
                 while chunk := file.read(_CHUNK):
                     read += len(chunk)
                     self.share_read = read / size if size else 0
@@ -67,11 +72,24 @@ class RecordedLine:
     """One good line of a feed file, with the observation that it gives. The debugger calls it a session."""
 
     number: int
-    text: bytes
-    line: Line
     observation: Observation
-    # The state that gave the observation. It moves on with the next line of its cluster.
-    state: FeedState
+    # Its sender has given everything anew.
+    starts_over: bool = False
+    # After a jump: what to go on from, if this is its cluster's first line, with that cluster's last good observation.
+    checkpoint: Checkpoint | None = None
+    good: Observation | None = None
+    # It is there only to lead up to later lines.
+    lead_in: bool = False
+
+
+class Target(NamedTuple):
+    """A place in a recording: a time, or else a line's number."""
+
+    number: int = 0
+    at: datetime | None = None
+
+    def precedes(self, number: int, at: datetime) -> bool:
+        return self.at < at if self.at else self.number < number
 
 
 def read_recording(file: FeedFile, default_cluster: str, only: str | None = None) -> Iterator[RecordedLine]:
@@ -100,7 +118,7 @@ def read_recording(file: FeedFile, default_cluster: str, only: str | None = None
             continue
         for problem in state.problems:
             file.complain(problem, damage=state.refused_any)
-        yield RecordedLine(file.line_number, text, parsed.line, observation, state)
+        yield RecordedLine(file.line_number, observation, starts_over=parsed.line.full and not parsed.exact)
     if not states:
         raise SchedwatchError(f"{file.path} holds no line of a feed; {cause}")
     if only and only not in states:

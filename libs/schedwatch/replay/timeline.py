@@ -1,31 +1,28 @@
 """A recording that can be entered at any line.
 
-The pipeline runs over each line once, when it is first reached, and what it found goes to a temporary
-database. So going back is one lookup, and memory does not grow with the file. An observation is
-rebuilt only when it is asked for, from the nearest checkpoint.
+The pipeline runs over each line once, when it is first reached, and what it found goes to a temporary database. So
+going back is one lookup, and memory does not grow with the file. A jump starts that afresh, shortly before its target.
 """
 
-import pickle
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
-from typing import cast
+from typing import Protocol
 
 import msgspec
 import zstandard
 from msgspec import Struct
 
 from schedwatch.alerting import ClusterRecord, Decision, Incident
-from schedwatch.analysis import with_job_history
-from schedwatch.feed import parse_line
+from schedwatch.feed import FeedWriter, after_lines, read_exact
 from schedwatch.model.notice import Notice
 from schedwatch.model.observation import Observation
 from schedwatch.replay.changes import ClusterEvent, changes
-from schedwatch.replay.pipeline import Pipeline, PipelineResult
-from schedwatch.replay.recording import RecordedLine
+from schedwatch.replay.pipeline import Pipeline, PipelineResult, Rules
+from schedwatch.replay.recording import RecordedLine, Target
 
-_CHECKPOINT_EVERY = 64
+_FULL_EVERY = 64
 
 
 class LineResult(Struct, frozen=True):
@@ -47,83 +44,125 @@ class LineResult(Struct, frozen=True):
         return bool(self.events or self.notices)
 
 
+class Recording(Protocol):
+    """A file, or a stretch of the history."""
+
+    def lines(self) -> Iterator[RecordedLine]:
+        """From the start."""
+
+    def lines_before(self, target: Target) -> Iterator[RecordedLine] | None:
+        """From checkpoints shortly before the target. None if it has none there."""
+
+
 _results = msgspec.msgpack.Decoder(LineResult)
 
 
 class Timeline:
     """Steps forwards and backwards through a recording, for the debugger."""
 
-    def __init__(self, lines: Iterator[RecordedLine], pipeline: Pipeline) -> None:
-        self._lines, self._pipeline = lines, pipeline
-        self.rules_of = pipeline.rules_of
+    def __init__(self, recording: Recording, rules_of: Callable[[str], Rules]) -> None:
+        self._recording, self.rules_of = recording, rules_of
+        self._pass = _Pass(recording.lines(), rules_of, from_start=True)
+
+    def after(self, number: int) -> LineResult | None:
+        return self._pass.stored("number > ? ORDER BY number", number) or self._pass.advance()
+
+    def before(self, number: int, steps: int = 1) -> LineResult | None:
+        found = self._pass.stored("number < ? ORDER BY number DESC LIMIT 1 OFFSET ?", number, steps - 1)
+        return found or self.seek(Target(number=number - steps))
+
+    def seek(self, target: Target, stop: Callable[[], object] = bool) -> LineResult | None:
+        """The last line that is no later than the target, or else the first. `stop` may end a long search early."""
+        found = self._pass.latest(target)
+        if not (found and self._pass.stored("number > ?", found.number)):
+            if lines := self._recording.lines_before(target):
+                self._pass, found = _Pass(lines, self.rules_of, from_start=False), None
+            elif not (found or self._pass.from_start):
+                self._pass = _Pass(self._recording.lines(), self.rules_of, from_start=True)
+        found = found or self.after(0)
+        while found and not stop() and (following := self.after(found.number)):
+            if target.precedes(following.number, following.at):
+                break
+            found = following
+        return found
+
+    def observation(self, result: LineResult) -> Observation | None:
+        """The last good observation of this line's cluster."""
+        return self._pass.observation(result)
+
+
+class _Pass:
+    """One run of the pipeline over lines that follow each other."""
+
+    def __init__(self, lines: Iterator[RecordedLine], rules_of: Callable[[str], Rules], *, from_start: bool) -> None:
+        self._lines, self._pipeline, self.from_start = lines, Pipeline(rules_of), from_start
         self._last: dict[str, PipelineResult] = {}
         self._last_good: dict[str, PipelineResult] = {}
-        self._line_counts: Counter[str] = Counter()
+        self._writers: dict[str, FeedWriter] = {}
+        self._written: Counter[str] = Counter()
         # With no name, SQLite makes a private file and removes it.
         self._db = sqlite3.connect("")
         self._db.executescript(
-            "CREATE TABLE lines (number INTEGER PRIMARY KEY, at REAL, cluster TEXT, result BLOB, line BLOB);"
-            "CREATE INDEX lines_by_time ON lines (at);"
-            "CREATE TABLE checkpoints (cluster TEXT, number INTEGER, state BLOB, PRIMARY KEY (cluster, number));"
+            "CREATE TABLE results (number INTEGER PRIMARY KEY, at REAL, result BLOB);"
+            "CREATE INDEX results_by_time ON results (at);"
+            "CREATE TABLE lines (cluster TEXT, number INTEGER, full INTEGER, line BLOB, PRIMARY KEY (cluster, number));"
         )
 
-    def after(self, number: int) -> LineResult | None:
-        return self._stored("number > ? ORDER BY number", number) or self._advance()
+    def latest(self, target: Target) -> LineResult | None:
+        """Of the lines read so far, the last one that is no later than the target."""
+        if target.at:
+            return self.stored("at <= ? ORDER BY at DESC, number DESC", target.at.timestamp())
+        return self.stored("number <= ? ORDER BY number DESC", target.number)
 
-    def before(self, number: int, steps: int = 1) -> LineResult | None:
-        return self._stored("number < ? ORDER BY number DESC LIMIT 1 OFFSET ?", number, steps - 1)
-
-    def latest_read(self, *, number: int | None = None, at: datetime | None = None) -> LineResult | None:
-        """Of the lines read so far, the last one that is no later than this."""
-        if at:
-            return self._stored("at <= ? ORDER BY at DESC, number DESC", at.timestamp())
-        return self._stored("number <= ? ORDER BY number DESC", number)
-
-    def _stored(self, condition: str, *values: object) -> LineResult | None:
-        row = self._db.execute(f"SELECT result FROM lines WHERE {condition}", values).fetchone()
+    def stored(self, condition: str, *values: object) -> LineResult | None:
+        row = self._db.execute(f"SELECT result FROM results WHERE {condition}", values).fetchone()
         return _results.decode(zstandard.decompress(row[0])) if row else None
 
-    def _advance(self) -> LineResult | None:
-        if (recorded := next(self._lines, None)) is None:
-            return None
-        step = self._pipeline.step(recorded.observation)
-        cluster, judgement = step.observation.cluster, step.judgement
-        last = self._last.get(cluster)
-        earlier = last.judgement.decisions if last else []
+    def advance(self) -> LineResult | None:
+        for line in self._lines:
+            packed = msgspec.msgpack.encode(result := self._judge(line))
+            if not line.lead_in:
+                row = (line.number, result.at.timestamp(), zstandard.compress(packed, 1))
+                self._db.execute("INSERT INTO results VALUES (?, ?, ?)", row)
+                # Decoded again, because the pipeline goes on to change its incidents in place.
+                return _results.decode(packed)
+        return None
+
+    def _judge(self, line: RecordedLine) -> LineResult:
+        cluster, last = line.observation.cluster, self._last.get(line.observation.cluster)
+        if not last and line.checkpoint:
+            self._pipeline.resume(cluster, line.checkpoint, line.good)
+        step = self._last[cluster] = self._pipeline.step(line.observation)
+        judgement, earlier = step.judgement, last.judgement.decisions if last else []
         waiting = [found for found in judgement.decisions if found.reason in ("below_threshold", "cooling_down")]
         result = LineResult(
-            number=recorded.number,
+            number=line.number,
             at=step.observation.at,
             cluster=cluster,
             error=step.observation.error,
-            events=changes(last, self._last_good.get(cluster), step, full=recorded.line.full),
+            events=changes(last, self._last_good.get(cluster), step, full=line.starts_over),
             notices=judgement.notices,
             decisions=judgement.decisions,
             active_scenarios=[notice.scenario for notice in judgement.notices]
             + [each.scenario for each in waiting if each not in earlier],
             incidents=self._pipeline.records.get(cluster, ClusterRecord()).incidents,
         )
-        self._last[cluster] = step
         if not result.error:
             self._last_good[cluster] = step
-        packed = zstandard.compress(msgspec.msgpack.encode(result), 1)
-        row = (result.number, result.at.timestamp(), cluster, packed, zstandard.compress(recorded.text, 1))
-        self._db.execute("INSERT INTO lines VALUES (?, ?, ?, ?, ?)", row)
-        if self._line_counts[cluster] % _CHECKPOINT_EVERY == 0:
-            state = zstandard.compress(pickle.dumps((recorded.state, self._pipeline.last_good.get(cluster))), 1)
-            self._db.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", (cluster, result.number, state))
-        self._line_counts[cluster] += 1
-        # Decoded again, because the pipeline goes on to change its incidents in place.
-        return _results.decode(zstandard.decompress(packed))
+        if (good := self._pipeline.last_good.get(cluster)) and not (result.error and last):
+            self._keep(line.number, good)
+        return result
+
+    def _keep(self, number: int, good: Observation) -> None:
+        if full := self._written[cluster := good.cluster] % _FULL_EVERY == 0:
+            self._writers[cluster] = FeedWriter()
+        self._written[cluster] += 1
+        line = zstandard.compress(self._writers[cluster].line(good), 1)
+        self._db.execute("INSERT INTO lines VALUES (?, ?, ?, ?)", (cluster, number, full, line))
 
     def observation(self, result: LineResult) -> Observation | None:
-        """The last good observation of this line's cluster."""
-        query = "SELECT number, state FROM checkpoints WHERE cluster = ? AND number <= ? ORDER BY number DESC"
-        number, packed = self._db.execute(query, (result.cluster, result.number)).fetchone()
-        state, good = pickle.loads(zstandard.decompress(packed))
-        window = self.rules_of(result.cluster).snapshot.exit_window
-        query = "SELECT line FROM lines WHERE number > ? AND number <= ? AND cluster = ? ORDER BY number"
-        for (line,) in self._db.execute(query, (number, result.number, result.cluster)):
-            observation = with_job_history(good, state.apply(parse_line(zstandard.decompress(line))), window)
-            good = good if observation.error else observation
-        return cast(Observation | None, good)
+        where = "FROM lines WHERE cluster = :cluster AND number <= :number"
+        last_full = f"SELECT number {where} AND full ORDER BY number DESC LIMIT 1"
+        query = f"SELECT line {where} AND number >= ({last_full}) ORDER BY number"
+        rows = self._db.execute(query, {"cluster": result.cluster, "number": result.number})
+        return after_lines(None, (read_exact(zstandard.decompress(line)) for (line,) in rows))

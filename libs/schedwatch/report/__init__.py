@@ -6,6 +6,7 @@ from schedwatch.report.decisions import describe_decision
 from schedwatch.report.jobs import describe_job, describe_pending, describe_why
 from schedwatch.report.nodes import describe_nodes
 from schedwatch.report.own_status import describe_own_status, describe_silences
+from schedwatch.report.period import MOST_ROWS, describe_report, fleet_sections, hours, report_facts, report_sections
 from schedwatch.report.queues import describe_queues
 from schedwatch.report.status import (
     cluster_facts,

@@ -6,8 +6,9 @@ from schedwatch.analysis import describe_ahead, describe_cause, describe_holding
 from schedwatch.model import words
 from schedwatch.model.diagnosis import SchedulerWord
 from schedwatch.model.hostlist import abridge, expand
-from schedwatch.model.observation import Job
-from schedwatch.query import NotWaiting, PendingList, Waiting, WhyAnswer, reason_code
+from schedwatch.model.observation import ENDED, Job
+from schedwatch.model.reasons import CAUSE_WORDS
+from schedwatch.query import JobStory, NotWaiting, PendingList, Waiting, WhyAnswer, reason_code
 from schedwatch.report.blocks import Block, Facts, Heading, Table
 
 
@@ -60,6 +61,20 @@ def _times(*times: tuple[str, datetime | None]) -> list[tuple[str, str]]:
     return [(label, words.moment(at, zone=None)) for label, at in times if at]
 
 
+def _waited(story: JobStory) -> str:
+    about = "about " * story.estimated
+    causes = [f"{about}{words.duration(span)} {CAUSE_WORDS[cause]}" for cause, span in story.seconds_by_cause.items()]
+    return words.duration(story.waited_seconds) + (f": {', '.join(causes)}" if causes else "")
+
+
+def _stretches(story: JobStory) -> Table:
+    rows = [
+        [words.moment(each.since, None), words.duration(each.until - each.since), each.cause or "not seen", each.why]
+        for each in story.stretches
+    ]
+    return Table(["from", "for", "cause", "why"], rows)
+
+
 def describe_why(answer: WhyAnswer) -> list[Block]:
     return [block for job in ([answer.job] if answer.job else answer.jobs or []) for block in describe_job(job)]
 
@@ -76,7 +91,12 @@ def describe_job(answer: Waiting | NotWaiting) -> list[Block]:
         state = f"is not waiting: it is {job.state.replace('_', ' ')}"
         if starting := answer.starting_nodes:
             state = f"has its nodes, and waits while power saving starts {abridge(expand(starting))}"
-        return [Heading(f"{subject} {state}"), Facts(facts)]
+        if not (story := answer.story):
+            return [Heading(f"{subject} {state}"), Facts(facts)]
+        if story.last_listed_at and job.state not in ENDED:
+            state = f"is no longer listed, with no word of how it ended: it was last seen {job.state}"
+        facts += [*_times(("Last listed", story.last_listed_at)), ("Waited", _waited(story))]
+        return [Heading(f"{subject} {state}"), Facts(facts), _stretches(story)]
     diagnosis, at = answer.diagnosis.detail
     clock, place = words.Clock(at, zone=None), f", and is {describe_place(answer.place)}" if answer.place else ""
     quoted = any(isinstance(fact, SchedulerWord) for fact in diagnosis.evidence)

@@ -2,7 +2,7 @@
 
 from schedwatch.model import words
 from schedwatch.model.hostlist import abridge
-from schedwatch.query import BucketList, NodeAnswer, NodeList, state_of
+from schedwatch.query import OUTAGE_DAYS, BucketList, NodeAnswer, NodeList, state_of
 from schedwatch.report.blocks import Block, Facts, Heading, Table
 from schedwatch.report.status import in_use
 
@@ -49,7 +49,22 @@ def _one(answer: NodeAnswer) -> list[Block]:
         ("Jobs", words.listing(node.jobs, 30) or "none"),
     ]
     table = Table(["resource", "used", "capacity", "share", "held by"], rows)
-    return [Heading(f"{node.name} is {state_of(node).replace('_', ' ')}"), Facts(facts), table]
+    return [Heading(f"{node.name} is {state_of(node).replace('_', ' ')}"), Facts(facts), table, *_outages(answer)]
+
+
+def _outages(answer: NodeAnswer) -> list[Block]:
+    rows = [
+        [
+            words.moment(each.since, None),
+            words.duration(each.until - each.since) if each.until else "not seen to end",
+            each.state,
+            f"{each.lost_jobs:,}",
+            "; ".join(each.reasons),
+        ]
+        for each in answer.outages or ()
+    ]
+    none = f"The history has no outage of it in the last {OUTAGE_DAYS} days." if answer.outages == [] else ""
+    return [Table(["out since", "for", "state", "jobs lost", "reasons"], rows, none)]
 
 
 def _buckets(answer: BucketList) -> list[Block]:

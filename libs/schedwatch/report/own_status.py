@@ -4,7 +4,7 @@ from schedwatch.alerting import Silence
 from schedwatch.model import words
 from schedwatch.query import OwnStatus, SilenceList
 from schedwatch.report.blocks import Block, Facts, Table
-from schedwatch.state import MAX_QUEUED, ReceiverStatus
+from schedwatch.state import MAX_QUEUED, HistoryStatus, ReceiverStatus
 
 
 def _condition(status: ReceiverStatus) -> str:
@@ -18,6 +18,12 @@ def _condition(status: ReceiverStatus) -> str:
     return "; ".join(notes) or "ok"
 
 
+def _history(history: HistoryStatus, only_trouble: bool) -> list[tuple[str, str]]:
+    size = f"{words.number(round(history.bytes / 10**6, 1))} MB"
+    reach = f"back to {words.moment(history.since)}, in {size}" if history.since else "nothing yet"
+    return [("History", "" if only_trouble else reach), ("NOT KEPT", history.problem), ("Damaged", history.damage)]
+
+
 def describe_own_status(answer: OwnStatus, *, only_troubled_receivers: bool = False) -> list[Block]:
     facts = [
         ("Services", ", ".join(f"{name} {count}" for name, count in (answer.services or {}).items() if count)),
@@ -27,6 +33,7 @@ def describe_own_status(answer: OwnStatus, *, only_troubled_receivers: bool = Fa
             ("Lost", f"{loss.messages:,} {loss.topic} by {words.moment(loss.at)}: an outage outlasted the retention")
             for loss in answer.lost or ()
         ),
+        *(_history(answer.history, only_troubled_receivers) if answer.history else ()),
     ]
     rows = [
         [each.name, f"{each.queued:,}", f"{each.refused:,}", _condition(each)]

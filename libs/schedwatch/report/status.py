@@ -93,6 +93,8 @@ def describe_status(answer: ClusterStatus) -> list[Block]:
     if poll := cluster.last_poll:
         age = words.duration(cluster.now - poll.written_at)
         source = f"watched every {words.duration(poll.interval)}; the last poll was {age} ago"
+        if cluster.is_past:
+            source = f"as it was at {words.moment(cluster.now)}; the last poll was {age} before"
     seen = cluster.visibility
     facts = [("Cannot be read", cluster.error) if cluster.error else ("Visibility", describe_visibility(seen))]
     if answer.snapshot and cluster.at:

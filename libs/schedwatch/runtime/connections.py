@@ -4,8 +4,9 @@ import asyncio
 import ssl
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
+from schedwatch.archive import Archive, FileArchive
 from schedwatch.bus import Bus, LocalBus
 from schedwatch.config import Config, SiteSettings
 from schedwatch.model.errors import ConfigError, OutageError
@@ -64,6 +65,15 @@ def scratch_store() -> Store:
 
 def open_bus(config: Config) -> Bus:
     return open_jetstream(config, "") if config.site.nats_url else LocalBus(state_file(config))
+
+
+def open_archive(config: Config, bus: Bus | None) -> Archive:
+    """With NATS, it needs the bus."""
+    if not config.site.nats_url:
+        return FileArchive(state_file(config).with_suffix(".history"))
+    from schedwatch.archive.objects import ObjectArchive
+
+    return ObjectArchive(cast("JetStreamBus", bus), config.history.max_size)
 
 
 def open_jetstream(config: Config, needed_by: str) -> "JetStreamBus":

@@ -15,6 +15,7 @@ from schedwatch.state.deliveries import (
     register_receivers,
 )
 from schedwatch.state.files import StateFiles
+from schedwatch.state.history import HistoryStatus, as_judged, read_history_status
 from schedwatch.state.incidents import IncidentStore
 from schedwatch.state.journal import unchecked
 from schedwatch.state.polls import LastPoll, StoredSource, next_position, read_observation
@@ -22,4 +23,4 @@ from schedwatch.state.reading import StoredCluster, read_observation_in_thread, 
 from schedwatch.state.replays import clear_replay, is_polled
 from schedwatch.state.roster import ESSENTIAL, LONGEST_ENTRY, Loss, Roster, add_losses, read_losses, read_rosters
 from schedwatch.state.snapshots import TREND_SPAN, TREND_STEP, TrendPoint
-from schedwatch.state.visibility import LastJudged, read_visibility, settings_digest, visibility_now
+from schedwatch.state.visibility import LastJudged, read_visibility, visibility_now

@@ -56,6 +56,7 @@ SELF_RECORD = incident_record("")
 SILENCES = "silences"
 RECEIVERS = "receivers"
 LOSSES = "losses"
+HISTORY, HISTORY_LEASE = "history", "lease:history"
 # Written only to learn whether the store can be written.
 WRITE_PROBE = "ready"
 # Marks each incident whose end some receiver may yet have to be told.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from schedwatch.alerting import ClusterRecord, DeliveryState
 from schedwatch.model.codec import UnreadableError
+from schedwatch.model.hashing import settings_digest
 from schedwatch.model.observation import Observation
 from schedwatch.model.packing import unpack
 from schedwatch.model.privacy import PRIVACY, Privacy
@@ -17,7 +18,7 @@ from schedwatch.state import keys
 from schedwatch.state.deliveries import Receipts, count_queued, receiver_keys
 from schedwatch.state.polls import LastPoll
 from schedwatch.state.snapshots import Trend
-from schedwatch.state.visibility import LastJudged, settings_digest
+from schedwatch.state.visibility import LastJudged
 from schedwatch.store import Store, fetch, fetch_all, load, load_with
 
 

@@ -1,15 +1,11 @@
 """How far each watched cluster is seen, from what ingest and detect have stored."""
 
-import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-import msgspec
 from msgspec import Struct
 
 from schedwatch.analysis import Evidence, Visibility, assess_visibility
-from schedwatch.model.hashing import digest
-from schedwatch.model.settings import SnapshotSettings
 from schedwatch.state import keys, polls
 from schedwatch.store import Store, load
 
@@ -22,15 +18,6 @@ class LastJudged(Struct, frozen=True):
     version: int = 1
     # The `settings_digest` with which the watcher analyses the cluster.
     analysed_with: str = ""
-
-
-def settings_digest(settings: SnapshotSettings) -> str:
-    """A command may have other settings than the watcher, and must then analyse the cluster for itself."""
-    return digest(msgspec.json.encode(settings, enc_hook=_as_text, order="deterministic").decode())
-
-
-def _as_text(value: object) -> str:
-    return str(value.pattern if isinstance(value, re.Pattern) else value)
 
 
 def visibility_now(last_poll: polls.LastPoll | None, judged: LastJudged | None, now: datetime) -> Visibility:

@@ -6,14 +6,14 @@ from typing import Annotated, Literal
 from cyclopts import App, Group, Parameter
 
 from schedwatch.cli import parameters as p
-from schedwatch.cli.commands import ask, config, dead_letters, demo, notify, recordings, schema, serve, silence
+from schedwatch.cli.commands import ask, config, dead_letters, demo, notify, recordings, report, schema, serve, silence
 
 Command = Callable[..., int | None]
 
 COMMANDS: list[Command] = []
 
 _START, _WATCH, _ASK, _NOTICES, _PAST, _OTHER = map(
-    Group.create_ordered, ("Get started", "Watch", "Ask", "Notices", "Recordings", "Other")
+    Group.create_ordered, ("Get started", "Watch", "Ask", "Notices", "The past", "Other")
 )
 _GLOBAL = Group.create_ordered("Options of every command")
 
@@ -76,7 +76,7 @@ def _add_family(group: Group, name: str, summary: str, *commands: Command) -> No
 
 _add(_START, demo.demo, ask.check)
 _add(_WATCH, serve.run, serve.serve)
-_add(_ASK, ask.status, ask.incidents, ask.nodes, ask.queues, ask.pending, ask.why)
+_add(_ASK, ask.status, ask.incidents, ask.nodes, ask.queues, ask.pending, ask.why, report.report)
 _add_family(_NOTICES, "silence", "Hold notices back for a while.", silence.add, silence.list_, silence.expire)
 _add_family(_NOTICES, "notify", "Try receivers, and send refused notices again.", notify.test, notify.resend)
 _add_family(

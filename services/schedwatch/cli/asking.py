@@ -3,16 +3,18 @@
 import gc
 import shlex
 import sys
-from collections.abc import Awaitable, Callable
-from contextlib import aclosing, nullcontext
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager, nullcontext
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from schedwatch.cli.caller import local_stand_in, login_name, readable_config, watchers_store
 from schedwatch.cli.constants import CANNOT_SEE, SERVICES
 from schedwatch.cli.output import print_blocks, print_json, print_report, warn
-from schedwatch.config import Config
+from schedwatch.cli.past import open_past, read_moment
+from schedwatch.config import Config, load_config
 from schedwatch.model.errors import OutageError
+from schedwatch.model.typed_times import in_both_zones
 from schedwatch.model.words import listing, printable, verb
 from schedwatch.query import (
     Answers,
@@ -22,6 +24,7 @@ from schedwatch.query import (
     Lookup,
     OwnJobs,
     OwnStatus,
+    Past,
     Query,
     SilenceList,
     WhyAnswer,
@@ -64,28 +67,56 @@ def kept_to_the_end(read: Callable[[], T]) -> T:
     return result
 
 
-def read_clusters(
-    config_file: Path | None, only: str | None, read: _Read = Query.clusters
-) -> tuple[Query, list[Cluster]]:
-    """Warns of each that is not seen whole. The query's store is closed by then."""
+class Asked(NamedTuple):
+    """What every question has: the configuration, perhaps one cluster, and perhaps a moment in the past."""
 
-    async def question(query: Query) -> tuple[Query, list[Cluster]]:
-        return query, await read(query, only)
-
-    query, clusters = kept_to_the_end(lambda: ask(readable_config(config_file), question))
-    if not only and (local := local_stand_in(query.config, clusters)):
-        local_query, (found,) = ask(local, question)
-        if found.observed:
-            warn(f"{visibility_warning(clusters[0])}; the scheduler of this machine answers in its place")
-            query, clusters = local_query, [found]
-    for cluster in clusters:
-        if cluster.visibility.cause:
-            warn(visibility_warning(cluster))
-    return query, clusters
+    config_file: Path | None
+    only: str | None
+    at: str | None
 
 
-def lookup(config_file: Path | None, only: str | None, read: _Read = Query.clusters) -> Lookup:
-    return Lookup(read_clusters(config_file, only, read)[1], warn, summaries=read is Query.summaries)
+class _Found(NamedTuple):
+    config: Config
+    clusters: list[Cluster]
+    past: Past | None
+    store_error: str = ""
+
+
+@contextmanager
+def _read_clusters(asked: Asked, read: _Read) -> Iterator[_Found]:
+    """Warns of each that is not seen whole."""
+    at = None if asked.at is None else read_moment("--at", asked.at)
+    config = load_config(asked.config_file) if at else readable_config(asked.config_file)
+    with open_past(config) as past:
+        if at:
+            found = _Found(config, kept_to_the_end(lambda: past.clusters(asked.only, at)), past)
+            warn(f"as of {in_both_zones(at, None)}")
+        else:
+            found = _read_present(config, asked.only, read, past)
+        for cluster in found.clusters:
+            if cluster.visibility.cause:
+                warn(visibility_warning(cluster))
+        yield found
+
+
+def _read_present(config: Config, only: str | None, read: _Read, past: Past) -> _Found:
+    async def question(query: Query) -> _Found:
+        clusters = await read(query, only)
+        return _Found(query.config, clusters, past if await query.may_have_history() else None, query.store_error)
+
+    found = kept_to_the_end(lambda: ask(config, question))
+    if not only and (local := local_stand_in(config, found.clusters)):
+        stand_in = ask(local, question)
+        if stand_in.clusters[0].observed:
+            warn(f"{visibility_warning(found.clusters[0])}; the scheduler of this machine answers in its place")
+            return stand_in._replace(past=None)
+    return found
+
+
+@contextmanager
+def lookup(asked: Asked, read: _Read = Query.clusters) -> Iterator[Lookup]:
+    with _read_clusters(asked, read) as found:
+        yield Lookup(found.clusters, warn, found.past, summaries=read is Query.summaries)
 
 
 def print_answers(answers: Answers[AnswerT], describe: Callable[[AnswerT], list[Block]], *, json: bool) -> int:
@@ -98,17 +129,17 @@ def print_answers(answers: Answers[AnswerT], describe: Callable[[AnswerT], list[
     return 0 if answers.complete else CANNOT_SEE
 
 
-def print_why(config_file: Path | None, only: str | None, typed: list[str], *, json: bool) -> int:
-    answers = lookup(config_file, only, lambda query, name: query.clusters_for_jobs(name, typed)).why(typed)
+def print_why(asked: Asked, typed: list[str], *, json: bool) -> int:
+    with lookup(asked, lambda query, name: query.clusters_for_jobs(name, typed)) as found:
+        answers = found.why(typed)
     # The answer for a heterogeneous job has its first component twice.
     return print_answers(answers, lambda its: describe_why(WhyAnswer(jobs=its.jobs) if its.jobs else its), json=json)
 
 
-def print_own_jobs(config_file: Path | None, only: str | None, *, json: bool) -> int:
+def print_own_jobs(asked: Asked, *, json: bool) -> int:
     user = login_name()
-    answers = lookup(config_file, only, lambda query, name: query.clusters_for_user(name, user)).own_jobs(
-        user, every=json
-    )
+    with lookup(asked, lambda query, name: query.clusters_for_user(name, user)) as found:
+        answers = found.own_jobs(user, every=json)
     if json:
         return print_answers(answers, lambda _: [], json=True)
 
@@ -128,24 +159,28 @@ def print_own_jobs(config_file: Path | None, only: str | None, *, json: bool) ->
     return 0 if answers.complete else CANNOT_SEE
 
 
-def print_status(config_file: Path | None, only: str | None, *, json: bool) -> int:
-    asked, clusters = read_clusters(config_file, only, Query.summaries)
-    statuses, receivers = [(each, each.status()) for each in clusters], [each.name for each in asked.config.receivers]
+def print_status(asked: Asked, *, json: bool) -> int:
+    with _read_clusters(asked, Query.summaries) as found:
+        statuses = [(each, None if each.is_unrecorded else each.status()) for each in found.clusters]
     try:
-        own = ask(asked.config, lambda query: query.own_status(SERVICES, receivers))
+        own = ask(
+            found.config, lambda query: query.own_status(SERVICES, [each.name for each in found.config.receivers])
+        )
     except OutageError:
-        # That the store is away has been said already.
+        # That the store is away has been said already, or does not matter to the past.
         own = OwnStatus()
-    answers, blocks = Answers(statuses), [block for _, each in statuses for block in describe_status(each)]
-    print_report(answers.as_json() | merged(own), blocks + describe_own_status(own), json=json)
+    answers, blocks = Answers(statuses), [block for _, each in statuses if each for block in describe_status(each)]
+    print_report(answers.as_json() | merged(own), blocks if asked.at else blocks + describe_own_status(own), json=json)
     return 0 if answers.complete else CANNOT_SEE
 
 
-def print_incidents(config_file: Path | None, only: str | None, *, json: bool) -> int:
-    query, clusters = read_clusters(config_file, only, Query.summaries)
-    if not query.store_error and (unwatched := [each.name for each in clusters if each.last_poll is None]):
+def print_incidents(asked: Asked, *, json: bool) -> int:
+    with _read_clusters(asked, Query.summaries) as found:
+        answers = Answers([(each, None if each.is_unrecorded else each.incidents) for each in found.clusters])
+    unwatched = [each.name for each in found.clusters if each.last_poll is None and not each.is_past]
+    if unwatched and not found.store_error:
         warn(f"no watcher is running for {listing(unwatched)}, so this is from one poll")
-    return print_answers(Answers([(each, each.incidents) for each in clusters]), describe_incidents, json=json)
+    return print_answers(answers, describe_incidents, json=json)
 
 
 def print_check(result: ClusterCheck) -> None:

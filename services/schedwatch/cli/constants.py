@@ -5,5 +5,5 @@ from typing import Literal, get_args
 # The exit status of every error. `check` has taken 1 and 2, for "warning" and "critical".
 CANNOT_SEE = 3
 
-ServiceName = Literal["ingest", "snapshot", "detect", "notify", "web"]
+ServiceName = Literal["ingest", "snapshot", "detect", "notify", "history", "web"]
 SERVICES: tuple[ServiceName, ...] = get_args(ServiceName)

@@ -13,7 +13,7 @@ from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.typed_times import CLOCK, read_time
 from schedwatch.query import Cluster
 from schedwatch.receivers import render_finding
-from schedwatch.replay import TARGETS, Breakpoint, LineResult, Timeline
+from schedwatch.replay import TARGETS, Breakpoint, LineResult, Target, Timeline
 from schedwatch.report import (
     Block,
     Facts,
@@ -68,13 +68,13 @@ class Debugger(cmd.Cmd):
             raise SchedwatchError("the file holds no line that can be judged")
         self._first = self._current = first
 
-    def interact(self) -> None:
+    def interact(self, at: datetime | None = None) -> None:
         if self._interactive:
             import readline
 
             readline.set_completer_delims(" ")
             print("Each line of the file is a session. Try next, info summary, or help.")
-        self._arrive(self._first)
+        self._arrive((at and self._timeline.seek(Target(at=at))) or self._first)
         while True:
             try:
                 return self.cmdloop()
@@ -138,14 +138,9 @@ class Debugger(cmd.Cmd):
 
     def do_goto(self, text: str) -> None:
         """goto SESSION|TIME: go to a session, or to the last one by a time (06:42, 2h ago, 2026-09-11 06:42; UTC)."""
-        number, at = (_count(text), None) if text.isdigit() else (None, self._time(text))
-        self._current = self._timeline.latest_read(number=number, at=at) or self._first
+        target = Target(number=_count(text)) if text.isdigit() else Target(at=self._time(text))
         with _interruptible() as interrupts:
-            while not interrupts and (following := self._timeline.after(self._current.number)):
-                if following.at > at if at else following.number > (number or 0):
-                    break
-                self._current = following
-        self._arrive(self._current)
+            self._arrive(self._timeline.seek(target, lambda: interrupts) or self._first)
 
     def do_break(self, text: str) -> None:
         """break job ID | node NAME | event KIND | scenario NAME | notice [KIND]: stop `continue` there.

@@ -61,7 +61,8 @@ Url = Annotated[str | None, _TYPED]
 Names = Annotated[list[str], _NAMED]
 Receiver = Annotated[str | None, _TYPED, Parameter(help="Its name in the configuration. Default: all.")]
 LetterIds = Annotated[list[int], Parameter(converter=_counts, help="As the list shows them. Default: all.")]
-Recording = Annotated[Path, _TYPED, Parameter(help="A recording or any feed file, or - for standard input.")]
+NewFile = Annotated[Path, _TYPED]
+Recording = Annotated[Path | None, _TYPED, Parameter(help="A recording or any feed file, or - for standard input.")]
 
 # Options.
 Text = Annotated[str, _TYPED, _MAY_BEGIN_WITH_DASH]
@@ -77,6 +78,10 @@ ConfigFile = Annotated[File, Parameter(alias="-c", help="The configuration. Defa
 Json = Annotated[bool, Parameter(help="Print JSON, for scripts.")]
 Cluster = Annotated[OptionalText, _NAMED, Parameter(metavar="NAME", help="Only this cluster.")]
 RecordedCluster = Annotated[Cluster, Parameter(help="Only this cluster. Lines that name none belong to it.")]
+Time = Annotated[OptionalText, Parameter(metavar="TIME")]
+At = Annotated[Time, Parameter(help='As it was then, such as 03:10, "yesterday 22:00" or "2h ago".')]
+Since = Annotated[Time, Parameter(help='The history from then on, in place of a file. Such as 12h or "monday 8:00".')]
+Until = Annotated[Time, Parameter(help="The end of the period. Default: now.")]
 Queues = Annotated[List, Parameter(help="Only these queues, such as gpu,short.")]
 Listen = Annotated[OptionalText, Parameter(metavar="HOST:PORT", help="In place of the configured address.")]
 

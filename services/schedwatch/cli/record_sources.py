@@ -1,17 +1,20 @@
-"""Where `record` gets its observations: from the bus, or by polling."""
+"""Where `record` gets its observations: from the history, from the bus, or by polling."""
 
 import asyncio
 from contextlib import aclosing
-from datetime import UTC, datetime
+from datetime import datetime
 
 import structlog
 
 from schedwatch.bus import OBSERVATIONS, LocalBus
+from schedwatch.cli.past import open_past
+from schedwatch.cli.recordings import NO_POLL, play_back
 from schedwatch.config import Config
 from schedwatch.model.codec import UnreadableError
-from schedwatch.model.errors import ConfigError, OutageError
+from schedwatch.model.errors import OutageError, SchedwatchError
 from schedwatch.model.observation import Observation
-from schedwatch.model.typed_times import in_both_zones, read_time
+from schedwatch.model.times import EARLIEST
+from schedwatch.model.typed_times import in_both_zones
 from schedwatch.polling import poll_clusters
 from schedwatch.replay import Recorder
 from schedwatch.runtime import open_jetstream, scratch_store, start_or_fail
@@ -20,15 +23,20 @@ from schedwatch.state import Roster
 log = structlog.get_logger()
 
 
-def parse_since(text: str) -> datetime:
-    now = datetime.now(UTC)
-    try:
-        since = max(read_time(text, now, None, "past"), datetime.fromtimestamp(1, UTC))
-    except ValueError as error:
-        raise ConfigError(f"--since: {error}") from None
-    if since > now:
-        raise ConfigError(f"--since is {in_both_zones(since, None)}, which is in the future")
-    return since
+async def record_from_history(
+    config: Config, cluster: str | None, since: datetime, until: datetime, recorder: Recorder
+) -> bool:
+    """Returns whether any of it was damaged. With NATS, the bus may have what the history lacks."""
+    with open_past(config) as past:
+        playback = play_back(past, cluster, since, until, config)
+        if not (playback.begins or config.site.nats_url):
+            raise SchedwatchError(NO_POLL)
+        if playback.kept_since and EARLIEST < since < playback.kept_since:
+            log.warning("the history does not reach back that far", begins=in_both_zones(playback.kept_since, None))
+        for line in playback.lines_afresh():
+            recorder.write(line.observation)
+            await asyncio.sleep(0)
+    return playback.damaged
 
 
 async def record_from_bus(config: Config, since: datetime | None, recorder: Recorder, *, follow: bool) -> None:

@@ -16,5 +16,6 @@ def start(process: Process) -> None:
     bus.subscribe(NOTICES, "notify", notifier.handle)
     heartbeat = Heartbeat(site.heartbeat_url, site.heartbeat_every) if site.heartbeat_url else None
     clusters = [cluster.name for cluster in config.select()]
-    self_watch = SelfWatch(notifier, clusters, config.default_rules.scenarios, heartbeat, bus, store)
+    scenarios = config.default_rules.scenarios
+    self_watch = SelfWatch(notifier, clusters, scenarios, heartbeat, bus, store, with_history=config.history.enabled)
     process.work_without_bus += [notifier.run, self_watch.run]

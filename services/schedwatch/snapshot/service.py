@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 
 import structlog
 from msgspec.structs import replace
@@ -27,11 +28,12 @@ def start(process: Process) -> None:
         # Taken out while it is in use, in case a second observation of its cluster comes meanwhile.
         snapshots, _ = kept.pop(key := (observation.cluster, observation.replayed), None) or (Snapshots(), 0)
         settings = process.config.rules_of(observation.cluster).snapshot
+        analyse = partial(snapshots.of, observation, settings, tally=process.config.history.enabled)
         try:
             if len(observation.jobs) + len(observation.nodes) >= _LARGE:
-                snapshot = await asyncio.to_thread(snapshots.of, observation, settings)
+                snapshot = await asyncio.to_thread(analyse)
             else:
-                snapshot = snapshots.of(observation, settings)
+                snapshot = analyse()
         except Exception as error:
             # A fault of ours must show as no_data, not as silence.
             log.exception("an observation cannot be analysed", cluster=observation.cluster)

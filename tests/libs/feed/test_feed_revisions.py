@@ -4,7 +4,6 @@ import json
 import random
 
 import pytest
-from msgspec.structs import replace
 
 from schedwatch.feed import FeedState, FeedWriter, LineCheck, parse_line
 from schedwatch.model.changes import compare
@@ -87,19 +86,9 @@ def test_a_priority_a_plan_or_a_load_that_moves_makes_no_record_new(full):
     assert (job.priority, (job.planned_at - START).seconds, job.planned_nodes, node.load) == (6, 900, "w1", 2)
 
 
-def test_a_line_has_the_fields_that_move_inside_its_records_however_they_were_given():
-    cluster, state, rng = Churn("c", 10, 100, START), FeedState("c"), random.Random(0)
-    from_columns, from_records, mixed = FeedWriter(), FeedWriter(), FeedWriter()
-
-    def content(text):
-        found = json.loads(text)
-        keys = {"nodes": "name", "jobs": "id"}
-        return found | {name: {each[key]: each for each in found.get(name, ())} for name, key in keys.items()}
-
+def test_a_recording_has_the_fields_that_move_where_they_were_given():
+    cluster, state, rng, writer = Churn("c", 10, 100, START), FeedState("c"), random.Random(0), FeedWriter()
     for _ in range(25):
         cluster.advance(30)
-        seen = cluster.observation()
-        assert content(from_columns.line(seen)) == content(from_records.line(seen.merged()))
-        read = state.apply(parse_line(mixed.line(rng.choice([seen, seen.merged()]))))
-        assert replace(read, moving=seen.moving) == seen
-        assert read.merged() == seen.merged()
+        seen = rng.choice([cluster.observation(), cluster.observation().merged()])
+        assert state.apply(parse_line(writer.line(seen))) == seen

@@ -13,8 +13,8 @@ from schedwatch.model.errors import OutageError, SchedwatchError
 from schedwatch.query.cluster import Cluster
 from schedwatch.query.lookup import Lookup
 from schedwatch.query.query import Query
-from schedwatch.replay.pipeline import Pipeline
-from schedwatch.replay.recording import FeedFile, read_recording
+from schedwatch.replay.recording import FeedFile
+from schedwatch.replay.seeking import RecordedFile
 from schedwatch.replay.timeline import Timeline
 from schedwatch.runtime.connections import open_store, scratch_store
 from tests.support import feeds, watching
@@ -53,7 +53,7 @@ def test_a_poll_a_watcher_and_a_recording_give_the_same_answers(config, feed, po
         async with aclosing(open_store(config)) as store:
             return await Query(config, store, may_poll=may_poll).cluster("alpha")
 
-    timeline = Timeline(read_recording(FeedFile(feed, pytest.fail), "alpha"), Pipeline(config.rules_of))
+    timeline = Timeline(RecordedFile(FeedFile(feed, pytest.fail), "alpha", None, config.rules_of), config.rules_of)
     recorded = Cluster.recorded(timeline, timeline.after(0))
     watcher = launch("run", "-c", config.path)
     wait_until(lambda: watcher.get("/api/cluster/alpha/node/n1")[0] == 200, "a judged observation")

@@ -10,12 +10,13 @@ from schedwatch.analysis import Analysis, build_snapshot, summarise_queue
 from schedwatch.bus import LocalBus
 from schedwatch.detection import Detector
 from schedwatch.model.errors import SchedwatchError
+from schedwatch.model.hashing import settings_digest
 from schedwatch.model.job_finder import JobFinder
 from schedwatch.model.packing import Packer, may_mention, pack_observation
 from schedwatch.query import Lookup, Query
 from schedwatch.query.job_ids import find_jobs, id_stem
 from schedwatch.runtime import scratch_store
-from schedwatch.state import LastPoll, keys, settings_digest
+from schedwatch.state import LastPoll, keys
 from schedwatch.store import Change, save
 from tests.support.world import World, configure
 

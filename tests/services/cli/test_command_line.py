@@ -53,7 +53,8 @@ def test_a_value_stays_as_typed(text):
     [
         ("stauts", 'Did you mean "status"?'),
         ("[red]x[/red]", '"[red]x[/red]"'),
-        ("backtest", "see schedwatch backtest --help"),
+        ("record", "see schedwatch record --help"),
+        ("backtest", "give a file, or else --since"),
         ("why 1 --jsno", "Did you mean --json?"),
         ("serve nothing", "ingest"),
         ("--log-level loud status", "warning"),
@@ -72,7 +73,7 @@ def test_bad_usage_is_one_line_with_status_3(typed, advice):
 
 @pytest.mark.parametrize(
     ("typed", "shown"),
-    [("", "Recordings"), ("silence", "expire"), ("why -h", "Example"), ("--version", "schedwatch 0.")],
+    [("", "The past"), ("silence", "expire"), ("why -h", "Example"), ("--version", "schedwatch 0.")],
 )
 def test_help_imports_no_command(typed, shown):
     result = schedwatch(*typed.split(), env={"PYTHONPROFILEIMPORTTIME": "1"})

@@ -58,7 +58,7 @@ def test_an_interrupted_import_leaves_nothing_that_reads_as_whole(name, stop, wr
             env=environment(),
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
-    wait_until(lambda: any(path.stat().st_size for path in tmp_path.glob("h.*")), "the first bytes")
+    wait_until(lambda: any(path.stat().st_size > 2000 for path in tmp_path.glob("h.*")), "the first lines")
     importer.send_signal(stop)
     assert (importer.wait() in (128 + stop, -stop), (tmp_path / name).exists()) == (True, False)
     left = [feeds.read(path)[1][-1] for path in tmp_path.glob("h.*")]

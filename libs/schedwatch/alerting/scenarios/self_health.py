@@ -38,6 +38,8 @@ class SelfReport(Struct, frozen=True, kw_only=True):
     missing_services: Sequence[str] = ()
     dead_letters: int = 0
     failing_receivers: Sequence[FailingReceiver] = ()
+    # Why no history is being kept, where it has been before.
+    history_problem: str = ""
 
 
 def receiver_scope(name: str) -> str:
@@ -83,6 +85,9 @@ def _symptoms(report: SelfReport, settings: SelfHealthSettings, at: datetime) ->
     if dead := report.dead_letters:
         summary = f"{words.plural(dead, 'message')} could not be handled"
         yield _situation("dead letters", "warning", summary, "Next: schedwatch dead-letters list", count=dead)
+    if report.history_problem and report.bus_connected:
+        cause, harm = f"Cause: {report.history_problem}", "The clusters are still watched."
+        yield _situation("history", "warning", "no history is being kept", cause, harm, status)
     for receiver in report.failing_receivers:
         if at - receiver.since >= settings.receiver_after:
             yield _situation(

@@ -71,7 +71,7 @@ async def _queue(
         if is_blank(text):
             continue
         try:
-            line, _, line_notes = parse_line(text)
+            line, _, line_notes, _ = parse_line(text)
             if line.cluster not in ("", cluster):
                 raise UnreadableError("it names another cluster")
             problems = check.refusals(line, line_notes)

@@ -42,24 +42,24 @@ def check(url: p.Url = None, /, *, cluster: p.Cluster = None, json: p.Json = Fal
     return max((RANK[found.severity] for result in results for found in result.situations), default=0)
 
 
-def status(*, cluster: p.Cluster = None, json: p.Json = False, config_file: p.ConfigAsTyped) -> int:
+def status(*, at: p.At = None, cluster: p.Cluster = None, json: p.Json = False, config_file: p.ConfigAsTyped) -> int:
     """Show each cluster in brief, and schedwatch's own health.
 
     Example: schedwatch status --cluster alpha
     """
-    from schedwatch.cli.asking import print_status
+    from schedwatch.cli.asking import Asked, print_status
 
-    return print_status(config_file, cluster, json=json)
+    return print_status(Asked(config_file, cluster, at), json=json)
 
 
-def incidents(*, cluster: p.Cluster = None, json: p.Json = False, config_file: p.ConfigAsTyped) -> int:
+def incidents(*, at: p.At = None, cluster: p.Cluster = None, json: p.Json = False, config_file: p.ConfigAsTyped) -> int:
     """List the incidents that are open now.
 
     Example: schedwatch incidents --json
     """
-    from schedwatch.cli.asking import print_incidents
+    from schedwatch.cli.asking import Asked, print_incidents
 
-    return print_incidents(config_file, cluster, json=json)
+    return print_incidents(Asked(config_file, cluster, at), json=json)
 
 
 def nodes(
@@ -68,6 +68,7 @@ def nodes(
     *,
     queue: p.Queues = [],
     buckets: bool = False,
+    at: p.At = None,
     cluster: p.Cluster = None,
     json: p.Json = False,
     config_file: p.ConfigAsTyped,
@@ -80,14 +81,21 @@ def nodes(
         names: One node, or a list of them. Default: all.
         buckets: Show how full the nodes are, per queue and resource.
     """
-    from schedwatch.cli.asking import lookup, print_answers
+    from schedwatch.cli.asking import Asked, lookup, print_answers
     from schedwatch.report import describe_nodes
 
-    return print_answers(lookup(config_file, cluster).nodes(names, queue, buckets=buckets), describe_nodes, json=json)
+    with lookup(Asked(config_file, cluster, at)) as found:
+        return print_answers(found.nodes(names, queue, buckets=buckets), describe_nodes, json=json)
 
 
 def queues(
-    names: p.Names = [], /, *, cluster: p.Cluster = None, json: p.Json = False, config_file: p.ConfigAsTyped
+    names: p.Names = [],
+    /,
+    *,
+    at: p.At = None,
+    cluster: p.Cluster = None,
+    json: p.Json = False,
+    config_file: p.ConfigAsTyped,
 ) -> int:
     """List the queues, or show one in full.
 
@@ -96,12 +104,12 @@ def queues(
     Args:
         names: Default: all.
     """
-    from schedwatch.cli.asking import lookup, print_answers
+    from schedwatch.cli.asking import Asked, lookup, print_answers
     from schedwatch.query import Query
     from schedwatch.report import describe_queues
 
-    found = lookup(config_file, cluster, Query.clusters if names else Query.summaries)
-    return print_answers(found.queues(names), describe_queues, json=json)
+    with lookup(Asked(config_file, cluster, at), Query.clusters if names else Query.summaries) as found:
+        return print_answers(found.queues(names), describe_queues, json=json)
 
 
 def pending(
@@ -109,6 +117,7 @@ def pending(
     user: p.List = [],
     queue: p.Queues = [],
     limit: p.Count = None,
+    at: p.At = None,
     cluster: p.Cluster = None,
     json: p.Json = False,
     config_file: p.ConfigAsTyped,
@@ -121,21 +130,31 @@ def pending(
         user: Only these users' jobs.
         limit: Default: 50 on a terminal, otherwise all.
     """
-    from schedwatch.cli.asking import lookup, print_answers
+    from schedwatch.cli.asking import Asked, lookup, print_answers
     from schedwatch.report import describe_pending
 
     limit = limit or (_ROWS_ON_A_TERMINAL if sys.stdout.isatty() and not json else None)
-    return print_answers(lookup(config_file, cluster).pending(queue, user, limit), describe_pending, json=json)
+    with lookup(Asked(config_file, cluster, at)) as found:
+        return print_answers(found.pending(queue, user, limit), describe_pending, json=json)
 
 
-def why(jobs: p.Names = [], /, *, cluster: p.Cluster = None, json: p.Json = False, config_file: p.ConfigAsTyped) -> int:
-    """Say why a job waits, and what to do.
+def why(
+    jobs: p.Names = [],
+    /,
+    *,
+    at: p.At = None,
+    cluster: p.Cluster = None,
+    json: p.Json = False,
+    config_file: p.ConfigAsTyped,
+) -> int:
+    """Say why a job waits and what to do, or why it waited.
 
     Example: schedwatch why 4182
 
     Args:
         jobs: One or more ids, as the scheduler prints them. Default: your own waiting jobs.
     """
-    from schedwatch.cli.asking import print_own_jobs, print_why
+    from schedwatch.cli.asking import Asked, print_own_jobs, print_why
 
-    return print_why(config_file, cluster, jobs, json=json) if jobs else print_own_jobs(config_file, cluster, json=json)
+    asked = Asked(config_file, cluster, at)
+    return print_why(asked, jobs, json=json) if jobs else print_own_jobs(asked, json=json)

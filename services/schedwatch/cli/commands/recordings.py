@@ -3,6 +3,7 @@
 import math
 import signal
 import sys
+from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from datetime import UTC
 from pathlib import Path
@@ -15,67 +16,76 @@ from schedwatch.cli.constants import CANNOT_SEE
 
 
 def record(
-    file: p.Recording,
+    file: p.NewFile,
     /,
     *,
-    since: Annotated[p.OptionalText, Parameter(metavar="TIME")] = None,
+    since: p.Time = None,
+    until: p.Time = None,
     no_follow: bool = False,
     anonymize: bool = False,
     cluster: p.Cluster = None,
     config: p.Config,
-) -> None:
-    """Write what the clusters do to a file.
+) -> int:
+    """Write what the clusters do, or have done, to a file.
 
     Example: schedwatch record night.zst --since 12h --no-follow
 
     Args:
         file: A new file. It is compressed unless its name ends in .jsonl.
-        since: Start from what the bus still holds, such as 12h or "yesterday 22:00".
+        since: Start in the history, such as 12h or "yesterday 22:00".
+        until: End there, in the past.
         no_follow: With --since, stop at the present.
         anonymize: Replace user, account and job names.
     """
     import structlog
 
-    from schedwatch.cli.record_sources import parse_since, record_by_polling, record_from_bus
+    from schedwatch.cli.past import read_period
+    from schedwatch.cli.record_sources import record_by_polling, record_from_bus, record_from_history
     from schedwatch.model.errors import ConfigError
     from schedwatch.replay import FeedOutput, Recorder
     from schedwatch.runtime import run_to_end, run_until_stopped
 
-    start = None if since is None else parse_since(since)
-    if start and not config.site.nats_url:
-        raise ConfigError("--since reads from the bus, so it needs nats_url and redis_url in the configuration")
-    if no_follow and not start:
+    is_past, follow = since is not None or until is not None, until is None and not no_follow
+    if no_follow and not is_past:
         raise ConfigError("--no-follow goes with --since")
-    # An unknown name is refused before the file is made.
-    config.select(cluster)
+    first, last = read_period(since, until)
+    if config.clusters or not is_past:
+        # An unknown name is refused before the file is made.
+        config.select(cluster)
     with FeedOutput(file) as output:
-        recorder = Recorder(output, cluster, anonymize=anonymize)
-        if no_follow:
-            # It has an end, so a signal cuts it off.
+        recorder = Recorder(output, cluster, config.rules_of, anonymize=anonymize, until=None if follow else last)
+        # They have an end, so a signal cuts them off.
+        damaged = is_past and run_to_end(record_from_history(config, cluster, first, last, recorder))
+        start = min((at for _, at in recorder.latest.values()), default=first) if is_past else None
+        if config.site.nats_url and not follow:
             run_to_end(record_from_bus(config, start, recorder, follow=False))
         elif config.site.nats_url:
             run_until_stopped(record_from_bus(config, start, recorder, follow=True))
-        else:
+        elif follow:
             run_until_stopped(record_by_polling(config, cluster, recorder))
+        recorder.finish()
     log = structlog.get_logger()
     if not recorder.lines:
         log.warning("no observation was recorded", cluster=cluster or "any")
     log.info("recorded", file=str(file), lines=recorder.lines, clusters=len(recorder.latest))
+    return CANNOT_SEE if damaged else 0
 
 
 def backtest(
-    file: p.Recording,
+    file: p.Recording = None,
     /,
     *,
+    since: p.Since = None,
+    until: p.Until = None,
     against: p.File = None,
     full: bool = False,
     cluster: p.RecordedCluster = None,
     json: p.Json = False,
     config_file: p.ConfigAsTyped,
 ) -> int:
-    """Show the notices that a recording would have given.
+    """Show the notices that the past would have given.
 
-    Example: schedwatch backtest night.zst --against stricter.toml
+    Example: schedwatch backtest --since 7d --against stricter.toml
 
     Args:
         against: Another configuration. Show only what differs.
@@ -92,61 +102,73 @@ def backtest(
     config, other = load_config(config_file), load_config(against) if against else None
     ours = Backtest(config.rules_of, config.receivers, config.for_receivers)
     theirs = Backtest(other.rules_of, other.receivers, other.for_receivers) if other else None
-    feed, lines = open_recording(file, cluster, config)
-    names, progress = {"-": str(config_file or "the current settings"), "+": str(against)}, Progress(feed)
-    printer = BacktestPrinter(names, progress, full=full, json=json)
-    for line in lines:
-        notices = ours.step(line.observation)
-        if theirs:
-            others = theirs.step(line.observation)
-            printer.notices(notices_only_in(notices, others), "-")
-            printer.notices(notices_only_in(others, notices), "+")
-        else:
-            printer.notices(notices)
-        progress.tick()
+    names = {"-": str(config_file or "the current settings"), "+": str(against)}
+    with open_recording(file, since, until, cluster, config) as (recording, _):
+        printer = BacktestPrinter(names, progress := Progress(recording), full=full, json=json)
+        for line in recording.lines_afresh():
+            notices = ours.step(line.observation)
+            if theirs:
+                others = theirs.step(line.observation)
+                printer.notices(notices_only_in(notices, others), "-")
+                printer.notices(notices_only_in(others, notices), "+")
+            else:
+                printer.notices(notices)
+            progress.tick(line.number)
     progress.clear()
     if not ours.observations:
-        raise SchedwatchError(f"{file} holds no line that can be judged")
+        raise SchedwatchError(f"{recording} holds no line that can be judged")
     configured = [each.name for each in config.clusters]
     if configured and cluster and cluster not in configured:
         advice = suggestion(cluster, configured)
         warn(f"the configuration has no cluster {cluster}, so no cluster's own settings apply{advice}")
     if not json:
         printer.totals(ours, theirs)
-    return CANNOT_SEE if feed.damaged else 0
+    return CANNOT_SEE if recording.damaged else 0
 
 
-def debug(file: p.Recording, /, *, cluster: p.RecordedCluster = None, config: p.Config) -> int:
-    """Step through a recording.
+def debug(
+    file: Annotated[p.Recording, Parameter(help="A recording or any feed file, or an incident's id.")] = None,
+    /,
+    *,
+    since: p.Since = None,
+    until: p.Until = None,
+    cluster: p.RecordedCluster = None,
+    config: p.Config,
+) -> int:
+    """Step through a recording, or through the history.
 
-    Example: schedwatch debug night.zst
+    Example: schedwatch debug --since 12h
     """
     import sqlite3
 
     from schedwatch.cli.debugger import Debugger
     from schedwatch.cli.recordings import open_recording
     from schedwatch.model.errors import SchedwatchError
-    from schedwatch.replay import Pipeline, Timeline
+    from schedwatch.replay import Timeline
 
-    feed, lines = open_recording(file, cluster, config)
-    try:
-        debugger = Debugger(Timeline(lines, Pipeline(config.rules_of)))
-        debugger.interact()
-    except sqlite3.OperationalError as error:
-        raise SchedwatchError(f"cannot write a temporary file ({error}); set TMPDIR to a folder with room") from None
-    return CANNOT_SEE if feed.damaged or debugger.failed else 0
+    with open_recording(file, since, until, cluster, config, or_incident=True) as (recording, incident_at):
+        try:
+            debugger = Debugger(Timeline(recording, config.rules_of))
+            debugger.interact(incident_at)
+        except sqlite3.OperationalError as error:
+            raise SchedwatchError(
+                f"cannot write a temporary file ({error}); set TMPDIR to a folder with room"
+            ) from None
+    return CANNOT_SEE if recording.damaged or debugger.failed else 0
 
 
 def replay(
-    file: p.Recording,
+    file: p.Recording = None,
     /,
     *,
+    since: p.Since = None,
+    until: p.Until = None,
     speed: Annotated[p.Text, Parameter(metavar="N|max")] = "1",
     namespace: Annotated[p.OptionalText, Parameter(metavar="NAME")] = None,
     cluster: p.RecordedCluster = None,
     config: p.Config,
 ) -> int:
-    """Publish a recording on the bus, for staging.
+    """Publish the past on the bus, for staging.
 
     Example: schedwatch replay night.zst --speed 60 --namespace staging
 
@@ -158,7 +180,7 @@ def replay(
 
     from schedwatch.cli.recordings import open_recording
     from schedwatch.model.errors import ConfigError
-    from schedwatch.replay import Pipeline, publish_recording, wait_for_earlier_replay
+    from schedwatch.replay import Pipeline, RecordedLine, publish_recording, wait_for_earlier_replay
     from schedwatch.runtime import open_jetstream, open_store, run_until_stopped, start_or_fail
     from schedwatch.state import clear_replay, is_polled
 
@@ -167,11 +189,9 @@ def replay(
         factor = math.inf if speed == "max" else float(speed.removesuffix("x"))
     if not factor > 0:
         raise ConfigError(f"--speed is {speed!r}; give a number above 0, or max")
-    if namespace:
-        config = config.in_namespace(namespace)
-    feed, lines = open_recording(file, cluster, config)
+    source, config = config, config.in_namespace(namespace) if namespace else config
 
-    async def publish() -> None:
+    async def publish(lines: Iterator[RecordedLine]) -> None:
         bus, store = open_jetstream(config, "replay"), open_store(config)
         try:
             if await is_polled(store):
@@ -186,8 +206,9 @@ def replay(
             await bus.close()
             await store.aclose()
 
-    run_until_stopped(publish())
-    return CANNOT_SEE if feed.damaged else 0
+    with open_recording(file, since, until, cluster, source) as (recording, _):
+        run_until_stopped(publish(recording.lines_afresh()))
+    return CANNOT_SEE if recording.damaged else 0
 
 
 def import_(

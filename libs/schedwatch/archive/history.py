@@ -1,0 +1,191 @@
+"""Reads the history. Its calls block, so they must not be made in the thread of the archive's own loop."""
+
+import asyncio
+import re
+from collections.abc import Callable, Coroutine, Iterator
+from datetime import datetime, timedelta
+from functools import cache, cached_property, lru_cache
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote
+
+import msgspec
+from msgspec.structs import replace
+
+from schedwatch.alerting import self_health
+from schedwatch.archive.frames import Frames
+from schedwatch.archive.names import Entry, Kind, entry_of, folder_of, in_series
+from schedwatch.archive.notes import Note, filled, read_notes
+from schedwatch.archive.polls import Polls
+from schedwatch.archive.protocol import Archive
+from schedwatch.archive.summary import Summary
+from schedwatch.archive.summing import sum_up
+from schedwatch.model.codec import from_json
+from schedwatch.model.judged import Judged
+from schedwatch.model.observation import Job
+from schedwatch.model.tally import Tally
+from schedwatch.model.times import EARLIEST, LATEST, from_epoch
+
+T = TypeVar("T")
+
+_DAY = timedelta(days=1)
+
+
+class History:
+    """Every cluster's history. What is damaged goes to `complain`, and the rest is read."""
+
+    def __init__(self, archive: Archive, loop: asyncio.AbstractEventLoop, complain: Callable[[str], None]) -> None:
+        self._archive, self._loop, self.complain = archive, loop, cache(complain)
+
+    def _wait_for(self, call: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+
+    def read(self, entry: Entry) -> bytes:
+        return self._wait_for(self._archive.read(entry.name))
+
+    def clusters(self) -> list[str]:
+        entries = filter(None, map(entry_of, self._wait_for(self._archive.names())))
+        return sorted({unquote(entry.folder) for entry in entries})
+
+    def of(self, cluster: str) -> "ClusterHistory":
+        """With the files that it has now."""
+        series = in_series(map(entry_of, self._wait_for(self._archive.names(folder_of(cluster)))))
+        return ClusterHistory(self, cluster, {kind: entries for (_, kind), entries in series.items()})
+
+
+class LeftJob(NamedTuple):
+    """A job that the scheduler no longer lists. Its record has only its names."""
+
+    listed_at: datetime
+    job: Job
+
+
+class Notes(NamedTuple):
+    """A file of notes."""
+
+    notes: list[Note]
+    damaged: bool
+
+
+class ClusterHistory:
+    """One cluster's polls, what was made of them, and their summaries."""
+
+    def __init__(self, history: History, cluster: str, entries: dict[Kind, list[Entry]]) -> None:
+        self.name, self._history, self._entries = cluster, history, entries
+        self._note_files = entries.get("notes", [])
+        self.polls = Polls(entries.get("jsonl", []), history.read)
+        self._notes = lru_cache(maxsize=2)(self._read_notes)
+        self._summaries_in = cache(self._read_summaries)
+
+    @cached_property
+    def begins(self) -> datetime | None:
+        """The time from which it can answer questions about a moment."""
+        firsts = [series[0].start for series in (self.polls.entries, self._note_files) if series]
+        return max(firsts) if self.polls.entries else None
+
+    @property
+    def was_polled(self) -> bool:
+        """Notices about schedwatch itself have a folder too."""
+        return bool(self.polls.entries) or (bool(self._entries) and self.name != self_health.CLUSTER)
+
+    @cached_property
+    def first_moment(self) -> datetime | None:
+        """Of its summaries too."""
+        days = sorted((*self._entries.get("day", ()), *self._entries.get("parts", ())), key=lambda entry: entry.start)
+        summed = [each.since for each in self._summaries_in(days[0])] if days else []
+        return min([*summed, *(entry.start for entry in self._note_files[:1])], default=None)
+
+    def judged_by(self, at: datetime) -> tuple[Judged | None, bool]:
+        """The last poll that had been judged by then, and whether damage may hide a later one."""
+        carried, damaged = None, False
+        for entry in reversed([each for each in self._note_files if each.start <= at]):
+            (notes, is_damaged), tally, found = self._notes(entry), Tally(), None
+            damaged |= is_damaged
+            for note in notes:
+                if (judged := note.judged or note.carried) and judged.at <= at:
+                    tally = filled(judged.tally, tally)
+                    found, carried = note.judged, carried or (note.carried and replace(note.carried, tally=tally))
+            if found:
+                return replace(found, tally=tally), damaged
+        return carried, damaged
+
+    def summaries(self, since: datetime = EARLIEST, until: datetime = LATEST) -> list[Summary]:
+        """In order. One whose notes are gone cannot be cut, and may reach past these times."""
+
+        def is_near(entry: Entry) -> bool:
+            return since - 2 * _DAY < entry.start and entry.start - _DAY < until
+
+        whole_days = {entry.start for entry in self._entries.get("day", ())}
+        files = [
+            *self._entries.get("day", ()),
+            *(e for e in self._entries.get("parts", ()) if e.start not in whole_days),
+        ]
+        stored = {one.segment or one.since: one for day in filter(is_near, files) for one in self._summaries_in(day)}
+        found = {}
+        for entry in self._note_files:
+            summary, is_last = stored.pop(entry.start, None), entry == self._note_files[-1]
+            if summary and (summary.until < since or until < summary.since):
+                continue
+            if not summary or summary.since < since or until < summary.until or is_last:
+                summary = sum_up(self._notes(entry).notes, since, until, is_last=is_last) if is_near(entry) else None
+            if summary:
+                found[entry.start] = summary
+        found |= {start: each for start, each in stored.items() if since < each.until and each.since < until}
+        return [found[start] for start in sorted(found)]
+
+    def left_jobs(self, text: str) -> Iterator[LeftJob]:
+        """Those that have this in one of their names, where it is not part of a longer number. The latest day first."""
+        pattern = re.compile(re.escape(text.encode()) + rb"(?![0-9])")
+        for lines in self._left_lines():
+            for found in pattern.finditer(lines):
+                if not lines[found.start() - 1 : found.start()].isdigit():
+                    line = lines[lines.rfind(b"\n", 0, found.start()) + 1 : lines.find(b"\n", found.end())]
+                    stamp, job_id, alias, array, *_ = *line.decode().split("\t"), "", "", ""
+                    if stamp[:1] == "@" and (at := from_epoch(float(stamp[1:]))):
+                        yield LeftJob(at, Job(id=job_id, state="completed", alias=alias, array=array))
+
+    def _left_lines(self) -> Iterator[bytes]:
+        for entry in reversed(self._note_files):
+            parts = entry.of_its_day("parts")
+            if parts in self._entries.get("parts", ()) and any(
+                each.segment == entry.start for each in self._summaries_in(parts)
+            ):
+                break
+            yield left_lines(self._notes(entry).notes)
+        for entry in reversed(self._entries.get("jobs", [])):
+            yield b"".join(Frames(self._history.read(entry)))
+
+    def _read_notes(self, entry: Entry) -> Notes:
+        notes = list(read_notes(frames := Frames(self._history.read(entry))))
+        self._note_damage(entry, frames)
+        return Notes(notes, frames.damaged)
+
+    def _read_summaries(self, entry: Entry) -> list[Summary]:
+        summaries = read_summaries(frames := Frames(self._history.read(entry)))
+        self._note_damage(entry, frames)
+        return summaries
+
+    def _note_damage(self, entry: Entry, frames: Frames) -> None:
+        if frames.damaged:
+            self.complain_of(entry)
+
+    def complain_of(self, entry: Entry) -> None:
+        self._history.complain(damage_in(entry))
+
+
+def damage_in(entry: Entry) -> str:
+    return f"the history's file {entry.name} is damaged, and a part of it is lost"
+
+
+def read_summaries(frames: Frames) -> list[Summary]:
+    return [from_json(line, Summary) for line in frames]
+
+
+def left_lines(notes: list[Note]) -> bytes:
+    """As a day's file of jobs has them. The time is rounded up, so that it finds its own poll."""
+    turnovers = (note.turnover for note in notes if note.turnover)
+    lines = (f"@{each.listed_at.timestamp() + 1e-3:.3f}\t{job}\n" for each in turnovers for job in each.left)
+    return "".join(lines).encode()
+
+
+def encoded(value: object) -> bytes:
+    return msgspec.json.encode(value) + b"\n"

@@ -1,0 +1,139 @@
+"""Knows the size of every file, sums up closed segments, and deletes the oldest."""
+
+import asyncio
+from bisect import bisect_right, insort
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from schedwatch.archive.frames import Frames, frame
+from schedwatch.archive.history import damage_in, encoded, left_lines, read_summaries
+from schedwatch.archive.names import Entry, Kind, entry_of, in_series
+from schedwatch.archive.notes import read_notes
+from schedwatch.archive.protocol import Archive
+from schedwatch.archive.retention import expired, finished_days
+from schedwatch.archive.summary import Summary, joined, made_small
+from schedwatch.archive.summing import sum_up
+from schedwatch.model.history_settings import HistorySettings
+
+_LONGEST_WITHOUT_TRIM = timedelta(minutes=10)
+
+
+class Upkeep:
+    """All writes go through it."""
+
+    def __init__(self, archive: Archive, settings: HistorySettings, on_damage: Callable[[str], None]) -> None:
+        self._archive, self._settings, self._on_damage = archive, settings, on_damage
+        self._sizes: dict[Entry, int] = {}
+        self._open: set[Entry] = set()
+        self._series: dict[tuple[str, Kind], list[Entry]] = {}
+        # The segments that have yet to be sealed and summed up.
+        self._closed: list[Entry] = []
+        self._is_looked_over = False
+        self._trimmed_at: datetime | None = None
+        self.size = 0
+        self.begins: datetime | None = None
+
+    async def create(self, entry: Entry, data: bytes) -> Entry:
+        """A segment. It may be given a start that is a little later, for its name's sake."""
+        while entry in self._sizes:
+            entry = entry._replace(start=entry.start + timedelta(microseconds=1))
+        self._sizes[entry] = 0
+        self._open.add(entry)
+        insort(self._series.setdefault((entry.folder, entry.kind), []), entry)
+        try:
+            await self.append(entry, data, new=True)
+        except BaseException:
+            self._open.discard(entry)
+            self._series[entry.folder, entry.kind].remove(entry)
+            del self._sizes[entry]
+            raise
+        if entry.kind == "jsonl":
+            self.begins = self.begins or entry.start
+        return entry
+
+    async def append(self, entry: Entry, data: bytes, *, new: bool = False) -> None:
+        await self._archive.append(entry.name, data, new=new)
+        self._sizes[entry] = self._sizes.get(entry, 0) + len(data)
+        self.size += len(data)
+
+    def size_of(self, entry: Entry) -> int:
+        return self._sizes.get(entry, 0)
+
+    def is_overtaken(self, entry: Entry, at: datetime) -> bool:
+        """Whether readers would look for that time in a segment that starts later, as after a clock was set back."""
+        series = self._series[entry.folder, entry.kind]
+        return any(later.start <= at for later in series[bisect_right(series, entry) :][:1])
+
+    def close(self, entry: Entry) -> None:
+        self._open.discard(entry)
+        self._closed.append(entry)
+
+    async def run(self, now: datetime) -> None:
+        if not self._is_looked_over:
+            await self._look_over()
+        try:
+            while self._closed:
+                await self._archive.seal((entry := self._closed[0]).name)
+                if entry.kind == "notes":
+                    await self._sum_up(entry)
+                del self._closed[0]
+        finally:
+            # Also if the disk is too full for a summary.
+            every = min(self._settings.keep / 20, _LONGEST_WITHOUT_TRIM)
+            if self.size > self._settings.max_size or not self._trimmed_at or abs(now - self._trimmed_at) > every:
+                await self._trim(now)
+
+    async def _look_over(self) -> None:
+        found = {entry_of(name): size for name, size in (await self._archive.sizes()).items()}
+        self._sizes = {entry: size for entry, size in found.items() if entry} | self._sizes
+        self.size, self._series, summed = sum(self._sizes.values()), in_series(self._sizes), set()
+        notes = {entry for entry in self._sizes if entry.kind == "notes"} - self._open - {*self._closed}
+        for parts in self._sizes.keys() & {entry.of_its_day("parts") for entry in notes}:
+            summed |= {(parts.folder, each.segment) for each in await self._summaries(parts)}
+        self._closed[:0] = sorted(entry for entry in notes if (entry.folder, entry.start) not in summed)
+        self._is_looked_over = True
+
+    async def _summaries(self, entry: Entry) -> list[Summary]:
+        summaries = read_summaries(frames := Frames(await self._archive.read(entry.name)))
+        if frames.damaged:
+            self._on_damage(damage_in(entry))
+        # With files, nothing else here lets the polls have their turn.
+        await asyncio.sleep(0)
+        return summaries
+
+    async def _sum_up(self, entry: Entry) -> None:
+        notes = list(read_notes(frames := Frames(await self._archive.read(entry.name))))
+        if frames.damaged:
+            self._on_damage(damage_in(entry))
+        if lines := left_lines(notes):
+            await self._add(entry.of_its_day("jobs"), lines)
+        if summary := sum_up(notes):
+            await self._add(entry.of_its_day("parts"), encoded(made_small(replace(summary, segment=entry.start))))
+        await asyncio.sleep(0)
+
+    async def _add(self, entry: Entry, lines: bytes) -> None:
+        await self.append(entry, frame(lines), new=True)
+        await self._archive.seal(entry.name)
+
+    async def _trim(self, now: datetime) -> None:
+        for entry in expired(self._sizes, self._open, self._settings, now):
+            await self._delete(entry)
+        self._series = in_series(self._sizes)
+        firsts = {key: entries[0].start for key, entries in self._series.items()}
+        polled = [folder for folder, kind in firsts if kind == "jsonl"]
+        starts = [max(firsts[each, "jsonl"], firsts.get((each, "notes"), firsts[each, "jsonl"])) for each in polled]
+        self.begins, self._trimmed_at = min(starts, default=None), now
+        with_notes = {entry.of_its_day("jobs") for entry in self._sizes if entry.kind == "notes"}
+        for entry in [each for each in self._sizes if each.kind == "jobs" and each not in with_notes]:
+            await self._delete(entry)
+        for parts in finished_days(self._sizes, now):
+            summaries = {each.segment or each.since: each for each in await self._summaries(parts)}
+            if summaries and (day := parts.of_its_day("day")) not in self._sizes:
+                await self._add(day, encoded(made_small(joined([summaries[key] for key in sorted(summaries)]))))
+            await self._delete(parts)
+
+    async def _delete(self, entry: Entry) -> None:
+        await self._archive.delete(entry.name)
+        self.size -= self._sizes.pop(entry, 0)

@@ -1,0 +1,46 @@
+"""What the commands that read the history share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+from schedwatch.cli.output import warn
+from schedwatch.config import Config
+from schedwatch.model.errors import ConfigError
+from schedwatch.model.times import EARLIEST
+from schedwatch.model.typed_times import in_both_zones, read_time
+from schedwatch.query import Past
+from schedwatch.runtime import open_history
+
+# A script's "now" may be rounded up.
+_AHEAD = timedelta(seconds=1)
+
+
+@contextmanager
+def open_past(config: Config, complain: Callable[[str], None] = warn) -> Iterator[Past]:
+    with open_history(config, complain) as history:
+        yield Past(config, history, warn)
+
+
+def _read(option: str, text: str, now: datetime) -> datetime:
+    try:
+        return max(read_time(text, now, None, "past"), EARLIEST)
+    except ValueError as error:
+        raise ConfigError(f"{option}: {error}") from None
+
+
+def read_moment(option: str, text: str) -> datetime:
+    if (at := _read(option, text, now := datetime.now(UTC))) > now + _AHEAD:
+        raise ConfigError(f"{option} is {in_both_zones(at, None)}, which is in the future")
+    return at
+
+
+def read_period(since: str | None, until: str | None) -> tuple[datetime, datetime]:
+    """It ends now at the latest."""
+    first, now = EARLIEST if since is None else read_moment("--since", since), datetime.now(UTC)
+    last = now if until is None else min(_read("--until", until, now), now)
+    if last < first and until is not None:
+        raise ConfigError(
+            f"--until is {in_both_zones(last, None)}, which is before --since, {in_both_zones(first, None)}"
+        )
+    return first, max(first, last)

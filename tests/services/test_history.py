@@ -1,0 +1,193 @@
+"""The history as the services keep it, in both ways of running."""
+
+import gc
+import json
+import random
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import zstandard
+from msgspec.structs import replace
+
+from schedwatch.cli.commands import ask
+from schedwatch.feed.writer import FeedWriter
+from tests.support import feeds
+from tests.support.archives import Untidy
+from tests.support.processes import error_line, schedwatch, wait_until
+from tests.support.watching import LISTEN, TIMERS, answer, cluster, on_jetstream, polls, receiver, told
+
+WATCHING = ("ingest", "snapshot", "detect", "notify")
+FEED = '[[cluster]]\nname = "alpha"\nscheduler = "feed"\npath = "feed.jsonl"\npoll = "100ms"\nsilent_after = "5m"\n'
+QUICK = TIMERS + 'self_health.after = "0s"\n'
+
+
+@pytest.fixture(params=["run", "services"])
+def watcher(request, write, launch):
+    servers = request.getfixturevalue("servers_toml") if request.param == "services" else ""
+
+    def start(toml):
+        config = write(LISTEN + servers + toml)
+        commands = [("serve", name) for name in ("history", *WATCHING)] if servers else [("run",)]
+        daemons = [launch(*command, "-c", config) for command in commands]
+        for daemon in daemons:
+            daemon.wait_for("started")
+        return config, daemons
+
+    return start
+
+
+def history_of(config):
+    return answer("status", "-c", config).get("history", {})
+
+
+def test_an_answer_at_a_time_is_the_one_that_was_given_then(watcher, write, capsys):
+    feed, rng, writer, given = write("", "feed.jsonl"), random.Random(0), FeedWriter(), []
+    config, daemons = watcher(TIMERS.replace("enabled = false", 'after = "1m"') + FEED)
+
+    def asked(command, *arguments, **options):
+        status = command(*arguments, json=True, config_file=config, **options)
+        gc.enable()
+        return status, json.loads(capsys.readouterr().out)["clusters"]
+
+    def is_kept(since):
+        """By then, detect has judged it and the history has both."""
+        live, now = asked(ask.incidents)[1][0], datetime.now(UTC)
+        is_new = live["watched"] and (
+            live["error"] == since or (live["at"] and not live["error"] and live["at"] > since)
+        )
+        time.sleep(0.15)
+        return is_new and asked(ask.incidents, at=now.isoformat())[1][0] == live == asked(ask.incidents)[1][0]
+
+    def on_poll(seen):
+        if world.now < 40:
+            return
+        if len(given) % 5 == 4:
+            (victim := daemons[0] if len(given) % 2 else rng.choice(daemons)).kill()
+            victim.start()
+            victim.wait_for("started")
+        now = datetime.now(UTC)
+        with feed.open("ab") as file:
+            file.write(writer.line(replace(seen, at=now)))
+        wait_until(lambda: is_kept(seen.error or f"{now - timedelta(milliseconds=1):%Y-%m-%dT%H:%M:%S.%f}"), "the poll")
+        jobs = [] if seen.error else [[job] for job in rng.sample(sorted(seen.jobs), 3)]
+        questions = [(ask.status,), (ask.incidents,), (ask.nodes,), (ask.nodes, ["c00"]), (ask.queues,), (ask.pending,)]
+        questions += [(ask.queues, ["gpu"]), *((ask.why, job) for job in jobs)]
+        given.append((datetime.now(UTC).isoformat(), [(each, asked(*each)) for each in questions]))
+
+    world = Untidy(3, on_poll)
+    world.drain("c00")
+    world.live(68)
+    for daemon in daemons[1:] or daemons:
+        daemon.kill()
+    assert len({json.dumps(answers[1][1][1][0]["incidents"]) for _, answers in given}) > 2
+    for at, answers in given:
+        for question, live in answers:
+            assert asked(*question, at=at) == live
+    assert not any("Traceback" in daemon.log for daemon in daemons)
+
+
+def test_last_night_is_there_for_every_command_after_the_watcher_has_gone(watcher, slurm, webhook, tmp_path):
+    config, daemons = watcher(TIMERS + cluster(slurm) + receiver(webhook))
+    wait_until(lambda: ("worker_health", "opened") in told(webhook), "a notice")
+    assert wait_until(lambda: history_of(config).get("since"), "the history's reach")
+    assert "History:\tback to 20" in schedwatch("status", "-c", config).stdout
+    polls(slurm, 5)
+    daemons[0].kill()
+    notice, killed_at = next(each for each in webhook.notices if each["scenario"] == "worker_health"), time.time()
+
+    then = answer("incidents", "--at", datetime.fromtimestamp(killed_at, UTC).isoformat(), "-c", config)["clusters"][0]
+    assert notice["incident"] in [each["incident"] for each in then["incidents"]]
+    assert killed_at - datetime.fromisoformat(then["at"]).timestamp() < 1.5
+    before = schedwatch("incidents", "--at", "1h ago", "-c", config)
+    assert (before.returncode, before.stdout, "It begins at" in before.stderr) == (3, "", True)
+    assert "in the future" in error_line(schedwatch("why", "1", "--at", "in 1h", "-c", config))
+
+    report = answer("report", "--since", "1h", "-c", config)
+    assert {each["failures"] for each in report["clusters"][0]["nodes"]} == {1}
+    assert [each["receiver"] for each in report["receivers"]] == ["ops"]
+    backtest = schedwatch("backtest", "--since", "1h", "--json", "-c", config).stdout
+    assert notice["id"] in backtest
+    debugged = schedwatch("debug", notice["incident"], "-c", config, stdin="info incidents\n")
+    assert (debugged.returncode, "notice     worker_health opened" in debugged.stdout) == (0, True)
+    until = datetime.fromtimestamp(killed_at, UTC).isoformat()
+    assert schedwatch("record", tmp_path / "night.zst", "--since", "1h", "--until", until, "-c", config).returncode == 0
+    assert notice["id"] in schedwatch("backtest", tmp_path / "night.zst", "--json", "-c", config).stdout
+
+
+def test_a_history_that_cannot_be_written_is_told_once_and_the_watching_goes_on(
+    slurm, webhook, write, launch, tmp_path
+):
+    (tmp_path / "state").mkdir()
+    blocker = write("", "state/schedwatch.history")
+    daemon = launch("run", "-c", config := write(LISTEN + QUICK + cluster(slurm) + receiver(webhook)))
+    wait_until(lambda: {("self_health", "opened"), ("worker_health", "opened")} <= {*told(webhook)}, "both notices")
+    assert "NOT KEPT:\tcannot write" in schedwatch("status", "-c", config).stdout
+    blocker.unlink()
+    wait_until(lambda: ("self_health", "resolved") in told(webhook), "its end")
+    assert len(daemon.events("the history cannot be kept")) == 1
+    assert schedwatch("nodes", "--at", "now", "-c", config).returncode == 0
+
+
+def test_with_history_off_nothing_is_kept(slurm, write, launch, tmp_path):
+    launch("run", "-c", config := write(LISTEN + "[history]\nenabled = false\n" + cluster(slurm)))
+    polls(slurm, 3)
+    assert (history_of(config), [*tmp_path.glob("state/*.history")]) == ({}, [])
+    assert schedwatch("status", "--at", "now", "-c", config).returncode == 3
+
+
+def test_replicas_take_over_and_only_a_site_that_had_a_history_misses_it(
+    servers_toml, nats, slurm, webhook, write, launch
+):
+    config = write(LISTEN + servers_toml + QUICK + cluster(slurm) + receiver(webhook))
+    for daemon in [launch("serve", name, "-c", config) for name in WATCHING]:
+        daemon.wait_for("started")
+    polls(slurm, 5)
+
+    async def stream_names(jetstream):
+        return [each.config.name.rpartition("_")[2] for each in await jetstream.streams_info()]
+
+    assert (history_of(config), {"history", "judgements"} & {*on_jetstream(nats.url, stream_names)}) == ({}, set())
+    first = launch("serve", "history", "-c", config)
+    wait_until(lambda: history_of(config).get("since"), "the first replica")
+    second = launch("serve", "history", "-c", config)
+    second.wait_for("started")
+    polls(slurm, 5)
+    first.kill()
+    polls(slurm, 10)
+    until = datetime.now(UTC).isoformat()
+    wait_until(lambda: not schedwatch("queues", "--at", until, "-c", config).returncode, "the second replica")
+    assert second.stop() == 0
+    wait_until(lambda: ("self_health", "opened") in told(webhook), "word of the dead service")
+    assert "no replica of history is running" in history_of(config)["problem"]
+
+    async def polls_as_any_client_gets_them(jetstream):
+        bucket = await jetstream.object_store(servers_toml.split('"')[1] + "_history")
+        names = sorted(each.name for each in await bucket.list() if each.name.endswith(".jsonl.zst"))
+        return [(await bucket.get(name)).data for name in names]
+
+    segments = on_jetstream(nats.url, polls_as_any_client_gets_them)
+    texts = [zstandard.ZstdDecompressor().stream_reader(each, read_across_frames=True).read() for each in segments]
+    numbers = [json.loads(line)["recorded"]["look"] for text in texts for line in text.splitlines()]
+    assert (len(segments), numbers) == (2, list(range(1, len(numbers) + 1)))
+
+
+def test_a_nats_with_no_room_for_the_history_still_carries_the_notices(servers_toml, slurm, webhook, write, launch):
+    toml = LISTEN + servers_toml + '[history]\nmax_size = "900TB"\n' + QUICK + cluster(slurm) + receiver(webhook)
+    config = write(toml)
+    for name in ("history", *WATCHING):
+        launch("serve", name, "-c", config)
+    wait_until(lambda: {("self_health", "opened"), ("worker_health", "opened")} <= {*told(webhook)}, "both notices")
+    assert "lower history.max_size" in wait_until(lambda: history_of(config).get("problem"), "the cause")
+
+
+def test_a_recording_that_somebody_has_added_to_is_read_whole(write):
+    seen = Untidy(0, None).observation()
+    added = feeds.line(60, cluster="alpha", nodes=[{"name": "c00", "state": "down"}])
+    writer = FeedWriter()
+    lines = writer.line(seen) + added.encode() + writer.line(replace(seen, at=seen.at + timedelta(minutes=2)))
+    observations, problems = feeds.read(write(lines, "mixed.jsonl"))
+    assert [(each.nodes["c00"].state, len(each.nodes)) for each in observations] == [
+        (state, len(seen.nodes)) for state in ("up", "down", "down")
+    ]
+    assert not problems
