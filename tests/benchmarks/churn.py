@@ -26,7 +26,7 @@ LIMITED_USER, LIMITED_ACCOUNT = "user0", account_of(8)
 class Churn:
     """About half the jobs run, and leave small gaps on the nodes. The `stalled` share of the others has waited for hours."""
 
-    def __init__(self, name, nodes, jobs, at, seed=0, stalled=0.1):
+    def __init__(self, name, nodes, jobs, at, seed=0, stalled=0.1, first_id=1_000_000):
         self.name, self.at, self.polls = name, at.replace(microsecond=0), 0
         self.rng = rng = random.Random(f"{name} {seed}")
         count = min(20, max(2, nodes // 100))
@@ -36,7 +36,7 @@ class Churn:
         starts_at = self.at + timedelta(days=2)
         times = {"starts_at": starts_at, "ends_at": starts_at + timedelta(hours=8)}
         self.maintenance = Reservation(name="maintenance", nodes=fold(self.nodes), maintenance=True, **times)
-        self._next_id, self._running, self._ended = 1_000_000, [], deque()
+        self._next_id, self._running, self._ended = first_id, [], deque()
         self._waiting, self._dependants = {name: [] for name in self.queues}, defaultdict(list)
         self._fill(jobs / nodes * 0.54)
         self.running_of = Counter(owner for key in self._running for owner in _owners(self.jobs[key]))

@@ -4,6 +4,7 @@ A month of one-minute polls of 500 nodes and 2,000 jobs, as history and as a rec
 cluster and of a small one, at the default poll. With a FOLDER, what is generated is kept and used again.
 """
 
+import gc
 import json
 import random
 import subprocess
@@ -13,6 +14,7 @@ import time
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 from msgspec.structs import replace
 
@@ -29,7 +31,10 @@ ASKED = 7
 
 
 def generate(folder, nodes, jobs, span, poll, *, record=False):
-    """A node fails every two hours, and is back in about eight. Returns when it began."""
+    """Returns when it began. A node fails every two hours, and is back in about eight.
+
+    Each day has new jobs, or the queue would fill up with those that the generator never starts.
+    """
     if not (folder / "began").exists():
         folder.mkdir(exist_ok=True)
         (folder / "schedwatch.toml").write_text(CONFIG)
@@ -37,7 +42,13 @@ def generate(folder, nodes, jobs, span, poll, *, record=False):
         planter, rng, out, began = Planter(config, poll), random.Random(0), [], cluster.at
         with FeedOutput(folder / "all.zst") if record else nullcontext() as output:
             recorder = output and Recorder(output, None, config.rules_of)
-            for _ in range(int(span.total_seconds()) // poll):
+            if recorder:
+                # To judge each poll twice would double the time that this takes.
+                shared = {"records": planter.pipeline.records, "rules_of": config.rules_of}
+                recorder._pipeline = SimpleNamespace(step=lambda _: None, **shared)
+            for count in range(int(span.total_seconds()) // poll):
+                if count and count * poll % 86400 == 0:
+                    cluster, out = Churn("c", nodes, jobs, cluster.at, seed=count, first_id=10**6 + 20 * count), []
                 cluster.advance(poll)
                 if rng.random() < poll / 7200:
                     out.append(name := rng.choice(list(cluster.nodes)))
@@ -46,9 +57,10 @@ def generate(folder, nodes, jobs, span, poll, *, record=False):
                     )
                     for name in [out.pop(0)] if out[4:] else ():
                         cluster.nodes[name] = replace(cluster.nodes[name], state="up", reason="")
-                observation = planter.poll(cluster.observation())
+                observation = planter.pipeline.add_job_history(cluster.observation())
                 if recorder:
                     recorder.write(observation)
+                planter.poll(observation)
             if recorder:
                 recorder.finish()
         planter.close()
@@ -130,6 +142,7 @@ def measure(title, folder, began, span):
 
 
 def main(days=30, folder=None):
+    gc.set_threshold(200_000)
     with nullcontext(folder) if folder else tempfile.TemporaryDirectory() as scratch:
         hours, month = timedelta(hours=2), timedelta(days=float(days))
         for name, nodes, jobs, span, poll in (
