@@ -1,5 +1,6 @@
 """The history as the services keep it, in both ways of running."""
 
+import asyncio
 import gc
 import json
 import random
@@ -11,7 +12,10 @@ import zstandard
 from msgspec.structs import replace
 
 from schedwatch.cli.commands import ask
+from schedwatch.config import load_config
 from schedwatch.feed.writer import FeedWriter
+from schedwatch.model.errors import OutageError
+from schedwatch.runtime import open_archive, open_jetstream
 from tests.support import feeds
 from tests.support.archives import Untidy
 from tests.support.processes import error_line, schedwatch, wait_until
@@ -179,6 +183,24 @@ def test_a_nats_with_no_room_for_the_history_still_carries_the_notices(servers_t
         launch("serve", name, "-c", config)
     wait_until(lambda: {("self_health", "opened"), ("worker_health", "opened")} <= {*told(webhook)}, "both notices")
     assert "lower history.max_size" in wait_until(lambda: history_of(config).get("problem"), "the cause")
+
+
+def test_on_nats_the_room_is_counted_as_the_server_does_and_a_lost_segment_is_not_added_to(servers_toml, write):
+    config = load_config(write(servers_toml + FEED))
+    name, stream = "alpha/20260911T060000.000000Z-0.jsonl.zst", f"OBJ_{config.site.namespace}_history"
+
+    async def check():
+        await (bus := open_jetstream(config, "")).connect()
+        archive = open_archive(config, bus)
+        room = sum([await archive.append(name, b"x" * 100, new=not count) for count in range(20)])
+        assert room * 0.9 < (await bus.jetstream.stream_info(stream)).state.bytes <= room
+        assert await archive.sizes() == {name: room}
+        await bus.jetstream.purge_stream(stream)
+        with pytest.raises(OutageError, match="lost a segment"):
+            await archive.append(name, b"x", new=False)
+        await bus.close()
+
+    asyncio.run(check())
 
 
 def test_a_recording_that_somebody_has_added_to_is_read_whole(write):

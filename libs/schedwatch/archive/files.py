@@ -16,7 +16,7 @@ class FileArchive:
     def __init__(self, root: Path) -> None:
         self._root = root
 
-    async def append(self, name: str, data: bytes, *, new: bool) -> None:
+    async def append(self, name: str, data: bytes, *, new: bool) -> int:
         path = self._root / name
         with _failing("write", path):
             for folder in (self._root, path.parent) if new else ():
@@ -25,14 +25,15 @@ class FileArchive:
             if disk.free - len(data) < min(_SPARE_BYTES, disk.total * _SPARE_SHARE):
                 raise ArchiveError(f"the disk of {self._root} is nearly full; make room, or lower history.max_size")
             with os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT * new, 0o600), "ab", 0) as file:
-                size = file.tell()
+                size, rest = file.tell(), data
                 try:
-                    while data:
-                        data = data[file.write(data) :]
+                    while rest:
+                        rest = rest[file.write(rest) :]
                 except OSError:
                     # Half a frame would look like damage.
                     file.truncate(size) if size else path.unlink()
                     raise
+        return len(data)
 
     async def seal(self, name: str) -> None:
         pass
@@ -43,7 +44,8 @@ class FileArchive:
         return b""
 
     async def names(self, folder: str = "") -> list[str]:
-        folders = [folder] if folder else _listed(self._root)
+        # On a disk of its own there is a lost+found, which only root may list.
+        folders = [folder] if folder else [each for each in _listed(self._root) if each != "lost+found"]
         return [f"{each}/{file}" for each in folders for file in _listed(self._root / each)]
 
     async def sizes(self) -> dict[str, int]:
@@ -69,5 +71,6 @@ def _failing(action: str, path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        kind = ClosedError if isinstance(error, PermissionError) else ArchiveError
-        raise kind(f"cannot {action} {path}: {error.strerror}") from None
+        if action == "read" and isinstance(error, PermissionError):
+            raise ClosedError(path) from None
+        raise ArchiveError(f"cannot {action} {path}: {error.strerror}") from None

@@ -19,7 +19,7 @@ from schedwatch.archive.polls import Polls
 from schedwatch.archive.protocol import Archive
 from schedwatch.archive.summary import Summary
 from schedwatch.archive.summing import sum_up
-from schedwatch.model.codec import from_json
+from schedwatch.model.codec import UnreadableError, from_json
 from schedwatch.model.judged import Judged
 from schedwatch.model.observation import Job
 from schedwatch.model.tally import Tally
@@ -28,6 +28,7 @@ from schedwatch.model.times import EARLIEST, LATEST, from_epoch
 T = TypeVar("T")
 
 _DAY = timedelta(days=1)
+_LEFT_LINE = re.compile(rb"@([0-9]+\.[0-9]+)\t([^\t]*)\t([^\t]*)\t([^\t]*)")
 
 
 class History:
@@ -139,8 +140,8 @@ class ClusterHistory:
             for found in pattern.finditer(lines):
                 if not lines[found.start() - 1 : found.start()].isdigit():
                     line = lines[lines.rfind(b"\n", 0, found.start()) + 1 : lines.find(b"\n", found.end())]
-                    stamp, job_id, alias, array, *_ = *line.decode().split("\t"), "", "", ""
-                    if stamp[:1] == "@" and (at := from_epoch(float(stamp[1:]))):
+                    if (parts := _LEFT_LINE.match(line)) and (at := from_epoch(float(parts[1]))):
+                        job_id, alias, array = (each.decode(errors="replace") for each in parts.groups()[1:])
                         yield LeftJob(at, Job(id=job_id, state="completed", alias=alias, array=array))
 
     def _left_lines(self) -> Iterator[bytes]:
@@ -152,21 +153,22 @@ class ClusterHistory:
                 break
             yield left_lines(self._notes(entry).notes)
         for entry in reversed(self._entries.get("jobs", [])):
-            yield b"".join(Frames(self._history.read(entry)))
+            yield b"".join(frames := Frames(self._history.read(entry)))
+            if frames.damaged or frames.cut_short:
+                self.complain_of(entry)
 
     def _read_notes(self, entry: Entry) -> Notes:
         notes = list(read_notes(frames := Frames(self._history.read(entry))))
-        self._note_damage(entry, frames)
-        return Notes(notes, frames.damaged)
+        # Only the last may be in the middle of a write.
+        if damaged := frames.damaged or ((frames.cut_short or not notes) and entry != self._note_files[-1]):
+            self.complain_of(entry)
+        return Notes(notes, damaged)
 
     def _read_summaries(self, entry: Entry) -> list[Summary]:
         summaries = read_summaries(frames := Frames(self._history.read(entry)))
-        self._note_damage(entry, frames)
-        return summaries
-
-    def _note_damage(self, entry: Entry, frames: Frames) -> None:
-        if frames.damaged:
+        if frames.damaged or frames.cut_short:
             self.complain_of(entry)
+        return summaries
 
     def complain_of(self, entry: Entry) -> None:
         self._history.complain(damage_in(entry))
@@ -177,7 +179,13 @@ def damage_in(entry: Entry) -> str:
 
 
 def read_summaries(frames: Frames) -> list[Summary]:
-    return [from_json(line, Summary) for line in frames]
+    summaries = []
+    for line in frames:
+        try:
+            summaries.append(from_json(line, Summary))
+        except UnreadableError:
+            frames.damaged = True
+    return summaries
 
 
 def left_lines(notes: list[Note]) -> bytes:
@@ -185,6 +193,16 @@ def left_lines(notes: list[Note]) -> bytes:
     turnovers = (note.turnover for note in notes if note.turnover)
     lines = (f"@{each.listed_at.timestamp() + 1e-3:.3f}\t{job}\n" for each in turnovers for job in each.left)
     return "".join(lines).encode()
+
+
+def left_since(lines: bytes, since: datetime) -> bytes:
+    """Those of such lines whose jobs were still listed by then."""
+    first = since.timestamp()
+    return b"".join(
+        line
+        for line in lines.splitlines(keepends=True)
+        if (parts := _LEFT_LINE.match(line)) and float(parts[1]) >= first
+    )
 
 
 def encoded(value: object) -> bytes:

@@ -24,6 +24,10 @@ from schedwatch.model.errors import OutageError
 _HEADROOM, _LEAST_HEADROOM = 0.05, 16 * 2**20
 # The server's codes for: no room to reserve, of three kinds, and no room left in the stream.
 _NO_ROOM = frozenset({10002, 10023, 10047, 10077})
+# Its code for a subject whose last message is not the expected one.
+_NOT_THE_LAST = 10071
+# What it counts for a chunk beside its subject and data: its own fields, and our header.
+_CHUNK_BYTES = 100
 
 
 class _Object(msgspec.Struct):
@@ -40,18 +44,25 @@ class ObjectArchive:
         self._bucket = bus.layout.stream("history")
         self._stream, self._chunks, self._records = f"OBJ_{self._bucket}", *(f"$O.{self._bucket}.{x}." for x in "CM")
         self._is_declared = False
+        # For each object that is not yet sealed, the number of its last chunk in the stream.
+        self._last_chunks: dict[str, int] = {}
 
-    async def append(self, name: str, data: bytes, *, new: bool) -> None:
+    async def append(self, name: str, data: bytes, *, new: bool) -> int:
+        starts, subject = range(0, len(data), most := self._bus.largest_body), self._chunks + _id_of(name)
         with self._failing():
             if not self._is_declared:
-                if not new:
-                    raise OutageError("NATS: the history's bucket did not answer")
                 await self._declare()
-            for start in range(0, len(data), most := self._bus.largest_body):
-                await self._bus.jetstream.publish(self._chunks + _id_of(name), data[start : start + most])
+            last = None if new else self._last_chunks.get(name, 0)
+            for start in starts:
+                # A chunk is of no use without those before it, which may have been wiped or deleted.
+                headers = None if last is None else {str(Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value): str(last)}
+                last = (await self._bus.jetstream.publish(subject, data[start : start + most], headers=headers)).seq
+                self._last_chunks[name] = last
+        return self._room(name, len(data), len(starts))
 
     async def seal(self, name: str) -> None:
         await self._seal(name)
+        self._last_chunks.pop(name, None)
 
     async def read(self, name: str) -> bytes:
         return b"".join(await self._messages(self._chunks + _id_of(name)))
@@ -62,7 +73,14 @@ class ObjectArchive:
     async def sizes(self) -> dict[str, int]:
         records = [msgspec.json.decode(each, type=_Object) for each in await self._messages(f"{self._records}>")]
         sealed, counts = {(each.name, each.chunks): each.size for each in records}, await self._chunk_counts("")
-        return {name: sealed.get((name, chunks)) or await self._seal(name) for name, chunks in counts.items()}
+        return {
+            name: self._room(name, sealed.get((name, chunks)) or await self._seal(name), chunks)
+            for name, chunks in counts.items()
+        }
+
+    def _room(self, name: str, size: int, chunks: int) -> int:
+        """As the server counts it. If we counted less, the bucket would be full before the oldest were due to go."""
+        return size + chunks * (_CHUNK_BYTES + len(self._chunks + _id_of(name)))
 
     async def delete(self, name: str) -> None:
         with self._failing(), suppress(NotFoundError):
@@ -144,6 +162,8 @@ class ObjectArchive:
                 self._is_declared = False
                 raise
             except APIError as error:
+                if error.err_code == _NOT_THE_LAST:
+                    raise OutageError("NATS has lost a segment of the history, so a new one begins") from None
                 if error.code == 503 and error.err_code not in _NO_ROOM:
                     raise
                 advice = "; give JetStream more room, or lower history.max_size" * (error.err_code in _NO_ROOM)

@@ -13,15 +13,21 @@ from schedwatch.archive.frames import Frames
 from schedwatch.archive.names import Entry
 from schedwatch.feed import ExactLine, after_lines, failed_poll, read_exact
 from schedwatch.model.observation import Observation
+from schedwatch.model.records import Instant
 
 
 class _Stamp(Struct):
-    at: datetime
+    at: Instant
     full: bool = False
     error: str | None = None
 
 
-_read_stamp = msgspec.json.Decoder(_Stamp).decode
+def _read_stamp(text: bytes) -> _Stamp | None:
+    """None for what we did not write, such as a file that somebody has unpacked and packed again."""
+    try:
+        return msgspec.json.decode(text, type=_Stamp)
+    except ValueError:
+        return None
 
 
 class Place(NamedTuple):
@@ -44,13 +50,13 @@ class Segment:
         self.has_base = False
         for text in frames:
             stamp = _read_stamp(text)
-            if not (self.has_base or stamp.full or stamp.error is not None):
+            if not stamp or not (self.has_base or stamp.full or stamp.error is not None):
                 frames.damaged = True
                 break
             self.has_base |= stamp.full
             self._texts.append(text)
             self.times.append(stamp.at)
-        self.damaged, self.cut_short = frames.damaged, frames.cut_short
+        self.damaged, self.cut_short = frames.damaged, frames.cut_short or not data
         # The last one that was asked for, with the number of lines behind it.
         self._kept: tuple[int, Observation | None] = (0, None)
 

@@ -1,5 +1,6 @@
 """Where the history is kept."""
 
+from pathlib import Path
 from typing import Protocol
 
 from schedwatch.model.errors import SchedwatchError
@@ -12,12 +13,15 @@ class ArchiveError(SchedwatchError):
 class ClosedError(ArchiveError):
     """The history is another user's."""
 
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"this user may not read {path}; the history is private to the account that keeps it")
+
 
 class Archive(Protocol):
     """Files that only grow, each named FOLDER/FILE. A call raises ArchiveError, or OutageError while NATS is away."""
 
-    async def append(self, name: str, data: bytes, *, new: bool) -> None:
-        """Readers see it at once. Unless it may be `new`, the file must be there already."""
+    async def append(self, name: str, data: bytes, *, new: bool) -> int:
+        """Returns the room that it takes. Readers see it at once. Unless it may be `new`, the file must be there."""
 
     async def seal(self, name: str) -> None:
         """Nothing more is appended for now."""
@@ -29,6 +33,6 @@ class Archive(Protocol):
         """In one folder, or in all."""
 
     async def sizes(self) -> dict[str, int]:
-        """For the writer, which may first have to seal what another has left."""
+        """The room that each takes. For the writer, which may first have to seal what another has left."""
 
     async def delete(self, name: str) -> None: ...

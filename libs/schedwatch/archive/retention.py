@@ -15,19 +15,19 @@ _TRIMMED_SHARE = 0.95
 
 def expired(sizes: Mapping[Entry, int], in_use: Container[Entry], rules: HistorySettings, now: datetime) -> list[Entry]:
     """Oldest first."""
-    ends, days = {}, []
+    ends, days, longest_kept = {}, [], max(KEEP_SUMMARIES, rules.keep)
     for (_, kind), entries in in_series(sizes).items():
         if kind in SEGMENTS:
             for entry, following in zip(entries, [*entries[1:], None], strict=True):
                 longest = entry.start + LONGEST_SEGMENT
                 ends[entry] = min(following.start, longest) if following else longest
-        elif kind == "day":
-            days += entries
+        elif kind != "jobs":
+            days += [entry for entry in entries if kind == "day" or now - entry.start > longest_kept]
     total, found = sum(sizes.values()), []
     excess = total - _TRIMMED_SHARE * rules.max_size if total > rules.max_size else 0
     days_excess = sum(sizes[entry] for entry in days) - _SUMMARIES_SHARE * rules.max_size
     for entry in sorted(days, key=lambda entry: entry.start):
-        if now - entry.start > max(KEEP_SUMMARIES, rules.keep) or min(excess, days_excess) > 0:
+        if now - entry.start > longest_kept or min(excess, days_excess) > 0:
             found.append(entry)
             excess, days_excess = excess - sizes[entry], days_excess - sizes[entry]
     for entry in sorted(ends, key=ends.__getitem__):
@@ -35,6 +35,13 @@ def expired(sizes: Mapping[Entry, int], in_use: Container[Entry], rules: History
             found.append(entry)
             excess -= sizes[entry]
     return found
+
+
+def overgrown(sizes: Mapping[Entry, int], rules: HistorySettings) -> list[Entry]:
+    """The files of parts and of jobs, if they crowd out the segments, as when `max_size` holds far less than a day."""
+    found = [entry for entry in sizes if entry.kind in ("parts", "jobs")]
+    is_full = sum(sizes.values()) > rules.max_size
+    return found if is_full and sum(map(sizes.__getitem__, found)) > _SUMMARIES_SHARE * rules.max_size else []
 
 
 def finished_days(entries: Mapping[Entry, int], now: datetime) -> list[Entry]:

@@ -8,13 +8,14 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from schedwatch.archive.frames import Frames, frame
-from schedwatch.archive.history import damage_in, encoded, left_lines, read_summaries
+from schedwatch.archive.history import damage_in, encoded, left_lines, left_since, read_summaries
 from schedwatch.archive.names import Entry, Kind, entry_of, in_series
 from schedwatch.archive.notes import read_notes
 from schedwatch.archive.protocol import Archive
-from schedwatch.archive.retention import expired, finished_days
+from schedwatch.archive.retention import expired, finished_days, overgrown
 from schedwatch.archive.summary import Summary, joined, made_small
 from schedwatch.archive.summing import sum_up
+from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.history_settings import HistorySettings
 
 _LONGEST_WITHOUT_TRIM = timedelta(minutes=10)
@@ -54,16 +55,21 @@ class Upkeep:
         return entry
 
     async def append(self, entry: Entry, data: bytes, *, new: bool = False) -> None:
-        await self._archive.append(entry.name, data, new=new)
-        self._sizes[entry] = self._sizes.get(entry, 0) + len(data)
-        self.size += len(data)
+        try:
+            room = await self._archive.append(entry.name, data, new=new)
+        except SchedwatchError:
+            # If this file is gone, so may others be.
+            self._trimmed_at = self._trimmed_at if new else None
+            raise
+        self._sizes[entry] = self._sizes.get(entry, 0) + room
+        self.size += room
 
     def size_of(self, entry: Entry) -> int:
         return self._sizes.get(entry, 0)
 
     def is_overtaken(self, entry: Entry, at: datetime) -> bool:
         """Whether readers would look for that time in a segment that starts later, as after a clock was set back."""
-        series = self._series[entry.folder, entry.kind]
+        series = self._series.get((entry.folder, entry.kind), [])
         return any(later.start <= at for later in series[bisect_right(series, entry) :][:1])
 
     def close(self, entry: Entry) -> None:
@@ -96,12 +102,13 @@ class Upkeep:
         self._is_looked_over = True
 
     async def _summaries(self, entry: Entry) -> list[Summary]:
+        """In order, and each once."""
         summaries = read_summaries(frames := Frames(await self._archive.read(entry.name)))
         if frames.damaged:
             self._on_damage(damage_in(entry))
         # With files, nothing else here lets the polls have their turn.
         await asyncio.sleep(0)
-        return summaries
+        return sorted({_start_of(each): each for each in summaries}.values(), key=_start_of)
 
     async def _sum_up(self, entry: Entry) -> None:
         notes = list(read_notes(frames := Frames(await self._archive.read(entry.name))))
@@ -113,11 +120,13 @@ class Upkeep:
             await self._add(entry.of_its_day("parts"), encoded(made_small(replace(summary, segment=entry.start))))
         await asyncio.sleep(0)
 
-    async def _add(self, entry: Entry, lines: bytes) -> None:
-        await self.append(entry, frame(lines), new=True)
+    async def _add(self, entry: Entry, *contents: bytes) -> None:
+        await self.append(entry, b"".join(map(frame, contents)), new=True)
         await self._archive.seal(entry.name)
 
     async def _trim(self, now: datetime) -> None:
+        await self._forget_deleted()
+        too_large = overgrown(self._sizes, self._settings)
         for entry in expired(self._sizes, self._open, self._settings, now):
             await self._delete(entry)
         self._series = in_series(self._sizes)
@@ -129,11 +138,40 @@ class Upkeep:
         for entry in [each for each in self._sizes if each.kind == "jobs" and each not in with_notes]:
             await self._delete(entry)
         for parts in finished_days(self._sizes, now):
-            summaries = {each.segment or each.since: each for each in await self._summaries(parts)}
+            summaries = await self._summaries(parts)
             if summaries and (day := parts.of_its_day("day")) not in self._sizes:
-                await self._add(day, encoded(made_small(joined([summaries[key] for key in sorted(summaries)]))))
+                await self._add(day, encoded(made_small(joined(summaries))))
             await self._delete(parts)
+        # Last, when there is room to write them again.
+        for entry in self._sizes.keys() & too_large:
+            await self._shrink(entry, now)
+
+    async def _forget_deleted(self) -> None:
+        """Somebody else may have deleted files, or wiped NATS."""
+        written = [entry for entry, size in self._sizes.items() if size]
+        if len(names := {*await self._archive.names()}) < len(written):
+            for entry in (each for each in written if each.name not in names):
+                self.size -= self._sizes.pop(entry)
+
+    async def _shrink(self, entry: Entry, now: datetime) -> None:
+        """Joins the summaries, or drops the jobs, of the segments that are gone."""
+        series = self._series.get((entry.folder, "notes" if entry.kind == "parts" else "jsonl"))
+        if (first := series[0].start if series else now) <= entry.start:
+            return
+        if entry.kind == "jobs":
+            kept = [left_since(b"".join(Frames(await self._archive.read(entry.name))), first)]
+        else:
+            summaries = await self._summaries(entry)
+            gone = [each for each in summaries if _start_of(each) < first]
+            kept = [*map(encoded, ([made_small(joined(gone))] if gone else []) + summaries[len(gone) :])]
+        await self._delete(entry)
+        if any(kept):
+            await self._add(entry, *kept)
 
     async def _delete(self, entry: Entry) -> None:
         await self._archive.delete(entry.name)
         self.size -= self._sizes.pop(entry, 0)
+
+
+def _start_of(summary: Summary) -> datetime:
+    return summary.segment or summary.since

@@ -213,7 +213,7 @@ def test_receivers_and_incidents_come_noisiest_first_and_a_repeated_message_coun
         ("worker_health", 2),
         ("no_data", 1),
     ]
-    assert [(each.receiver, each.notices, each.incidents) for each in found.receivers][0] == ("chat", 3, 2)
+    assert next((each.receiver, each.notices, each.incidents) for each in found.receivers) == ("chat", 3, 2)
 
 
 def test_a_period_before_the_history_is_refused(plant):
