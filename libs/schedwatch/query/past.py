@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import cache
+from typing import TypeVar
 
 from schedwatch.alerting import ClusterRecord
 from schedwatch.analysis import Visibility
@@ -19,6 +20,8 @@ from schedwatch.query.nodes import OUTAGE_DAYS, NodeOutage
 from schedwatch.query.story import JobStory, story_of
 from schedwatch.state import LastJudged, LastPoll, StoredCluster
 
+T = TypeVar("T")
+
 _NONE_KEPT = "Nothing has been kept of it. `run` and `serve history` keep the history, unless [history] turns it off."
 
 
@@ -28,10 +31,12 @@ class Past:
     def __init__(self, config: Config, history: Callable[[], History], warn: Callable[[str], None]) -> None:
         self._config, self._history, self._warn = config, history, warn
         self.of = cache(lambda cluster: history().of(cluster))
-        self._if_readable = cache(self._open)
+        self._is_readable = True
 
     def names(self, only: str | None) -> list[str]:
-        """With no cluster configured, they are those that the history has."""
+        """With no cluster configured, they are those that the history has. One that was removed can still be named."""
+        if only and all(each.name != only for each in self._config.clusters) and self.of(only).was_polled:
+            return [only]
         kept = [] if self._config.clusters else self._history().clusters()
         if chosen := [name for name in kept if only in (None, name) and self.of(name).was_polled]:
             return chosen
@@ -71,8 +76,9 @@ class Past:
 
     def last_listing(self, cluster: Cluster, job_id: str) -> Cluster | None:
         """The cluster as it was when it last listed a job that it has forgotten since."""
-        if not (history := self._if_readable(cluster.name)):
-            return None
+        return self._if_readable(cluster, lambda history: self._last_listing(history, cluster, job_id))
+
+    def _last_listing(self, history: ClusterHistory, cluster: Cluster, job_id: str) -> Cluster | None:
         stem = id_stem(job_id)
         left = history.left_jobs(stem if stem.isdigit() else job_of_step(job_id))
         latest = {
@@ -80,33 +86,36 @@ class Past:
         }
         names = Observation(cluster=cluster.name, at=cluster.now, jobs={key: each.job for key, each in latest.items()})
         times = [latest[job.id].listed_at for records in find_jobs(JobFinder(names), job_id) for job in records]
-        then = self.cluster(cluster.name, max(times)) if times else None
-        return then if then and then.observed and then.find_jobs(job_id) else None
+        moments = [max(times)] if times else []
+        # With no watcher at work, nobody has seen the jobs of its last poll leave.
+        if not cluster.last_poll and (last := history.polls.locate(cluster.now)) and last.line >= 0:
+            moments.insert(0, history.polls.time(last))
+        found = (self.cluster(cluster.name, at) for at in moments)
+        return next((then for then in found if then.observed and then.find_jobs(job_id)), None)
 
     def story(self, cluster: Cluster, job: Job, *, is_gone: bool = False) -> JobStory | None:
-        history = self._if_readable(cluster.name)
-        last_listed_at = cluster.observation.at if is_gone else None
-        return story_of(history.polls, cluster.rules.snapshot, job, last_listed_at) if history else None
+        listed_at, settings = cluster.observation.at if is_gone else None, cluster.rules.snapshot
+        return self._if_readable(cluster, lambda history: story_of(history.polls, settings, job, listed_at))
 
     def outages(self, cluster: Cluster, node: str) -> list[NodeOutage] | None:
         """The latest is first."""
-        if not (history := self._if_readable(cluster.name)):
-            return None
         first_day = cluster.now.replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=OUTAGE_DAYS)
-        summaries = history.summaries(first_day, cluster.now)
+        if (summaries := self._if_readable(cluster, lambda history: history.summaries(first_day, cluster.now))) is None:
+            return None
         own = [each for each in joined(summaries).outages if each.node == node] if summaries else []
         return [
             NodeOutage(each.since, each.until if each.ended else None, each.state, each.reasons, each.lost_jobs)
             for each in reversed(own)
         ]
 
-    def _open(self, cluster: str) -> ClusterHistory | None:
+    def _if_readable(self, cluster: Cluster, read: Callable[[ClusterHistory], T]) -> T | None:
+        """After a failure it is not tried again, since each try may wait for NATS."""
         try:
-            return history if (history := self.of(cluster)).was_polled else None
-        except ClosedError:
-            return None
+            return read(history) if self._is_readable and (history := self.of(cluster.name)).was_polled else None
         except SchedwatchError as error:
-            self._warn(f"the history is left out: {error}")
+            self._is_readable = False
+            if not isinstance(error, ClosedError):
+                self._warn(f"the history is left out: {error}")
             return None
 
 

@@ -159,8 +159,14 @@ def print_own_jobs(asked: Asked, *, json: bool) -> int:
     return 0 if answers.complete else CANNOT_SEE
 
 
+def _warn_of_unjudged(clusters: list[Cluster]) -> None:
+    if names := [each.name for each in clusters if each.is_past and not (each.is_unrecorded or each.judged_at)]:
+        warn(f"the history lacks the incidents that {listing(names)} had then, so these are from one poll")
+
+
 def print_status(asked: Asked, *, json: bool) -> int:
     with _read_clusters(asked, Query.summaries) as found:
+        _warn_of_unjudged(found.clusters)
         statuses = [(each, None if each.is_unrecorded else each.status()) for each in found.clusters]
     try:
         own = ask(
@@ -176,6 +182,7 @@ def print_status(asked: Asked, *, json: bool) -> int:
 
 def print_incidents(asked: Asked, *, json: bool) -> int:
     with _read_clusters(asked, Query.summaries) as found:
+        _warn_of_unjudged(found.clusters)
         answers = Answers([(each, None if each.is_unrecorded else each.incidents) for each in found.clusters])
     unwatched = [each.name for each in found.clusters if each.last_poll is None and not each.is_past]
     if unwatched and not found.store_error:

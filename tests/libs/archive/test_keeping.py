@@ -14,6 +14,7 @@ from schedwatch.archive.frames import Frames, frame
 from schedwatch.archive.names import Entry, entry_of, folder_of
 from schedwatch.model.errors import ConfigError
 from schedwatch.model.observation import Observation
+from schedwatch.query import report_on
 from tests.support import feeds
 from tests.support.archives import Untidy, files_of
 from tests.support.world import START, World, configure, minute
@@ -131,7 +132,8 @@ def test_files_that_are_deleted_under_it_cost_one_poll(plant):
     watch(planter, world, 5)
     shutil.rmtree(files_of(planter.config)[0].parents[1])
     watch(planter, world, 3)
-    assert (planter.status.problem, lack(planter, 6)) == ("", None)
+    assert (planter.status.problem, planter.status.since, lack(planter, 6)) == ("", minute(6), None)
+    assert planter.status.bytes == sum(file.stat().st_size for file in files_of(planter.config))
 
 
 def test_past_its_size_the_oldest_go_first_and_all_of_it_is_private(plant):
@@ -147,6 +149,59 @@ def test_past_its_size_the_oldest_go_first_and_all_of_it_is_private(plant):
     assert (lack(planter, first), lack(planter, 598), "begins at" in lack(planter, first - 1)) == (None, None, True)
     paths = [*files_of(planter.config), *files_of(planter.config)[0].parents[:2]]
     assert {stat.S_IMODE(path.stat().st_mode) for path in paths} == {0o600, 0o700}
+
+
+def test_summaries_do_not_outgrow_a_small_size_and_still_cover_the_whole_day(plant):
+    planter, world = plant('max_size = "20 kB"'), World()
+    for _ in range(400):
+        world.jobs.clear()
+        for _ in range(10):
+            last = world.submit(id=f"{random.Random(world.now).getrandbits(60) + len(world.jobs)}")
+        watch(planter, world, 1)
+        assert sum(file.stat().st_size for file in files_of(planter.config)) == planter.status.bytes <= 20_000
+    (report,) = report_on(planter.past(), None, START, minute(399)).clusters
+    assert (report.since, report.seen_seconds, lack(planter, 395)) == (START, 399 * 60, None)
+    world.jobs.clear()
+    watch(planter, world, 1)
+    assert (past := planter.past()).last_listing(past.cluster("alpha", minute(400)), last).at == minute(399)
+
+
+SPOILT = {
+    "empty": lambda _: b"",
+    "cut": lambda data: data[: len(data) // 2 + 1],
+    "foreign": lambda _: frame(b"@alpha\t\xff7\n"),
+    "packed again": lambda data: frame(b"".join(Frames(data)) * 2),
+}
+
+
+@pytest.mark.parametrize("how", SPOILT)
+def test_a_spoilt_file_of_any_kind_is_named_and_stops_neither_reader_nor_writer(plant, how):
+    planter, world = plant('keep = "4h"', poll_seconds=300), World()
+    world.submit(id="7")
+    for step in range(14):
+        world.now = 5 * step
+        planter.poll(world.observation())
+        world.jobs.clear()
+    for kind in ("jsonl", "notes", "parts", "jobs"):
+        file = files_of(planter.config, f"*.{kind}.zst")[0]
+        file.write_bytes(SPOILT[how](whole := file.read_bytes()))
+        past, planter.complaints[:] = planter.past(), []
+        found = past.cluster("alpha", minute(25))
+        report_on(past, None, START, minute(65))
+        past.last_listing(past.cluster("alpha", minute(65)), "7")
+        assert ("damaged" in found.visibility.why) == (kind in ("jsonl", "notes"))
+        assert kind != "parts" or how == "empty" or file.name in planter.complaints[0]
+        planter.restart()
+        assert not planter.take(world.observation()).problem
+        file.write_bytes(whole)
+
+
+def test_a_cluster_that_is_no_longer_configured_can_still_be_named(plant):
+    watch(plant(), World(), 3)
+    past = plant(clusters=["beta"]).past()
+    assert [(each.name, each.at) for each in past.clusters("alpha", minute(2))] == [("alpha", minute(2))]
+    with pytest.raises(ConfigError, match="no cluster is named gamma"):
+        past.clusters("gamma", minute(2))
 
 
 def test_a_replay_is_not_kept(plant):

@@ -1,12 +1,16 @@
 """`why` for a job that no longer waits, and `nodes` for a node that has been out."""
 
 import pytest
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.query import story as stories
+from schedwatch.query.cluster import Cluster
 from schedwatch.query.lookup import Lookup
 from schedwatch.report import describe_nodes, describe_why, render
+from schedwatch.state import StoredCluster
+from tests.support.archives import files_of
 from tests.support.world import World, minute
 
 
@@ -96,6 +100,48 @@ def test_a_task_is_followed_out_of_its_array_and_a_gap_is_not_given_a_cause(plan
         ("full", 11),
     ]
     assert "is no longer listed, with no word of how it ended: it was last seen running" in text
+
+
+@pytest.mark.parametrize(
+    ("names", "typed"),
+    [
+        ({"id": "101.head"}, ["101", "101.head", "101.head.example.org"]),
+        ({"id": "7[3].head", "array": "7[].head"}, ["7[3]", "7[]", "7[3].head"]),
+        ({"id": "8[2]", "array": "8"}, ["8", "8[2]"]),
+        ({"id": "9_2", "array": "9", "alias": "11"}, ["9", "9_2", "11", "9_2.batch"]),
+        ({"id": "team/train-1", "alias": "train-1"}, ["train-1", "team/train-1"]),
+    ],
+)
+def test_a_forgotten_job_is_found_by_each_of_its_ids(plant, names, typed):
+    planter, world = plant(), World(1)
+    world.submit(**names)
+    watch(planter, world, 2)
+    world.jobs.clear()
+    watch(planter, world, 1)
+    assert {why(planter, 2, each)[0].story.last_listed_at for each in typed} == {minute(1)}
+
+
+def test_a_job_that_left_while_no_watcher_ran_is_found(plant):
+    planter, world = plant(), World(1)
+    world.submit(id="42")
+    watch(planter, world, 3)
+    world.now, world.jobs = 60, {}
+    rules, past = planter.config.rules_of("alpha"), planter.past()
+    present = Cluster.stored("alpha", rules, minute(60), world.observation(), None, StoredCluster())
+    assert past.last_listing(present, "42").at == minute(2)
+
+
+def test_a_history_that_fails_midway_costs_only_the_story(plant):
+    planter, world = plant(), World(1)
+    watch(planter, world, 1)
+    world.start("n1", id="42", submitted_at=minute(0), started_at=minute(1))
+    watch(planter, world, 1)
+    present = planter.past().clusters(None, minute(1))
+    for file in files_of(planter.config):
+        file.unlink()
+        file.mkdir()
+    ((_, answer),) = Lookup(present, pytest.fail, planter.past()).why(["42"]).by_cluster
+    assert (answer.job.state, answer.job.story) == ("running", UNSET)
 
 
 def test_a_node_lists_its_outages_latest_first(plant):

@@ -49,7 +49,7 @@ def record(
     if no_follow and not is_past:
         raise ConfigError("--no-follow goes with --since")
     first, last = read_period(since, until)
-    if config.clusters or not is_past:
+    if not is_past or (follow and config.clusters):
         # An unknown name is refused before the file is made.
         config.select(cluster)
     with FeedOutput(file) as output:
