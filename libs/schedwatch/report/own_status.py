@@ -19,7 +19,7 @@ def _condition(status: ReceiverStatus) -> str:
 
 
 def _history(history: HistoryStatus, only_trouble: bool) -> list[tuple[str, str]]:
-    size = f"{words.number(round(history.bytes / 10**6, 1))} MB"
+    size = f"{history.bytes / 10**6:,.0f} MB" if history.bytes >= 10**7 else f"{history.bytes / 10**3:,.0f} kB"
     reach = f"back to {words.moment(history.since)}, in {size}" if history.since else "nothing yet"
     return [("History", "" if only_trouble else reach), ("NOT KEPT", history.problem), ("Damaged", history.damage)]
 

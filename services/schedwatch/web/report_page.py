@@ -29,10 +29,11 @@ def _bars(rows: Sequence[tuple[str, str, float]]) -> list[Bar]:
 
 
 def _beside_tables(report: ClusterReport) -> dict[str, list[Bar]]:
+    waits = [(each.queue, each.p95_seconds or 0) for each in report.queues]
     rows: dict[str, list[tuple[str, str, float]]] = {
         "lost": [(each.reason, f"{hours(each.node_hours)} node-hours", each.node_hours) for each in report.lost],
         "nodes": [(each.name, words.plural(each.failures, "failure"), each.failures) for each in report.nodes],
-        "queues": [(one.queue, words.duration(one.p95_seconds or 0), one.p95_seconds or 0) for one in report.queues],
+        "queues": [(queue, f"95% within {words.duration(seconds)}", seconds) for queue, seconds in waits],
         "waiting": [(each.cause, f"{each.share:.0%}", each.share) for each in report.waiting],
     }
     return {name: _bars(each[:MOST_ROWS]) for name, each in rows.items()}
