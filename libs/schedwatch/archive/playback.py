@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import takewhile
 
-from schedwatch.archive.history import ClusterHistory
+from schedwatch.archive.history import ClusterHistory, damage_in
 from schedwatch.archive.polls import Place
 from schedwatch.feed import Checkpoint
 from schedwatch.replay import RecordedLine, Rules, Target
@@ -36,6 +36,11 @@ class Playback:
         self.begins = min((at for at in times if at and at <= until), default=None)
         self._since = max(since, self.kept_since or since)
         self.damaged, self.share_read = False, 0.0
+        if not self.begins:
+            # No line will be read, and damage may be why.
+            for each in self._clusters:
+                if (segment := each.polls.segment(self._firsts[each.name].segment)).damaged:
+                    self._note_damage(damage_in(segment.entry))
 
     def __str__(self) -> str:
         return "the history"

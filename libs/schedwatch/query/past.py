@@ -86,12 +86,17 @@ class Past:
         }
         names = Observation(cluster=cluster.name, at=cluster.now, jobs={key: each.job for key, each in latest.items()})
         times = [latest[job.id].listed_at for records in find_jobs(JobFinder(names), job_id) for job in records]
-        moments = [max(times)] if times else []
         # With no watcher at work, nobody has seen the jobs of its last poll leave.
-        if not cluster.last_poll and (last := history.polls.locate(cluster.now)) and last.line >= 0:
-            moments.insert(0, history.polls.time(last))
-        found = (self.cluster(cluster.name, at) for at in moments)
-        return next((then for then in found if then.observed and then.find_jobs(job_id)), None)
+        last = None if cluster.last_poll else history.polls.locate(cluster.now)
+        if good := last and last.line >= 0 and history.polls.last_good(last):
+            found = (job for records in find_jobs(JobFinder(good), job_id) for job in records)
+            times += [good.at for job in found if job.id in good.jobs]
+        if not times:
+            return None
+        then = self.cluster(cluster.name, max(times))
+        if then.is_unrecorded:
+            self._warn(f"job {job_id} was on {cluster.name}, but the history has lost it. {then.visibility.why}")
+        return then if then.observed and then.find_jobs(job_id) else None
 
     def story(self, cluster: Cluster, job: Job, *, is_gone: bool = False) -> JobStory | None:
         listed_at, settings = cluster.observation.at if is_gone else None, cluster.rules.snapshot

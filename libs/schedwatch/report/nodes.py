@@ -63,8 +63,8 @@ def _outages(answer: NodeAnswer) -> list[Block]:
         ]
         for each in answer.outages or ()
     ]
-    none = f"The history has no outage of it in the last {OUTAGE_DAYS} days." if answer.outages == [] else ""
-    return [Table(["out since", "for", "state", "jobs lost", "reasons"], rows, none)]
+    none = f"The history has no outage of it. It is searched as far back as it reaches, up to {OUTAGE_DAYS} days."
+    return [Table(["out since", "for", "state", "jobs lost", "reasons"], rows, none if answer.outages == [] else "")]
 
 
 def _buckets(answer: BucketList) -> list[Block]:

@@ -131,6 +131,19 @@ def test_a_job_that_left_while_no_watcher_ran_is_found(plant):
     assert past.last_listing(present, "42").at == minute(2)
 
 
+def test_a_job_whose_polls_are_damaged_is_not_just_said_to_be_unknown(plant, capsys):
+    planter, world = plant(), World(1)
+    world.submit(id="42")
+    watch(planter, world, 1)
+    planter.restart()
+    world.jobs.clear()
+    watch(planter, world, 1)
+    files_of(planter.config, "*.jsonl.zst")[0].write_bytes(b"rubbish")
+    with pytest.raises(SchedwatchError, match="no job 42"):
+        why(planter, 1, "42")
+    assert "job 42 was on alpha, but the history has lost it" in capsys.readouterr().err
+
+
 def test_a_history_that_fails_midway_costs_only_the_story(plant):
     planter, world = plant(), World(1)
     watch(planter, world, 1)
