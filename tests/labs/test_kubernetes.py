@@ -99,7 +99,7 @@ def test_the_manifests_apply_and_each_service_mounts_the_configuration(lab):
     deployments = json.loads(lab.kubectl("get", "deployments", "-n", "schedwatch", "-o", "json"))["items"]
     pods = {each["metadata"]["name"].removeprefix("schedwatch-"): each["spec"]["template"] for each in deployments}
     assert [pod["metadata"]["labels"]["app.kubernetes.io/component"] for pod in pods.values()] == list(pods)
-    assert sorted(pods) == ["detect", "ingest", "notify", "snapshot", "web"]
+    assert sorted(pods) == ["detect", "history", "ingest", "notify", "snapshot", "web"]
     (config,) = {pod["spec"]["volumes"][0]["configMap"]["name"] for pod in pods.values()}
     assert "nats_url" in lab.kubectl("get", "configmap", config, "-n", "schedwatch", "-o", "yaml")
     assert [name for name, pod in pods.items() if pod["spec"]["automountServiceAccountToken"]] == ["ingest"]

@@ -102,6 +102,8 @@ def test_without_nats_receivers_are_told_and_polls_keep_their_pace(servers_toml,
     (notice,) = wait_until(lambda: own(webhook, "opened"), lambda: watcher.log)
     assert (notice["summary"], notice["severity"]) == ("NATS cannot be reached", "critical")
     polls(slurm, 2)
+    # A poll that is stopped before it has been stored is made again at once.
+    time.sleep(1)
     watcher.stop()
     nats.start()
     watcher.start()

@@ -3,6 +3,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 import msgspec
+import structlog
 
 from schedwatch.alerting import ClusterRecord
 from schedwatch.feed import Checkpoint, FeedWriter
@@ -11,6 +12,8 @@ from schedwatch.replay.anonymize import Anonymizer
 from schedwatch.replay.output import FeedOutput
 from schedwatch.replay.pipeline import Pipeline, Rules
 from schedwatch.replay.seeking import Segment, index_frame
+
+log = structlog.get_logger()
 
 _CHECKPOINT_EVERY = 16
 # However small they are, more lines of one cluster than this take too long to go through.
@@ -29,8 +32,8 @@ class Recorder:
         anonymize: bool = False,
         until: datetime | None = None,
     ) -> None:
-        self._until = until
-        self._output, self._cluster, self._pipeline = output, cluster, Pipeline(rules_of)
+        self._output, self._cluster, self._until = output, cluster, until
+        self._pipeline, self._has_index = Pipeline(rules_of), output.is_packed
         self._writer, self._anonymizer = FeedWriter(), Anonymizer() if anonymize else None
         self._segments: list[Segment] = []
         # By cluster, its lines in this segment; and whether the last line was the first of its cluster there.
@@ -48,12 +51,12 @@ class Recorder:
             self.latest[cluster] = position
             if self._anonymizer:
                 observation = self._anonymizer.apply(observation)
-            checkpoint = self._index(observation) if self._output.is_packed else None
+            checkpoint = self._index(observation) if self._has_index else None
             self._output.write(self._writer.line(observation, checkpoint))
             self.lines += 1
 
     def finish(self) -> None:
-        if self._segments[1:]:
+        if self._has_index and self._segments[1:]:
             self._output.end_with(index_frame(self._segments))
 
     def _index(self, observation: Observation) -> Checkpoint | None:
@@ -69,5 +72,10 @@ class Recorder:
             record = msgspec.json.encode(self._pipeline.records.get(cluster) or ClusterRecord())
             checkpoint = Checkpoint(self._pipeline.rules_of(cluster).digest, msgspec.Raw(record))
         self._counts[cluster] += 1
-        self._pipeline.step(observation)
+        try:
+            self._pipeline.step(observation)
+        except Exception:
+            # This is the very recording that a report of the bug needs.
+            log.exception("an observation cannot be judged, so the recording gets no index", cluster=cluster)
+            self._has_index = False
         return checkpoint
