@@ -66,12 +66,17 @@ class _Series:
             self._upkeep.close(self.open.entry)
         self.open = None
 
-    async def write(self, if_new: Entry, data: bytes) -> None:
+    async def write(self, if_new: Entry, data: bytes, failed_at: datetime | None = None) -> None:
+        """`failed_at` is the time of the poll before, if that one failed."""
+        first_at = if_new.start
+        # A slow poll has an earlier time than the failure that it ends, yet readers must find it after that.
+        if failed_at and first_at <= failed_at <= datetime.now(UTC):
+            if_new = if_new._replace(start=failed_at + timedelta(microseconds=1))
         try:
             if self.open:
                 await self._upkeep.append(self.open.entry, data)
             else:
-                self.open = _Open(await self._upkeep.create(if_new, data), len(data), if_new.start, time.monotonic())
+                self.open = _Open(await self._upkeep.create(if_new, data), len(data), first_at, time.monotonic())
         except BaseException:
             self.close()
             raise
@@ -136,7 +141,8 @@ class ClusterWriter:
             data = await asyncio.to_thread(lambda: frame(self._lines.line(observation)))
         else:
             data = frame(self._lines.line(observation))
-        await self._polls.write(Entry(self._folder, "jsonl", observation.at, self._count), data)
+        failed_at = last.at if last and last.error else None
+        await self._polls.write(Entry(self._folder, "jsonl", observation.at, self._count), data, failed_at)
         self._last, self._good, self._count = observation, good if observation.error else observation, self._count + 1
 
     async def _add_judged(self, judged: Judged) -> None:
@@ -155,7 +161,8 @@ class ClusterWriter:
 
     async def _add_note(self, note: Note, at: datetime) -> None:
         carried = frame(encoded(Note(carried=self._judged))) if self._judged and not self._notes.open else b""
-        await self._notes.write(Entry(self._folder, "notes", at), carried + frame(encoded(note)))
+        failed_at = self._judged.at if note.judged and self._judged and self._judged.extent == "none" else None
+        await self._notes.write(Entry(self._folder, "notes", at), carried + frame(encoded(note)), failed_at)
 
 
 def _follows(event: Observation | Judged, last: Observation | Judged) -> bool:

@@ -82,6 +82,21 @@ def test_after_a_clock_is_set_back_the_later_polls_answer(plant):
     assert [each.judged_at for each in found] == list(map(minute, range(15)))
 
 
+def test_a_slow_poll_answers_after_the_failure_that_it_ended(plant):
+    planter, world = plant(), World()
+    watch(planter, world, 3)
+    planter.restart()
+    planter.poll(Observation(cluster="alpha", at=minute(4), error="no poll has come"))
+    world.extras = {"clock_steps": 1}
+    watch(planter, world, 1)
+    found = [planter.past().cluster("alpha", minute(at)) for at in (3.5, 4, 5)]
+    assert [(each.error, each.judged_at) for each in found] == [
+        (None, minute(2)),
+        ("no poll has come", minute(4)),
+        (None, minute(3)),
+    ]
+
+
 @pytest.mark.parametrize("kind", ["jsonl", "notes"])
 def test_damage_costs_no_other_segment_and_never_gives_a_wrong_answer(plant, kind):
     planter, world = plant(), World()
