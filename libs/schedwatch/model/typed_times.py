@@ -43,6 +43,9 @@ def _full(typed: str, *_: object) -> datetime:
 def _relative(typed: str, now: datetime, _: object, towards: Towards) -> datetime:
     if typed.lower() == "now":
         return now
+    # As a duration, 03:10:25 would be three hours from now.
+    if CLOCK.fullmatch(typed):
+        raise ValueError
     if span := _SPAN.fullmatch(typed):
         typed, towards = span["ahead"] or span["back"] or span["ago"], "future" if span["ahead"] else "past"
     return now + Duration.parse(typed.lower()) * (1 if towards == "future" else -1)
