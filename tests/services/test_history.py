@@ -5,6 +5,7 @@ import gc
 import json
 import random
 import time
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -19,6 +20,7 @@ from schedwatch.runtime import open_archive, open_jetstream
 from tests.support import feeds
 from tests.support.archives import Untidy
 from tests.support.processes import error_line, schedwatch, wait_until
+from tests.support.servers import start_nats
 from tests.support.watching import LISTEN, TIMERS, answer, cluster, on_jetstream, polls, receiver, told
 
 WATCHING = ("ingest", "snapshot", "detect", "notify")
@@ -176,13 +178,22 @@ def test_replicas_take_over_and_only_a_site_that_had_a_history_misses_it(
     assert (len(segments), numbers) == (2, list(range(1, len(numbers) + 1)))
 
 
-def test_a_nats_with_no_room_for_the_history_still_carries_the_notices(servers_toml, slurm, webhook, write, launch):
-    toml = LISTEN + servers_toml + '[history]\nmax_size = "900TB"\n' + QUICK + cluster(slurm) + receiver(webhook)
-    config = write(toml)
-    for name in ("history", *WATCHING):
-        launch("serve", name, "-c", config)
-    wait_until(lambda: {("self_health", "opened"), ("worker_health", "opened")} <= {*told(webhook)}, "both notices")
-    assert "lower history.max_size" in wait_until(lambda: history_of(config).get("problem"), "the cause")
+@pytest.mark.parametrize("room", [3000, 840])
+def test_the_history_takes_no_room_that_the_bus_needs(room, redis, slurm, webhook, write, launch, tmp_path):
+    """With 840 MiB, the streams leave too little for any history."""
+    limit = write(f"jetstream {{ max_file_store: {room * 2**20} }}", "nats.conf")
+    with closing(start_nats(tmp_path, "-c", limit)) as nats:
+        servers = f'nats_url = "{nats.url}"\nredis_url = "{redis.url}"\n'
+        launch("run", "-c", config := write(LISTEN + servers + QUICK + cluster(slurm) + receiver(webhook)))
+        wait_until(lambda: ("worker_health", "opened") in told(webhook), "a notice")
+        if room == 840:
+            assert "give JetStream more room" in wait_until(lambda: history_of(config).get("problem"), "the cause")
+            return
+        wait_until(lambda: history_of(config).get("since"), "the first poll")
+        reserved = sum(each.config.max_bytes for each in on_jetstream(nats.url, lambda js: js.streams_info()))
+        assert 600 * 10**6 < history_of(config)["max_bytes"] < 10**9
+        # What a server on a disk with that much to spare would allow at its next start, with every stream full.
+        assert reserved <= 0.75 * (room * 2**20 / 0.75 - reserved)
 
 
 def test_on_nats_the_room_is_counted_as_the_server_does_and_a_lost_segment_is_not_added_to(servers_toml, write):

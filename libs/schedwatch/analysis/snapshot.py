@@ -26,6 +26,7 @@ class Snapshots:
 
     def __init__(self) -> None:
         self._last: Analysis | None = None
+        self._last_counted = 0
 
     def of(self, observation: Observation, settings: SnapshotSettings, *, tally: bool = False) -> Snapshot:
         state = counted = None
@@ -33,7 +34,9 @@ class Snapshots:
             # If this fails halfway, the next begins afresh.
             last, self._last = self._last, None
             state = summarise(analysis := Analysis(observation, settings, last))
-            counted = count_up(analysis, state, is_first=last is None) if tally else None
+            counted = count_up(analysis, state, self._last_counted) if tally else None
+            if counted and counted.waiting is not None:
+                self._last_counted = counted.waiting_tasks
             self._last = analysis
         return Snapshot(
             cluster=observation.cluster,

@@ -17,20 +17,23 @@ from schedwatch.model.snapshot import ClusterState
 from schedwatch.model.tally import Tally, UnhealthyNodes
 from schedwatch.model.words import clip
 
-# Up to this many waiting jobs are all diagnosed at each poll. Of more, a sample is, at every few polls.
-_FEW, _SAMPLE, _SAMPLE_EVERY = 50, 200, 10
+# Up to this many waiting jobs are diagnosed at each poll. Of more, a sample is, now and then or after a large change.
+_FEW, _SAMPLE, _SAMPLE_EVERY, _LARGE_CHANGE = 50, 200, 20, 0.2
 # Past this many kinds of trouble, further nodes lose their reasons.
 _MOST_GROUPS = 200
 # Its multiples spread evenly between 0 and 1.
 _GOLDEN_RATIO = 0.6180339887
 
 
-def count_up(analysis: Analysis, state: ClusterState, *, is_first: bool) -> Tally:
-    is_due = is_first or len(analysis.job_index.pending) <= _FEW or analysis.observation.look % _SAMPLE_EVERY == 0
+def count_up(analysis: Analysis, state: ClusterState, last_counted: int) -> Tally:
+    """`last_counted` is how many tasks waited when their causes were last counted."""
+    is_due = len(analysis.job_index.pending) <= _FEW or analysis.observation.look % _SAMPLE_EVERY == 0
+    is_due |= abs(state.pending.tasks - last_counted) > _LARGE_CHANGE * last_counted
     return Tally(
         fresh_seconds=analysis.observation.fresh_seconds,
         unhealthy=_unhealthy(analysis),
         unjudged=state.nodes.unjudged,
+        waiting_tasks=state.pending.tasks,
         waiting=_waiting(analysis) if is_due else None,
         idle=_idle(analysis),
     )

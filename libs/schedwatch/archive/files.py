@@ -16,6 +16,9 @@ class FileArchive:
     def __init__(self, root: Path) -> None:
         self._root = root
 
+    async def room_for(self, wanted: int) -> int:
+        return wanted
+
     async def append(self, name: str, data: bytes, *, new: bool) -> int:
         path = self._root / name
         with _failing("write", path):

@@ -36,8 +36,7 @@ class Keeper:
 
     def __init__(self, archive: Archive, settings: HistorySettings, clusters: int) -> None:
         self._archive, self._upkeep = archive, Upkeep(archive, settings, self._note_damage)
-        span, size = min(settings.keep / _SEGMENTS, LONGEST_SEGMENT), settings.max_size // (_SEGMENTS * clusters)
-        self._limits = SegmentLimits(span, size)
+        self._limits = SegmentLimits(min(settings.keep / _SEGMENTS, LONGEST_SEGMENT), 1 / (_SEGMENTS * clusters))
         self._writers: dict[str, ClusterWriter] = {}
         # By cluster and kind of event, or under None for the upkeep: why the last try failed.
         self._problems: dict[object, str] = {}
@@ -65,7 +64,8 @@ class Keeper:
             await self._upkeep.run(now)
         damage = self._damage[1] if self._damage and now - self._damage[0] < _TELL_OF_DAMAGE_FOR else ""
         problem = next(iter(self._problems.values()), "")
-        return HistoryStatus(since=self._upkeep.begins, bytes=self._upkeep.size, problem=problem, damage=damage)
+        since, size, most = self._upkeep.begins, self._upkeep.size, self._upkeep.max_size
+        return HistoryStatus(since=since, bytes=size, max_bytes=most, problem=problem, damage=damage)
 
     async def close(self, now: datetime) -> HistoryStatus:
         for writer in self._writers.values():

@@ -16,12 +16,16 @@ from nats.js.api import DiscardPolicy, Header, StreamConfig
 from nats.js.errors import APIError, NoStreamResponseError, NotFoundError
 
 from schedwatch.archive.protocol import ArchiveError
+from schedwatch.bus import JUDGEMENTS
 from schedwatch.bus.client import REQUEST_SECONDS, as_outage
 from schedwatch.bus.jetstream import JetStreamBus
 from schedwatch.model.errors import OutageError
 
 # The oldest segments go only once the new ones are in.
 _HEADROOM, _LEAST_HEADROOM = 0.05, 16 * 2**20
+# A server with no fixed limit takes three quarters of what is free each time it starts, and leaves out the streams
+# that no longer fit. So that all still fit once they are full, it must have this many times their size at first.
+_TO_RESTART, _LEAST_BUCKET = 1.75, 64 * 2**20
 # The server's codes for: no room to reserve, of three kinds, and no room left in the stream.
 _NO_ROOM = frozenset({10002, 10023, 10047, 10077})
 # Its code for a subject whose last message is not the expected one.
@@ -37,15 +41,20 @@ class _Object(msgspec.Struct):
 
 
 class ObjectArchive:
-    """One bucket, which the first append makes."""
+    """One bucket, which its writer makes."""
 
     def __init__(self, bus: JetStreamBus, max_size: int) -> None:
-        self._bus, self._max_bytes = bus, max_size + max(int(max_size * _HEADROOM), _LEAST_HEADROOM)
+        self._bus, self._wanted, self._reserved = bus, max_size + _headroom(max_size), 0
         self._bucket = bus.layout.stream("history")
         self._stream, self._chunks, self._records = f"OBJ_{self._bucket}", *(f"$O.{self._bucket}.{x}." for x in "CM")
-        self._is_declared = False
+        self._is_declared, self._declaring = False, asyncio.Lock()
         # For each object that is not yet sealed, the number of its last chunk in the stream.
         self._last_chunks: dict[str, int] = {}
+
+    async def room_for(self, wanted: int) -> int:
+        with self._failing():
+            await self._declare()
+        return wanted if self._reserved >= self._wanted else self._reserved - _headroom(self._reserved)
 
     async def append(self, name: str, data: bytes, *, new: bool) -> int:
         starts, subject = range(0, len(data), most := self._bus.largest_body), self._chunks + _id_of(name)
@@ -131,27 +140,45 @@ class ObjectArchive:
         return bodies
 
     async def _declare(self) -> None:
-        # The server reserves `max_bytes`, so that the history can never take the room of the bus's own streams.
-        wanted = StreamConfig(
-            name=self._stream,
-            subjects=[f"{self._chunks}>", f"{self._records}>"],
-            max_bytes=self._max_bytes,
-            discard=DiscardPolicy.NEW,
-            num_replicas=self._bus.layout.replicas,
-            allow_rollup_hdrs=True,
-            allow_direct=True,
-        )
-        try:
-            found = await self._bus.jetstream.stream_info(self._stream)
-        except NotFoundError:
-            await self._bus.jetstream.add_stream(wanted)
-        else:
+        """The server reserves `max_bytes`, so that the history can never take the room of the bus's own streams."""
+        async with self._declaring:
+            if self._is_declared:
+                return
+            reserved = held = 0
+            subjects = [f"{self._chunks}>", f"{self._records}>"]
+            config = StreamConfig(
+                name=self._stream,
+                subjects=subjects,
+                discard=DiscardPolicy.NEW,
+                allow_rollup_hdrs=True,
+                allow_direct=True,
+            )
+            with suppress(NotFoundError):
+                found = await self._bus.jetstream.stream_info(self._stream)
+                config, reserved, held = found.config, found.config.max_bytes or 0, found.state.bytes
+            config.num_replicas = max(self._bus.layout.replicas, config.num_replicas or 1)
+            others = sum(each.max_bytes or 0 for each in self._bus.layout.streams([JUDGEMENTS.name]))
+            most, granted = self._wanted, min(self._wanted, max(reserved, _LEAST_BUCKET))
+            while most > granted and not await self._can_reserve(config, int((most + others) * _TO_RESTART) - others):
+                most = max(int(most * 0.8), granted)
             # Below what it holds, the server would drop the oldest chunks, and with them the summaries.
-            most, replicas = max(self._max_bytes, found.state.bytes), self._bus.layout.replicas
-            kept = found.config.evolve(max_bytes=most, num_replicas=max(replicas, found.config.num_replicas or 1))
-            if kept != found.config:
-                await self._bus.jetstream.update_stream(kept)
-        self._is_declared = True
+            await self._reserve(config, max(most, held))
+            self._reserved, self._is_declared = most, True
+
+    async def _can_reserve(self, config: StreamConfig, max_bytes: int) -> bool:
+        try:
+            await self._reserve(config, max_bytes)
+        except APIError as error:
+            if error.err_code not in _NO_ROOM:
+                raise
+            return False
+        return True
+
+    async def _reserve(self, config: StreamConfig, max_bytes: int) -> None:
+        try:
+            await self._bus.jetstream.update_stream(config.evolve(max_bytes=max_bytes))
+        except NotFoundError:
+            await self._bus.jetstream.add_stream(config.evolve(max_bytes=max_bytes))
 
     @contextmanager
     def _failing(self) -> Iterator[None]:
@@ -166,8 +193,12 @@ class ObjectArchive:
                     raise OutageError("NATS has lost a segment of the history, so a new one begins") from None
                 if error.code == 503 and error.err_code not in _NO_ROOM:
                     raise
-                advice = "; give JetStream more room, or lower history.max_size" * (error.err_code in _NO_ROOM)
+                advice = "; give JetStream more room" * (error.err_code in _NO_ROOM)
                 raise ArchiveError(f"NATS refuses the bucket {self._bucket}: {error.description}{advice}") from None
+
+
+def _headroom(size: int) -> int:
+    return max(int(size * _HEADROOM), _LEAST_HEADROOM)
 
 
 def _token(text: str) -> str:

@@ -20,6 +20,9 @@ class ClosedError(ArchiveError):
 class Archive(Protocol):
     """Files that only grow, each named FOLDER/FILE. A call raises ArchiveError, or OutageError while NATS is away."""
 
+    async def room_for(self, wanted: int) -> int:
+        """For the writer: how many of these bytes it may take."""
+
     async def append(self, name: str, data: bytes, *, new: bool) -> int:
         """Returns the room that it takes. Readers see it at once. Unless it may be `new`, the file must be there."""
 

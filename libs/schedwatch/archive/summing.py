@@ -84,7 +84,8 @@ class _Adder:
             summary.seen_seconds += seconds
             summary.partly_seen_seconds += seconds * (last.extent == "partial")
             self._uncounted += seconds
-            add_to(summary.waiting, tally.waiting or {}, seconds)
+            if tally.waiting and (counted := sum(tally.waiting.values())):
+                add_to(summary.waiting, tally.waiting, seconds * tally.waiting_tasks / counted)
             add_to(summary.idle, tally.idle, seconds)
 
     def _count_unhealthy(self) -> None:

@@ -16,7 +16,7 @@ from schedwatch.archive.retention import expired, finished_days, overgrown
 from schedwatch.archive.summary import Summary, joined, made_small
 from schedwatch.archive.summing import sum_up
 from schedwatch.model.errors import SchedwatchError
-from schedwatch.model.history_settings import HistorySettings
+from schedwatch.model.history_settings import HistorySettings, Size
 
 _LONGEST_WITHOUT_TRIM = timedelta(minutes=10)
 
@@ -35,6 +35,10 @@ class Upkeep:
         self._trimmed_at: datetime | None = None
         self.size = 0
         self.begins: datetime | None = None
+
+    @property
+    def max_size(self) -> int:
+        return int(self._settings.max_size)
 
     async def create(self, entry: Entry, data: bytes) -> Entry:
         """A segment. It may be given a start that is a little later, for its name's sake."""
@@ -92,6 +96,7 @@ class Upkeep:
                 await self._trim(now)
 
     async def _look_over(self) -> None:
+        self._settings = replace(self._settings, max_size=Size(await self._archive.room_for(self._settings.max_size)))
         found = {entry_of(name): size for name, size in (await self._archive.sizes()).items()}
         self._sizes = {entry: size for entry, size in found.items() if entry} | self._sizes
         self.size, self._series, summed = sum(self._sizes.values()), in_series(self._sizes), set()

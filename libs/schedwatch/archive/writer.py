@@ -30,7 +30,8 @@ class SegmentLimits:
     """Segments are deleted whole, so each may hold only a small part of what is kept."""
 
     span: timedelta
-    size: int
+    # Of `max_size`.
+    share: float
 
 
 @dataclass
@@ -50,9 +51,10 @@ class _Series:
         self.open: _Open | None = None
 
     def close_unless_it_takes(self, at: datetime) -> None:
+        most = self._limits.share * self._upkeep.max_size
         if (segment := self.open) and not (
             timedelta() <= at - segment.first_at < self._limits.span
-            and self._upkeep.size_of(segment.entry) <= max(self._limits.size, 2 * segment.first_size)
+            and self._upkeep.size_of(segment.entry) <= max(most, 2 * segment.first_size)
             and not self._upkeep.is_overtaken(segment.entry, at)
         ):
             self.close()

@@ -25,7 +25,8 @@ class Tally(Struct, frozen=True, kw_only=True, omit_defaults=True):
     unhealthy: tuple[UnhealthyNodes, ...] | None = None
     # Nodes that have neither failed nor recovered.
     unjudged: str = ""
-    # Waiting tasks.
+    # The waiting tasks, and how they were split by cause when that was last counted.
+    waiting_tasks: int = 0
     waiting: dict[Cause, float] | None = None
     # What is free in the queues in which a job waits, and not by choice.
     idle: Resources = {}

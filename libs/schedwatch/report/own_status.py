@@ -18,8 +18,12 @@ def _condition(status: ReceiverStatus) -> str:
     return "; ".join(notes) or "ok"
 
 
+def _size(count: int) -> str:
+    return f"{count / 10**6:,.0f} MB" if count >= 10**7 else f"{count / 10**3:,.0f} kB"
+
+
 def _history(history: HistoryStatus, only_trouble: bool) -> list[tuple[str, str]]:
-    size = f"{history.bytes / 10**6:,.0f} MB" if history.bytes >= 10**7 else f"{history.bytes / 10**3:,.0f} kB"
+    size = f"{_size(history.bytes)} of {_size(history.max_bytes)}"
     reach = f"back to {words.moment(history.since)}, in {size}" if history.since else "nothing yet"
     return [("History", "" if only_trouble else reach), ("NOT KEPT", history.problem), ("Damaged", history.damage)]
 

@@ -24,6 +24,8 @@ class HistoryStatus(Struct, frozen=True, kw_only=True):
     # How far back a question about a moment can reach, and what all of it takes.
     since: datetime | None = None
     bytes: int = 0
+    # `max_size`, or less if NATS has no room for that.
+    max_bytes: int = 0
     # Why nothing can be added now, and the last damage that was found.
     problem: str = ""
     damage: str = ""

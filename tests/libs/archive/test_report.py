@@ -8,7 +8,6 @@ from itertools import groupby, pairwise
 import pytest
 from msgspec.structs import replace
 
-from schedwatch.analysis.analysis import Analysis
 from schedwatch.archive.summary import Summary, made_small
 from schedwatch.model.delivery import Delivery, DeliveryEvent
 from schedwatch.model.errors import SchedwatchError
@@ -45,7 +44,7 @@ def plant_untidy_day(planter, seed):
     return polls
 
 
-def expected_of(polls, since, until, settings):
+def expected_of(polls, since, until):
     figures, waits = defaultdict(Counter), defaultdict(list)
     for poll, following in pairwise(polls):
         seconds = (min(following.at, until) - max(poll.at, since)).total_seconds()
@@ -57,10 +56,7 @@ def expected_of(polls, since, until, settings):
             figures["nodes"][node.reason] += seconds / HOUR
             figures["gpus"][node.reason] += seconds * node.capacity.get("gpu", 0) / HOUR
         waiting = [job for job in poll.jobs.values() if job.state == "pending"]
-        analysis = Analysis(poll, settings)
-        for job in waiting:
-            figures["waiting"][analysis.diagnose(job).cause if len(waiting) < 6 else "many"] += seconds / HOUR
-        figures["most waiting"][len(waiting)] = 1
+        figures["waiting"][""] += len(waiting) * seconds / HOUR
         for node in poll.nodes.values():
             if node.state == "up" and any(job.queue in node.queues for job in waiting):
                 for name in ("cpu", "gpu"):
@@ -92,9 +88,7 @@ def test_the_figures_of_an_untidy_day_are_those_of_its_polls(plant, seed):
     polls = plant_untidy_day(planter, seed)
     assert len(files_of(planter.config, "*.notes.zst")) > 6
     for since, until in [(0, 1198), (93, 1101), (431, 607), (1071, 1093)]:
-        figures, waits, repairs = expected_of(
-            polls, minute(since), minute(until), planter.config.default_rules.snapshot
-        )
+        figures, waits, repairs = expected_of(polls, minute(since), minute(until))
         found = report(planter, since, until)
         assert (found.seen_seconds, found.blind_seconds) == (
             figures["seen"][""],
@@ -118,9 +112,7 @@ def test_the_figures_of_an_untidy_day_are_those_of_its_polls(plant, seed):
         }
         idle = found.idle_cpu_hours, found.idle_gpu_hours
         assert idle == pytest.approx((figures["idle"]["cpu"], figures["idle"]["gpu"]), abs=1e-3)
-        # Past 50 waiting jobs, they are counted only at every tenth poll.
-        tolerance = 0.1 if max(figures["most waiting"]) > 50 else 1e-3
-        assert sum(each.job_hours for each in found.waiting) == pytest.approx(figures["waiting"].total(), rel=tolerance)
+        assert sum(each.job_hours for each in found.waiting) == pytest.approx(figures["waiting"].total(), abs=1e-3)
 
 
 def test_waiting_time_is_split_by_cause(plant):
