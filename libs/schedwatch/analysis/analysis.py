@@ -68,6 +68,12 @@ class Analysis:
         """By id. Ask for many at once: that is far cheaper than one by one."""
         return self.verdicts.of(jobs) if jobs else {}
 
+    def causes_once(self, jobs: Collection[Job]) -> "dict[str, Verdict]":
+        """For jobs that the next poll will not ask about, so that nothing is kept for them."""
+        from schedwatch.analysis.verdicts import Verdicts
+
+        return Verdicts(self.observation, self.pools, self.job_index, self.sees_all, None).of(jobs)
+
     def diagnose(self, job: Job, *, in_full: bool = False) -> Diagnosis:
         from schedwatch.analysis.diagnosis import diagnose
 

@@ -62,7 +62,8 @@ def _waiting(analysis: Analysis) -> dict[Cause, float]:
         _sample(list(analysis.job_index.pending), analysis.observation.look),
         defaultdict[Cause, float](float),
     )
-    verdicts = analysis.causes([job for job, _ in weighted])
+    causes = analysis.causes if len(analysis.job_index.pending) <= _FEW else analysis.causes_once
+    verdicts = causes([job for job, _ in weighted])
     for job, weight in weighted:
         tasks[verdicts[job.id].cause] += weight
     return {cause: round(count, 2) for cause, count in sorted(tasks.items())}
