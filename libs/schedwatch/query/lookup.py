@@ -21,7 +21,7 @@ from schedwatch.query.second_poll import MOST_POLLED
 
 AnswerT = TypeVar("AnswerT", bound=Struct, covariant=True)
 
-# Each takes up to half a second, and a script may ask about thousands of running jobs.
+# Each takes up to half a second, and a script may ask about thousands of jobs.
 _MOST_STORIES = 10
 
 
@@ -100,15 +100,7 @@ class Lookup:
         names = {cluster.name for cluster in self._clusters}
         for other in sorted({each.cluster for each in ids} - names - {""}) if self._seen else ():
             self._warn(f"no cluster is named {clip(other)} here, so its jobs are sought {self._where}")
-        # By cluster and id: the cluster as it lists the job, now or in the past.
-        found: dict[str, dict[TypedId, Cluster]] = {cluster.name: {} for cluster in self._seen}
-        for each in ids:
-            places = [cluster for cluster in self._seen if each.may_be_on(cluster.name, names)]
-            listings = [cluster for cluster in places if cluster.find_jobs(each.id)]
-            if self._past and not listings:
-                listings = [then for cluster in places if (then := self._past.last_listing(cluster, each.id))]
-            for cluster in listings:
-                found[cluster.name][each] = cluster
+        found = self._listings(ids, names)
         if self._seen and (missing := [each for each in ids if not any(each in its for its in found.values())]):
             self._report_missing(self._no_such_jobs(missing), is_all=missing == ids)
 
@@ -136,13 +128,27 @@ class Lookup:
         answer, outages = cluster.node(name), self._past.outages(cluster, name) if self._past else None
         return answer if outages is None else NodeAnswer(answer.node, outages)
 
+    def _listings(self, ids: list[TypedId], names: set[str]) -> dict[str, dict[TypedId, Cluster]]:
+        """By cluster and id: the cluster as it lists the job, now or else in the past."""
+        places = {each: [cluster for cluster in self._seen if each.may_be_on(cluster.name, names)] for each in ids}
+        listings = {each: [cluster for cluster in places[each] if cluster.find_jobs(each.id)] for each in ids}
+        if self._past and (unlisted := [each for each in ids if places[each] and not listings[each]]):
+            for each in unlisted[:_MOST_STORIES]:
+                earlier = (self._past.last_listing(cluster, each.id) for cluster in places[each])
+                listings[each] = list(filter(None, earlier))
+            if unlisted[_MOST_STORIES:] and any(map(listings.get, unlisted)):
+                self._warn(f"the history is searched only for the first {_MOST_STORIES} jobs that are not listed")
+        found: dict[str, dict[TypedId, Cluster]] = {cluster.name: {} for cluster in self._seen}
+        for each, clusters in listings.items():
+            for cluster in clusters:
+                found[cluster.name][each] = cluster
+        return found
+
     def _job(self, cluster: Cluster, records: list[Job], *, is_gone: bool) -> Waiting | NotWaiting:
         answer = cluster.explain_job(records, is_gone=is_gone)
         if self._past and isinstance(answer, NotWaiting) and (is_gone or self._stories < _MOST_STORIES):
-            answer.story, self._stories = (
-                self._past.story(cluster, answer.detail, is_gone=is_gone) or UNSET,
-                self._stories + 1,
-            )
+            answer.story = self._past.story(cluster, answer.detail, is_gone=is_gone) or UNSET
+            self._stories += 1
         return answer
 
     def _no_such_jobs(self, missing: list[TypedId]) -> str:

@@ -8,6 +8,7 @@ from bisect import insort
 from collections import Counter
 from datetime import datetime, timedelta
 from itertools import groupby, pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -25,7 +26,7 @@ from schedwatch.model.words import Clock
 _BUDGET, _COST_OF_A_POLL = 24_000, 150
 # A longer time without a poll is a gap, even if nothing says how often polls came.
 _LONGEST_POLL = timedelta(minutes=10)
-_UNSEEN, _TOO_SHORT = "The history has no good poll of that time.", "No poll fell within so short a wait."
+_UNSEEN, _NEVER_WAITING = "The history has no good poll of that time.", "No poll showed it waiting."
 
 
 class Stretch(Struct):
@@ -99,7 +100,7 @@ class _Sampler:
 
     def stretches(self) -> list[Stretch]:
         if not (spans := [span for span in self._spans if span.why]):
-            return [Stretch(self._begins, self._ends, None, _TOO_SHORT)]
+            return [Stretch(self._begins, self._ends, None, _NEVER_WAITING)]
         edges = [self._begins, *(self._edge(*pair) for pair in pairwise(spans)), self._ends]
         stretches = []
         for cause, alike in groupby(range(len(spans)), lambda place: spans[place].cause):
@@ -114,13 +115,11 @@ class _Sampler:
         return max(turns, default=one.until + (other.since - one.until) / 2)
 
     def _look_at(self, at: datetime) -> None:
-        if room := next(
-            ((one.until, other.since) for one, other in self.unknown() if one.until <= at < other.since), None
-        ):
-            span = self._span_at(at)
-            insort(
-                self._spans, span._replace(since=max(span.since, room[0]), until=min(span.until, room[1])), key=_start
-            )
+        for one, other in self.unknown():
+            if one.until <= at < other.since:
+                span = self._span_at(at)
+                span = span._replace(since=max(span.since, one.until), until=min(span.until, other.since))
+                insort(self._spans, span, key=attrgetter("since"))
 
     def _span_at(self, at: datetime) -> _Span:
         polls = self._polls
@@ -148,7 +147,3 @@ class _Sampler:
         finder = JobFinder(observation)
         found = finder.find(self._job.id) or finder.find(self._job.alias or self._job.array)
         return next((job for job in found if job.state == "pending"), None)
-
-
-def _start(span: _Span) -> datetime:
-    return span.since

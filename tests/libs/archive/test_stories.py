@@ -169,3 +169,15 @@ def test_a_node_lists_its_outages_latest_first(plant):
     ]
     assert "6 h 40 min\tdrained\t0\tbad DIMM" in "\n".join(render(describe_nodes(answer), aligned=False))
     assert ask(planter, 4).nodes(["n2"], []).by_cluster[0][1].outages == []
+
+
+def test_of_many_forgotten_jobs_only_the_first_are_sought_and_it_says_so(plant):
+    planter, world, said = plant(), World(), []
+    world.end(12)
+    watch(planter, world, 1)
+    ids, world.jobs = list(world.jobs), {}
+    watch(planter, world, 30)
+    past = planter.past()
+    answers = Lookup(past.clusters(None, minute(30)), said.append, past).why(ids)
+    assert ([job.id for job in answers.by_cluster[0][1].jobs], answers.complete) == (ids[:10], False)
+    assert "only for the first 10" in said[0]
