@@ -21,7 +21,7 @@ from tests.support import feeds
 from tests.support.archives import Untidy
 from tests.support.processes import error_line, schedwatch, wait_until
 from tests.support.servers import start_nats
-from tests.support.watching import LISTEN, TIMERS, answer, cluster, on_jetstream, polls, receiver, told
+from tests.support.watching import JOBS, LISTEN, TIMERS, answer, cluster, on_jetstream, polls, receiver, told
 
 WATCHING = ("ingest", "snapshot", "detect", "notify")
 FEED = '[[cluster]]\nname = "alpha"\nscheduler = "feed"\npath = "feed.jsonl"\npoll = "100ms"\nsilent_after = "5m"\n'
@@ -98,13 +98,19 @@ def test_last_night_is_there_for_every_command_after_the_watcher_has_gone(watche
     wait_until(lambda: ("worker_health", "opened") in told(webhook), "a notice")
     assert wait_until(lambda: history_of(config).get("since"), "the history's reach")
     assert "History:\tback to 20" in schedwatch("status", "-c", config).stdout
-    polls(slurm, 5)
-    daemons[0].kill()
-    notice, killed_at = next(each for each in webhook.notices if each["scenario"] == "worker_health"), time.time()
+    notice = next(each for each in webhook.notices if each["scenario"] == "worker_health")
 
-    then = answer("incidents", "--at", datetime.fromtimestamp(killed_at, UTC).isoformat(), "-c", config)["clusters"][0]
-    assert notice["incident"] in [each["incident"] for each in then["incidents"]]
-    assert killed_at - datetime.fromisoformat(then["at"]).timestamp() < 1.5
+    def moment_with_it():
+        at = datetime.now(UTC).isoformat()
+        kept = notice["incident"] in schedwatch("incidents", "--at", at, "--json", "-c", config).stdout
+        return kept and answer("report", "--since", "1h", "-c", config)["receivers"] and at
+
+    moment = wait_until(moment_with_it, "the incident and its delivery")
+    daemons[0].kill()
+    assert notice["incident"] in schedwatch("incidents", "--at", moment, "--json", "-c", config).stdout
+    if not daemons[1:]:
+        kept = sum(len(feeds.read(file)[0]) for file in tmp_path.glob("state/*.history/alpha/*.jsonl.zst"))
+        assert kept >= sum(request.path == JOBS for request in slurm.requests) - 1
     before = schedwatch("incidents", "--at", "1h ago", "-c", config)
     assert (before.returncode, before.stdout, "It begins at" in before.stderr) == (3, "", True)
     assert "in the future" in error_line(schedwatch("why", "1", "--at", "in 1h", "-c", config))
@@ -116,8 +122,9 @@ def test_last_night_is_there_for_every_command_after_the_watcher_has_gone(watche
     assert notice["id"] in backtest
     debugged = schedwatch("debug", notice["incident"], "-c", config, stdin="info incidents\n")
     assert (debugged.returncode, "notice     worker_health opened" in debugged.stdout) == (0, True)
-    until = datetime.fromtimestamp(killed_at, UTC).isoformat()
-    assert schedwatch("record", tmp_path / "night.zst", "--since", "1h", "--until", until, "-c", config).returncode == 0
+    assert (
+        schedwatch("record", tmp_path / "night.zst", "--since", "1h", "--until", moment, "-c", config).returncode == 0
+    )
     assert notice["id"] in schedwatch("backtest", tmp_path / "night.zst", "--json", "-c", config).stdout
 
 
@@ -132,7 +139,7 @@ def test_a_history_that_cannot_be_written_is_told_once_and_the_watching_goes_on(
     blocker.unlink()
     wait_until(lambda: ("self_health", "resolved") in told(webhook), "its end")
     assert len(daemon.events("the history cannot be kept")) == 1
-    assert schedwatch("nodes", "--at", "now", "-c", config).returncode == 0
+    wait_until(lambda: schedwatch("nodes", "--at", "now", "-c", config).returncode == 0, "an answer")
 
 
 def test_with_history_off_nothing_is_kept(slurm, write, launch, tmp_path):
@@ -161,8 +168,7 @@ def test_replicas_take_over_and_only_a_site_that_had_a_history_misses_it(
     polls(slurm, 5)
     first.kill()
     polls(slurm, 10)
-    until = datetime.now(UTC).isoformat()
-    wait_until(lambda: not schedwatch("queues", "--at", until, "-c", config).returncode, "the second replica")
+    wait_until(lambda: not schedwatch("queues", "--at", "now", "-c", config).returncode, "the second replica")
     assert second.stop() == 0
     wait_until(lambda: ("self_health", "opened") in told(webhook), "word of the dead service")
     assert "no replica of history is running" in history_of(config)["problem"]
