@@ -120,7 +120,7 @@ class ClusterHistory:
             *self._entries.get("day", ()),
             *(e for e in self._entries.get("parts", ()) if e.start not in whole_days),
         ]
-        stored = {one.segment or one.since: one for day in filter(is_near, files) for one in self._summaries_in(day)}
+        stored = {one.start: one for day in filter(is_near, files) for one in self._summaries_in(day)}
         found = {}
         for entry in self._note_files:
             summary, is_last = stored.pop(entry.start, None), entry == self._note_files[-1]

@@ -18,6 +18,7 @@ from typing import Literal, NamedTuple, cast
 from urllib.parse import quote
 
 from schedwatch.model.hashing import digest
+from schedwatch.model.times import day_of
 
 Kind = Literal["jsonl", "notes", "parts", "jobs", "day"]
 SEGMENTS: tuple[Kind, ...] = ("jsonl", "notes")
@@ -43,10 +44,6 @@ class Entry(NamedTuple):
 
     def of_its_day(self, kind: Kind) -> "Entry":
         return Entry(self.folder, kind, day_of(self.start))
-
-
-def day_of(at: datetime) -> datetime:
-    return at.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
 
 
 def folder_of(cluster: str) -> str:

@@ -82,6 +82,11 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
     idle: dict[str, float] = {}
     incidents: dict[str, IncidentSummary] = {}
 
+    @property
+    def start(self) -> datetime:
+        """What it is known and ordered by."""
+        return self.segment or self.since
+
 
 def add_to(totals: dict[K, float], amounts: Mapping[K, float], factor: float = 1) -> None:
     for key, amount in amounts.items():

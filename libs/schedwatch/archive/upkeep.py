@@ -113,7 +113,7 @@ class Upkeep:
             self._on_damage(damage_in(entry))
         # With files, nothing else here lets the polls have their turn.
         await asyncio.sleep(0)
-        return sorted({_start_of(each): each for each in summaries}.values(), key=_start_of)
+        return sorted({each.start: each for each in summaries}.values(), key=lambda each: each.start)
 
     async def _sum_up(self, entry: Entry) -> None:
         notes = list(read_notes(frames := Frames(await self._archive.read(entry.name))))
@@ -167,7 +167,7 @@ class Upkeep:
             kept = [left_since(b"".join(Frames(await self._archive.read(entry.name))), first)]
         else:
             summaries = await self._summaries(entry)
-            gone = [each for each in summaries if _start_of(each) < first]
+            gone = [each for each in summaries if each.start < first]
             kept = [*map(encoded, ([made_small(joined(gone))] if gone else []) + summaries[len(gone) :])]
         await self._delete(entry)
         if any(kept):
@@ -176,7 +176,3 @@ class Upkeep:
     async def _delete(self, entry: Entry) -> None:
         await self._archive.delete(entry.name)
         self.size -= self._sizes.pop(entry, 0)
-
-
-def _start_of(summary: Summary) -> datetime:
-    return summary.segment or summary.since

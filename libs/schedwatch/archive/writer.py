@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from schedwatch.archive.frames import frame
 from schedwatch.archive.history import ClusterHistory, encoded
-from schedwatch.archive.names import Entry, day_of, folder_of
+from schedwatch.archive.names import Entry, folder_of
 from schedwatch.archive.notes import Note, filled, turnover, with_open_outages, without_repeats
 from schedwatch.archive.polls import Place
 from schedwatch.archive.upkeep import Upkeep
@@ -20,6 +20,7 @@ from schedwatch.model.codec import UnreadableError
 from schedwatch.model.judged import Judged
 from schedwatch.model.observation import Observation
 from schedwatch.model.tally import Tally
+from schedwatch.model.times import day_of
 
 # From this many records on, a full line takes long enough to hold up heartbeats and other clusters.
 _LARGE = 10_000

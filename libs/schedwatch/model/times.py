@@ -21,3 +21,8 @@ def from_epoch(seconds: float | None) -> datetime | None:
 def bounded_sum(at: datetime, seconds: int) -> datetime | None:
     """None if that is too far off to be a time."""
     return from_epoch(int(at.timestamp()) + seconds)
+
+
+def day_of(at: datetime) -> datetime:
+    """The start of its day, in UTC."""
+    return at.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)

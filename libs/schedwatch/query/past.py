@@ -13,6 +13,7 @@ from schedwatch.model.codec import from_json
 from schedwatch.model.errors import SchedwatchError
 from schedwatch.model.job_finder import JobFinder
 from schedwatch.model.observation import Job, Observation
+from schedwatch.model.times import day_of
 from schedwatch.model.typed_times import in_both_zones
 from schedwatch.query.cluster import Cluster
 from schedwatch.query.job_ids import find_jobs, id_stem, job_of_step
@@ -104,7 +105,7 @@ class Past:
 
     def outages(self, cluster: Cluster, node: str) -> list[NodeOutage] | None:
         """The latest is first."""
-        first_day = cluster.now.replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=OUTAGE_DAYS)
+        first_day = day_of(cluster.now) - timedelta(days=OUTAGE_DAYS)
         if (summaries := self._if_readable(cluster, lambda history: history.summaries(first_day, cluster.now))) is None:
             return None
         own = [each for each in joined(summaries).outages if each.node == node] if summaries else []

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, timedelta
+from datetime import timedelta
 from pathlib import Path
 
 import jinja2
 
 from schedwatch.model import words
+from schedwatch.model.times import day_of
 from schedwatch.query import ClusterReport, Report
 from schedwatch.report import MOST_ROWS, fleet_sections, hours, report_facts, report_sections
 
@@ -40,9 +41,8 @@ def _beside_tables(report: ClusterReport) -> dict[str, list[Bar]]:
 
 
 def _by_day(report: ClusterReport) -> dict[str, list[Bar]]:
-    first, known = report.since.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0), {}
-    for each in report.days:
-        known[each.day] = each.node_hours_lost, each.job_hours_waited, each.seen_seconds
+    first = day_of(report.since)
+    known = {each.day: (each.node_hours_lost, each.job_hours_waited, each.seen_seconds) for each in report.days}
     plots: dict[str, list[tuple[str, str, float]]] = {"Node-hours lost": [], "Job-hours waited": [], "Hours blind": []}
     for start in (first + count * _DAY for count in range(-((first - report.until) // _DAY))):
         lost, waited, seen = known.get(start.date(), (0, 0, 0))
